@@ -1,0 +1,3 @@
+from roundsman.cli.main import main
+
+main()

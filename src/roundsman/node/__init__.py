@@ -1,0 +1,1 @@
+"""What runs inside, and beside, a Celery worker of the supervised fleet."""

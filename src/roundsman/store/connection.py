@@ -1,0 +1,119 @@
+"""The one door to Redis."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from roundsman.errors import RoundsmanError, SettingsError, Unreachable
+from roundsman.settings import Settings
+from roundsman.store.keys import FORMAT, Keys
+
+SOCKET_TIMEOUT = 5.0
+"""A blocking read must ask for less than this."""
+
+
+class Store:
+    """A connection pool and the keys of one namespace. Replies are bytes, and no command is ever retried for you."""
+
+    def __init__(self, settings: Settings, *, timeout: float = SOCKET_TIMEOUT) -> None:
+        self.settings = settings
+        self.keys = Keys(settings.namespace)
+        # redis-py types each reply as maybe awaitable, which no caller could use without a cast.
+        self.redis: Any = _connect(settings, timeout)
+
+    def now(self) -> float:
+        """Redis's clock, the only one by which silence is measured."""
+        seconds, microseconds = self.redis.time()
+        return float(seconds + microseconds / 1e6)
+
+    def check_format(self) -> None:
+        """Make sure that Redis answers, and that what it holds is in a format this release knows."""
+        with self.explained():
+            stored = self.redis.get(self.keys.format)
+            if stored is None:
+                self.redis.set(self.keys.format, FORMAT, nx=True)
+            elif stored != str(FORMAT).encode():
+                raise RoundsmanError(
+                    f"namespace {self.settings.namespace} is stored in format {stored.decode(errors='replace'):.20}, "
+                    f"and this release reads format {FORMAT}; upgrade Roundsman, or choose another namespace"
+                )
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn redis-py's errors into one line for a person."""
+        where = without_password(self.settings.redis_url)
+        try:
+            yield
+        except redis.AuthenticationError:
+            raise Unreachable(f"Redis at {where} refused the login; check the password in redis_url") from None
+        except (redis.ConnectionError, redis.TimeoutError) as error:
+            cause = str(error).rstrip(".").split(". ")[-1]
+            raise Unreachable(
+                f"cannot reach Redis at {where} ({cause}); start it, or set redis_url (ROUNDSMAN_REDIS_URL)"
+            ) from None
+        except redis.RedisError as error:
+            raise Unreachable(f"Redis at {where} refused a command ({error}); run `roundsman doctor`") from None
+
+    def close(self) -> None:
+        self.redis.connection_pool.disconnect()
+        if manager := getattr(self.redis.connection_pool, "sentinel_manager", None):
+            for sentinel in manager.sentinels:
+                sentinel.connection_pool.disconnect()
+
+
+def without_password(url: str) -> str:
+    """The address alone. It cuts at the last `@`, since a password that was not escaped may hold any character."""
+    scheme, _, rest = url.partition("://")
+    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+
+
+def sentinel_master(settings: Settings) -> str | None:
+    """The master's name: `?master_name=` in the URL, or else the option that Celery itself takes."""
+    named = dict(parse_qsl(urlsplit(settings.redis_url.rpartition(";")[2]).query)).get("master_name")
+    return named or settings.celery.get("broker_transport_options", {}).get("master_name")
+
+
+def _connect(settings: Settings, timeout: float) -> redis.Redis:
+    # A retry after a lost reply would run a write twice; and protocol 2 gives replies one shape in every redis-py.
+    options = {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), 0),
+        "protocol": 2,
+    }
+    try:
+        if settings.redis_url.startswith("sentinel://"):
+            return _through_sentinel(settings, options)
+        # Celery spells this TLS option CERT_REQUIRED where redis-py says required, and one URL may serve both.
+        url = settings.redis_url
+        for level in ("required", "optional", "none"):
+            url = url.replace(f"=CERT_{level.upper()}", f"={level}")
+        return redis.Redis.from_url(url, max_connections=2**31, **options)
+    except ValueError:
+        raise SettingsError(
+            "redis_url is not a valid URL; write it like redis://:password@host:6379/0, and percent-encode the password"
+        ) from None
+
+
+def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redis:
+    """The URL has Celery's form: `sentinel://:password@a:26379/0;sentinel://:password@b:26379/0`."""
+    master = sentinel_master(settings)
+    if not master:
+        raise SettingsError("a sentinel redis_url must name the master; end it with ?master_name=NAME")
+    urls = [urlsplit(url) for url in settings.redis_url.split(";")]
+    first = urls[0]
+    own = settings.celery.get("broker_transport_options", {}).get("sentinel_kwargs", {})
+    sentinel = redis.Sentinel([(url.hostname, url.port or 26379) for url in urls], sentinel_kwargs=options | own)
+    client: redis.Redis = sentinel.master_for(
+        master,
+        db=int(first.path.strip("/") or 0),
+        username=unquote(first.username or "") or None,
+        password=unquote(first.password or "") or None,
+        **options,
+    )
+    return client

@@ -1,0 +1,1 @@
+"""The supervisor: its Celery app, scheduler, jobs and reducer process."""

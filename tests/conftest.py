@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from roundsman.settings import Settings
+from roundsman.store.connection import Store
+from tests.support.servers import RedisServer
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for variable in [name for name in os.environ if name.startswith("ROUNDSMAN_")]:
+        monkeypatch.delenv(variable)
+    yield
+    os.environ.pop("ROUNDSMAN_CONFIG", None)
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    server = RedisServer(tmp_path_factory.mktemp("redis")).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def store(redis_server):
+    store = Store(Settings(redis_url=redis_server.url))
+    yield store
+    store.close()
