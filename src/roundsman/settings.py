@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from roundsman.core.policy import OPTION_NAMES, Options, Rulebook, check_options, unknown_name
 from roundsman.core.times import NEVER, parse_duration
@@ -24,7 +24,7 @@ Duration = Annotated[float, "duration"]
 Count = Annotated[int, Meta(ge=1)]
 
 
-class Section(Struct, frozen=True, kw_only=True):
+class Section(Struct, kw_only=True):
     """A table of the file. Its fields are its settings."""
 
 
@@ -69,10 +69,10 @@ class Settings(Section):
     celery: dict[str, Any] = {}
     defaults: Options = {}
     tasks: dict[str, Options] = {}
-    brake: Brake = Brake()
-    retention: Retention = Retention()
-    notices: Notices = Notices()
-    orca: Orca = Orca()
+    brake: Brake = field(default_factory=Brake)
+    retention: Retention = field(default_factory=Retention)
+    notices: Notices = field(default_factory=Notices)
+    orca: Orca = field(default_factory=Orca)
 
     @property
     def rulebook(self) -> Rulebook:
@@ -88,7 +88,7 @@ def config_path(path: str | Path | None = None) -> Path | None:
 
 
 def load_settings(path: str | Path | None = None, **keywords: object) -> Settings:
-    """Keywords beat the environment, which beats the file. Options of `[defaults]` may be given bare in the first two."""
+    """Keywords beat the environment, which beats the file. The first two take `[defaults]` options bare."""
     file = config_path(path)
     table: dict[str, Any] = {}
     if file:
@@ -161,7 +161,7 @@ def _merged(lower: dict[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
 def _checked(section: type[Section], table: object, where: str) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise SettingsError(f"{where} must be a table of settings")
-    types = {field.name: field.type for field in msgspec.structs.fields(section)}
+    types = {info.name: info.type for info in msgspec.structs.fields(section)}
     for name in table.keys() - types.keys():
         if name in OPTION_NAMES:
             raise SettingsError(f"{name} in {where} is in the wrong place; put it under [defaults]")

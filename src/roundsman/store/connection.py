@@ -108,7 +108,8 @@ def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redi
     urls = [urlsplit(url) for url in settings.redis_url.split(";")]
     first = urls[0]
     own = settings.celery.get("broker_transport_options", {}).get("sentinel_kwargs", {})
-    sentinel = redis.Sentinel([(url.hostname, url.port or 26379) for url in urls], sentinel_kwargs=options | own)
+    addresses = [(url.hostname or "localhost", url.port or 26379) for url in urls]
+    sentinel = redis.Sentinel(addresses, sentinel_kwargs=options | own)
     client: redis.Redis = sentinel.master_for(
         master,
         db=int(first.path.strip("/") or 0),
