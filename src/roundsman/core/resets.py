@@ -50,12 +50,15 @@ _UNITS = {
     r"months?|个月": 30 * 86400.0,
 }
 _HOURS_EAST = {
-    **{"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},
-    **{"EET": 2, "EEST": 3, "MSK": 3, "WAT": 1, "CAT": 2, "SAST": 2, "EAT": 3, "IDT": 3, "GST": 4, "PKT": 5},
-    **{"IST": 5.5, "NPT": 5.75, "ICT": 7, "WIB": 7, "SGT": 8, "HKT": 8, "PHT": 8, "AWST": 8, "JST": 9, "KST": 9},
-    **{"ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10, "AKST": -9},
-    **{"AKDT": -8, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4},
-    **{"AST": -4, "ADT": -3, "NST": -3.5, "NDT": -2.5, "BRT": -3, "ART": -3},
+    name: float(hours)
+    for hours, *names in map(
+        str.split,
+        """-10 HST, -9 AKST, -8 AKDT PST, -7 PDT MST, -6 MDT CST, -5 CDT EST, -4 EDT AST, -3.5 NST, -3 ADT BRT ART,
+        -2.5 NDT, 0 UTC GMT Z WET, 1 WEST BST CET MEZ WAT, 2 CEST MESZ EET CAT SAST, 3 EEST MSK EAT IDT, 4 GST, 5 PKT,
+        5.5 IST, 5.75 NPT, 7 ICT WIB, 8 SGT HKT PHT AWST, 9 JST KST, 9.5 ACST, 10 AEST, 10.5 ACDT, 11 AEDT, 12 NZST,
+        13 NZDT""".split(","),  # noqa: SIM905
+    )
+    for name in names
 }
 _REGIONS = {
     r"\bPT\b|(?i:\bpacific\b)": "America/Los_Angeles",
@@ -76,7 +79,7 @@ _CUE = re.compile(
     r"|riprova|сброс|повтор|重置|恢[复復]|重[试試]|再[试試]|刷新|リセット|재설정|초기화|다시",
     re.I,
 )
-_SENTENCE_END = re.compile(r"[!?。|]|(?<=[\w)]{2})\. (?=[A-Z][a-z])")
+_SENTENCE_END = re.compile(r"[!?。|]|(?<=[a-zA-Z)]{2})\. (?=[A-Z][a-z])")
 _SPAN = re.compile(rf"(?<![\d:.])(\d{{1,8}}(?:[.,]\d+)?) ?(?:{'|'.join(f'({unit})' for unit in _UNITS)})(?![a-z])")
 _TIMER = re.compile(r"\b(?:in|after) (\d{1,3}):(\d\d)(?::(\d\d))?")
 _YEAR_FIRST = re.compile(r"(?<!\d)(\d{4}) ?[-/.年년] ?(\d\d?) ?[-/.月월] ?(\d\d?)(?!\d)[日일t]?")
@@ -90,7 +93,8 @@ _WEEKDAY = re.compile(rf"(?<![a-z])(?:{'|'.join(_WEEKDAYS)})(?![a-z])")
 _TOMORROW = re.compile(r"tomorrow|(?<!la )manana|amanha|demain|morgen\b|domani|завтра|明[天日]|내일")
 _CLOCK = re.compile(
     r"(?<![\d:+])(?P<hour>\d\d?)"
-    r"(?:(?:[:.h]| h | ?[点點時时시] ?)(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?|(?= ?(?:[ap]\.? ?m\b|uhr|h\b|[点點時时시])))"
+    r"(?:(?:[:.h]| h | ?[点點時时시] ?)(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
+    r"|(?= ?(?:[ap]\.? ?m\b|uhr|h\b|[点點時时시])))"
     r" ?(?:(?P<half>[ap])\.? ?m\b)?"
 )
 _AT_HOUR = re.compile(r"\b(?:at|a|as|las|um|alle) \d\d? ?h")
