@@ -1,0 +1,29 @@
+"""Runs the scripts in `lua/`. Each gets the prelude, the key prefix as ARGV[1], and its own arguments after that."""
+
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from redis.exceptions import NoScriptError
+
+from roundsman.store.connection import Store
+
+
+class Script:
+    """`uses` names further files of shared functions that go before the script's own."""
+
+    def __init__(self, name: str, *uses: str) -> None:
+        self.source = "\n".join(_read(part) for part in ("prelude", *uses, name)).encode()
+        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+
+    def __call__(self, store: Store, *args: object) -> Any:
+        try:
+            return store.redis.execute_command("EVALSHA", self.sha, 0, store.keys.prefix, *args)
+        except NoScriptError:
+            return store.redis.execute_command("EVAL", self.source, 0, store.keys.prefix, *args)
+
+
+@cache
+def _read(name: str) -> str:
+    return files("roundsman.store").joinpath("lua", f"{name}.lua").read_text(encoding="utf-8")
