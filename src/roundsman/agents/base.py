@@ -1,0 +1,139 @@
+"""What an agent's module provides. `Agent` is enough for hooks and panes; `run_agent` needs a `HeadlessAgent`."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from roundsman.agents.reports import Json, Report, tool_ended, tool_started
+
+UNDER_RUN_AGENT = "ROUNDSMAN_UNDER_RUN_AGENT"
+"""Set for a CLI whose stream we read, so that its hooks do not report the same calls again."""
+
+Trouble = Literal["usage_limit", "context_full", "loop", "no_session", "logged_out", "unavailable", "crashed", "failed"]
+
+
+class Ending(NamedTuple):
+    """Why a turn is not a success. `failed` says no more than that, and leaves the rest to `words`."""
+
+    trouble: Trouble
+    words: str
+    resets_at: float | None = None
+
+
+class Terminal(NamedTuple):
+    """How to steer the interactive CLI. Keys are named as tmux names them."""
+
+    compact_command: str
+    compacted_text: str
+    """Appears on the screen once a compaction has happened."""
+    interrupt_key: str = "Escape"
+    clear_key: str = "C-u"
+    """Empties the input box, into which an interrupt can put the old prompt."""
+
+
+class Exchange(ABC):
+    """One process of a CLI: how to start it, and what its lines of JSON mean."""
+
+    holds_input = False
+    """Whether its input stays open, for what `unsent` gains later, until it is `over`."""
+
+    def __init__(self, command: Sequence[str], said: str) -> None:
+        self.command = list(command)
+        self.env: dict[str, str] = {}
+        self.unsent = said
+        self.over = False
+        """It has said its last word, whether or not it exits."""
+
+    @abstractmethod
+    def read(self, record: Json) -> Iterator[Report]:
+        """Take in one line. Types and fields that are not known are passed over."""
+
+
+class Turn(Exchange):
+    """An exchange in which the agent works on a prompt."""
+
+    def __init__(self, command: Sequence[str], said: str) -> None:
+        super().__init__(command, said)
+        self.session_id: str | None = None
+        self.text = ""
+        self.ending: Ending | None = None
+        self.usage: dict[str, int] = {}
+        """`input_tokens`, `cached_input_tokens` (a part of the first) and `output_tokens`."""
+        self.usage_is_cumulative = False
+        """Whether `usage` covers the session's earlier turns too."""
+        self._open: dict[str, tuple[str, object, Report]] = {}
+        # Some CLIs number their calls from zero in each process.
+        self._id_prefix = os.urandom(3).hex()
+
+    def begin_tool(self, call_id: str, name: str, given: object, **who: Any) -> Iterator[Report]:
+        if call_id not in self._open:
+            self._open[call_id] = (name, given, who)
+            yield tool_started(name, given, f"{self._id_prefix}:{call_id}") | who
+
+    def end_tool(self, call_id: str, result: object, outcome: str) -> Iterator[Report]:
+        if call_id in self._open:
+            name, given, who = self._open.pop(call_id)
+            for report in tool_ended(name, given, f"{self._id_prefix}:{call_id}", result, outcome):
+                yield report | who
+
+    def close(self) -> Iterator[Report]:
+        """End what the process left open, which would otherwise keep the clocks stopped."""
+        for call_id in list(self._open):
+            yield from self.end_tool(call_id, None, "interrupted")
+
+
+class Compaction(Exchange):
+    """An exchange that shortens a session's history."""
+
+    @abstractmethod
+    def proven(self) -> bool:
+        """Asked once the process has ended. An exit status or a claim of success is no proof."""
+
+
+class Agent(ABC):
+    name: str
+    terminal: Terminal | None = None
+
+    hook_names: tuple[str, ...]
+    hook_folder: str
+    """Where the user's settings are, under the home folder, and a project's, under its root."""
+    hook_file = "settings.json"
+    hook_file_header: Json = {}
+    hook_timeout = 5
+    hook_reply = ""
+    """What a hook prints to raise no objection, without granting anything."""
+    hook_advice = "Sessions started from now on appear in the fleet."
+
+    @abstractmethod
+    def read_hook(self, payload: Json) -> list[Report]:
+        """What one firing of a hook says. Each report has the `session_id`."""
+
+    def hook_entry(self, command: str) -> Json:
+        return {"hooks": [{"type": "command", "command": command, "timeout": self.hook_timeout}]}
+
+    def user_folder(self, env: Mapping[str, str]) -> str:
+        return f"{home_folder(env)}/{self.hook_folder}"
+
+
+class HeadlessAgent(Agent):
+    package: str
+    """Its name on npm."""
+    login: str
+    """How to log in, as the end of a sentence."""
+    interrupt_signal = "SIGINT"
+    """Ends a turn and keeps it in the session."""
+    reserved_args: tuple[str, ...]
+    """Options that would take the stream or the session out of our hands."""
+
+    @abstractmethod
+    def turn(self, prompt: str, args: Sequence[str], session_id: str | None) -> Turn:
+        """Start a session, or resume one. The prompt goes to standard input, where `ps` does not show it."""
+
+    @abstractmethod
+    def compaction(self, session_id: str, args: Sequence[str], env: Mapping[str, str], scratch: str) -> Compaction:
+        """Compact a session that no process has open. `scratch` is a private folder that lasts as long as this."""
+
+
+def home_folder(env: Mapping[str, str]) -> str:
+    return env.get("HOME") or os.path.expanduser("~")  # noqa: PTH111 (pathlib would slow the hook)

@@ -1,0 +1,101 @@
+"""Cursor, through its hooks alone."""
+
+from collections.abc import Iterator
+
+from roundsman.agents.base import Agent
+from roundsman.agents.reports import (
+    Json,
+    Report,
+    amount,
+    files_changed,
+    in_session,
+    report,
+    short,
+    status,
+    subagent,
+    text,
+    tool_ended,
+    tool_started,
+)
+
+_OUTCOMES = {
+    "error": "failed",
+    "aborted": "interrupted",
+    "timeout": "timeout",
+    "permission_denied": "permission_denied",
+}
+_CONTEXT_FIGURES = {"context_usage_percent": float, "context_tokens": int, "context_window_size": int}
+
+
+class Cursor(Agent):
+    name = "cursor"
+
+    hook_folder = ".cursor"
+    hook_file = "hooks.json"
+    hook_file_header = {"version": 1}
+    hook_reply = "{}"
+    # The shell hooks are left out: they repeat a call that the tool hooks have reported.
+    hook_names = (
+        "sessionStart",
+        "beforeSubmitPrompt",
+        "preToolUse",
+        "postToolUse",
+        "postToolUseFailure",
+        "afterFileEdit",
+        "subagentStart",
+        "subagentStop",
+        "preCompact",
+        "stop",
+        "sessionEnd",
+    )
+
+    def hook_entry(self, command: str) -> Json:
+        return {"command": command, "timeout": self.hook_timeout}
+
+    def read_hook(self, payload: Json) -> list[Report]:
+        name = text(payload.get("hook_event_name"))
+        name = name[:1].lower() + name[1:]
+        return in_session(payload.get("conversation_id"), [*_of_a_tool(name, payload), *_of_the_session(name, payload)])
+
+
+def _of_a_tool(name: str, payload: Json) -> Iterator[Report]:
+    call = text(payload.get("tool_name")), payload.get("tool_input"), short(payload.get("tool_use_id"))
+    match name:
+        case "preToolUse":
+            yield tool_started(*call)
+        case "postToolUse":
+            yield from tool_ended(*call, payload.get("tool_output"), "ok")
+        case "postToolUseFailure":
+            outcome = _OUTCOMES.get(text(payload.get("failure_type")), "failed")
+            error = payload.get("error_message")
+            yield from tool_ended(*call, error, "interrupted" if payload.get("is_interrupt") else outcome)
+        case "afterFileEdit":
+            yield from files_changed([payload.get("file_path")])
+        case "beforeShellExecution" | "afterShellExecution":
+            yield report("activity")
+
+
+def _of_the_session(name: str, payload: Json) -> Iterator[Report]:
+    outcome = _OUTCOMES.get(text(payload.get("status") or payload.get("reason")), "ok")
+    who = subagent(payload.get("subagent_type"), payload.get("subagent_id"))
+    match name:
+        case "sessionStart":
+            yield report("session.started")
+        case "sessionEnd":
+            yield report("session.stopped", outcome=outcome)
+        case "beforeSubmitPrompt":
+            yield status("working")
+        case "stop":
+            yield status("error" if outcome == "failed" else "waiting")
+        case "subagentStart":
+            yield report("subagent.started", **who)
+        case "subagentStop":
+            took = amount(payload.get("duration_ms"))
+            yield report("subagent.stopped", outcome=outcome, metrics=took and {"duration_ms": took}, **who)
+        case "preCompact":
+            # No hook follows a compaction, so its start has to stand for it.
+            known = {key: kind(amount(payload[key])) for key, kind in _CONTEXT_FIGURES.items() if key in payload}
+            yield report("context.compacted", metrics=known)
+
+
+AGENT = Cursor()
