@@ -73,6 +73,11 @@ class Dispatch(Record):
         return self.attempts[-1].state in TERMINAL
 
 
+def concerns(event: Event) -> bool:
+    """Whether an event is one for `apply`. A kind that we do not know must not bring a dispatch into being."""
+    return event.dispatch_id is not None and event.kind in _KINDS
+
+
 def apply(dispatch: Dispatch, event: Event) -> None:
     attempts = dispatch.attempts
     if event.ledger or not attempts or attempts[-1].number != event.attempt:
@@ -188,6 +193,7 @@ _NOTES: dict[str, Callable[[Dispatch, Attempt | None, Event], None]] = {
     Kind.RECORDED: _recorded,
     lifecycle.JOINED: _joined,
 }
+_KINDS = frozenset({*_NOTES, *lifecycle.STATE_OF_KIND, *REPORTS, "status.changed", "blocker.raised"})
 
 
 def _keep(latest: list[str], item: str) -> None:

@@ -41,6 +41,8 @@ _BY_NAME = {name: row.state for row in _TABLE for name in (row.state, *row.verbs
 _COMES_FROM = {row.state: frozenset(row.comes_from) for row in _TABLE}
 
 STATE_OF_KIND = {f"dispatch.{name}": state for name, state in _BY_NAME.items()}
+KIND_OF_STATE = {row.state: f"dispatch.{row.verbs[0]}" for row in _TABLE}
+KINDS = (*(f"dispatch.{verb}" for row in _TABLE for verb in row.verbs), JOINED)
 
 
 def read_state(name: str) -> State | None:

@@ -1,0 +1,27 @@
+"""What all views share."""
+
+from datetime import UTC, datetime
+from typing import overload
+
+from msgspec import Struct
+
+
+class View(Struct, kw_only=True, gc=False):
+    """Unlike a stored record, a view shows its nulls."""
+
+
+@overload
+def moment(seconds: float) -> datetime: ...
+@overload
+def moment(seconds: float | None) -> datetime | None: ...
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def span(start: float | None, end: float | None) -> float | None:
+    """Seconds between two times. A boundary that never happened, or a negative span, is None, not zero."""
+    if start is None or end is None:
+        return None
+    # An exported time keeps only its microseconds, and must give the same span.
+    seconds = round(round(end, 6) - round(start, 6), 3)
+    return seconds if seconds >= 0 else None

@@ -1,0 +1,290 @@
+"""One dispatch: its attempts, verdicts, recoveries and lineage."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypeVar
+
+from msgspec.structs import asdict
+
+from roundsman.core.attempts import Attempt
+from roundsman.core.clocks import Clocks
+from roundsman.core.dispatches import Dispatch, Recovered
+from roundsman.core.events import Action, Join, Probe, ProbeStatus, Reason, Verdict
+from roundsman.core.lifecycle import State
+from roundsman.core.views.base import View, moment, span
+
+
+class AttemptView(View, kw_only=True):
+    attempt: int
+    state: State
+    outcome: str | None
+    detail: str | None
+    node: str | None
+    queued_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    duration_seconds: float | None
+
+
+class VerdictView(View, kw_only=True):
+    dispatch_id: str
+    attempt: int
+    reason: Reason
+    action: Action
+    at: datetime
+    summary: str
+    evidence: str | None
+    inactivity_ms: int | None
+    no_progress_ms: int | None
+    activity_since_progress: int | None
+    step: str | None
+    resets_at: datetime | None
+    account: str | None
+    observed: bool
+
+
+class RecoveryView(View, kw_only=True):
+    attempt: int
+    at: datetime
+    action: str
+    done: bool
+    detail: str
+    reason: str | None
+    charged: bool
+    requeues_left: int | None
+
+
+class ProbeView(View, kw_only=True):
+    probed_at: datetime
+    dispatch_id: str
+    attempt: int
+    handle: str | None
+    status: ProbeStatus
+    stall_reason: str | None
+    heartbeat_at: datetime | None
+    heartbeat_age_seconds: float | None
+    evidence: str | None
+
+
+class HoldView(View, kw_only=True):
+    """An open tool call, declared wait or compaction."""
+
+    kind: str
+    name: str | None
+    since: datetime
+
+
+class ActivityView(View, kw_only=True):
+    """The clocks of a started attempt, or of one step. They run by when we heard of things."""
+
+    last_activity_at: datetime
+    quiet_seconds: float | None
+    activity_since_progress: int
+    open: list[HoldView]
+
+
+class StepView(ActivityView, kw_only=True):
+    name: str
+
+
+_Clocked = TypeVar("_Clocked", bound=ActivityView)
+
+
+class ParentView(View, kw_only=True):
+    dispatch_id: str | None
+    attempt: int | None
+    session_id: str | None
+
+
+class JoinView(View, kw_only=True):
+    """How the parent collected this dispatch's result."""
+
+    joined_at: datetime
+    wait_seconds: float | None
+    """From when the parent began to wait until the join."""
+    collection_lag_seconds: float | None
+    """From this dispatch's end until the join."""
+    processing_seconds: float | None
+
+
+class DispatchView(View, kw_only=True):
+    dispatch_id: str
+    task: str | None
+    state: State
+    attempt: int
+    outcome: str | None
+    detail: str | None
+    runtime: str | None
+    node: str | None
+    created_at: datetime
+    since: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    elapsed_seconds: float | None
+    """Of the latest attempt, from its start to its end or to now."""
+    not_before: datetime | None
+    progress: str | None
+    progress_count: int
+    needs_person: str | None
+    """What a person has to do something about, if anything."""
+    activity: ActivityView | None
+    steps: list[StepView]
+    probe: ProbeView | None
+    attempts: list[AttemptView]
+    verdicts: list[VerdictView]
+    recoveries: list[RecoveryView]
+    requeues: int
+    requeues_left: int | None
+    cost_usd: float | None
+    outputs: int | None
+    memories: int | None
+    session_ids: list[str]
+    parent: ParentView | None
+    children: list[str]
+    join: JoinView | None
+    conflicts: int
+
+
+def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) -> DispatchView:
+    """A dispatch knows its parent but not its `children`, whose ids the caller may supply."""
+    attempt, parent, ident = dispatch.attempt, dispatch.parent, dispatch.dispatch_id
+    started = bool(attempt.running_since) and not dispatch.ended
+    return DispatchView(
+        dispatch_id=ident,
+        task=dispatch.task,
+        state=dispatch.state,
+        attempt=attempt.number,
+        outcome=attempt.outcome,
+        detail=attempt.detail,
+        runtime=dispatch.runtime,
+        node=attempt.node,
+        created_at=moment(dispatch.first_at),
+        since=moment(attempt.since),
+        started_at=moment(attempt.started_at),
+        ended_at=moment(attempt.ended_at),
+        elapsed_seconds=span(attempt.started_at, now if attempt.ended_at is None else attempt.ended_at),
+        not_before=moment(attempt.not_before),
+        progress=attempt.progress,
+        progress_count=attempt.progress_count,
+        needs_person=_needs_person(dispatch),
+        activity=_clocks(ActivityView, attempt.clocks, now) if started else None,
+        steps=[_clocks(StepView, clocks, now, name=name) for name, clocks in sorted(attempt.steps.items())],
+        probe=probe_view(ident, attempt.number, attempt.probe) if attempt.probe else None,
+        attempts=[_attempt(each) for each in dispatch.attempts],
+        verdicts=[verdict_view(ident, each.attempt, each.verdict) for each in dispatch.verdicts],
+        recoveries=[_recovery(each) for each in dispatch.recoveries],
+        requeues=dispatch.requeues,
+        requeues_left=dispatch.requeues_left,
+        cost_usd=dispatch.cost_usd,
+        outputs=dispatch.outputs,
+        memories=dispatch.memories,
+        session_ids=list(dispatch.session_ids),
+        parent=None if parent is None else ParentView(**asdict(parent)),
+        children=sorted(children),
+        join=_join(dispatch),
+        conflicts=dispatch.conflicts,
+    )
+
+
+def verdict_view(dispatch_id: str, attempt: int, verdict: Verdict) -> VerdictView:
+    return VerdictView(
+        dispatch_id=dispatch_id,
+        attempt=attempt,
+        reason=verdict.reason,
+        action=verdict.action,
+        at=moment(verdict.at),
+        summary=verdict.summary,
+        evidence=verdict.evidence,
+        inactivity_ms=verdict.inactivity_ms,
+        no_progress_ms=verdict.no_progress_ms,
+        activity_since_progress=verdict.activity_since_progress,
+        step=verdict.step,
+        resets_at=moment(verdict.resets_at),
+        account=verdict.account,
+        observed=verdict.observed,
+    )
+
+
+def probe_view(dispatch_id: str, attempt: int, probe: Probe) -> ProbeView:
+    return ProbeView(
+        probed_at=moment(probe.probed_at),
+        dispatch_id=dispatch_id,
+        attempt=attempt,
+        handle=probe.handle,
+        status=probe.status,
+        stall_reason=probe.stall_reason,
+        heartbeat_at=moment(probe.heartbeat_at),
+        heartbeat_age_seconds=span(probe.heartbeat_at, probe.probed_at),
+        evidence=probe.evidence,
+    )
+
+
+def _attempt(attempt: Attempt) -> AttemptView:
+    return AttemptView(
+        attempt=attempt.number,
+        state=attempt.state,
+        outcome=attempt.outcome,
+        detail=attempt.detail,
+        node=attempt.node,
+        queued_at=moment(attempt.queued_at),
+        started_at=moment(attempt.started_at),
+        ended_at=moment(attempt.ended_at),
+        duration_seconds=span(attempt.started_at, attempt.ended_at),
+    )
+
+
+def _recovery(recovered: Recovered) -> RecoveryView:
+    recovery = recovered.recovery
+    return RecoveryView(
+        attempt=recovered.attempt,
+        at=moment(recovered.at),
+        action=recovery.action,
+        done=recovery.done,
+        detail=recovery.detail,
+        reason=recovery.reason,
+        charged=recovery.charged,
+        requeues_left=recovery.requeues_left,
+    )
+
+
+def _clocks(view: type[_Clocked], clocks: Clocks, now: float, **more: str) -> _Clocked:
+    return view(
+        last_activity_at=moment(clocks.active_at),
+        quiet_seconds=span(clocks.active_at, now),
+        activity_since_progress=clocks.activity,
+        open=[HoldView(kind=hold.kind, name=hold.name, since=moment(hold.since)) for hold in clocks.holds.values()],
+        **more,
+    )
+
+
+def _join(dispatch: Dispatch) -> JoinView | None:
+    if dispatch.joined is None:
+        return None
+    at, join = dispatch.joined.at, dispatch.joined.join or Join()
+    return JoinView(
+        joined_at=moment(at),
+        wait_seconds=span(join.wait_started_at, at),
+        collection_lag_seconds=span(dispatch.attempt.ended_at, at),
+        processing_seconds=span(join.result_processing_started_at, join.result_processing_completed_at),
+    )
+
+
+def _needs_person(dispatch: Dispatch) -> str | None:
+    attempt, probe = dispatch.attempt, dispatch.attempt.probe
+    if dispatch.ended:
+        last = dispatch.recoveries[-1] if dispatch.recoveries else None
+        failed_by_us = last and last.attempt == attempt.number and last.recovery.action == "fail" and last.recovery.done
+        return f"failed for good: {last.recovery.detail}" if last and failed_by_us else None
+    if attempt.limit and attempt.limit.resets_at is None:
+        return "hit a usage limit that names no reset time"
+    if probe and probe.status == "stall" and probe.resets_at is None:
+        return _waits_at(probe.stall_reason)
+    if attempt.state == "awaiting_input" and attempt.prompt:
+        return _waits_at(attempt.prompt.status)
+    if attempt.state == "suspended" and attempt.not_before is None:
+        return "suspended until someone resumes it"
+    return None
+
+
+def _waits_at(prompt: str | None) -> str:
+    return f"waits for a person ({prompt.replace('_', ' ')})" if prompt else "waits for input"
