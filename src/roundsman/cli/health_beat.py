@@ -1,0 +1,94 @@
+"""Imports the user's Celery app, and reads its beat schedule."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from celery import Celery, schedules
+from celery.app.utils import find_app
+
+from roundsman.core.health.rows import Schedule
+from roundsman.core.health.timetables import check_cron
+from roundsman.core.policy import Declared, Rulebook
+from roundsman.core.redaction import redact
+from roundsman.errors import BadInput
+
+
+class Beat(NamedTuple):
+    schedules: list[Schedule]
+    notes: list[str]
+
+
+def load_app(name: str) -> Celery:
+    """As `celery -A NAME beat` would, so that entries added by signal handlers are there too."""
+    try:
+        # What the app prints as it loads must not end up in our JSON.
+        with redirect_stdout(sys.stderr):
+            app = find_app(name)
+            if isinstance(app, Celery):
+                app.loader.import_default_modules()
+                app.finalize()
+                return app
+    except (Exception, SystemExit) as error:
+        raise BadInput(
+            f"cannot load the Celery app {name!r} ({type(error).__name__}: {redact(str(error)):.200}); "
+            f"run this where `celery -A {name} beat` runs"
+        ) from None
+    raise BadInput(f"{name!r} is a {type(app).__name__}, not a Celery app; name the app, like -A proj.celery:app")
+
+
+def read_beat(app: Celery, rulebook: Rulebook | None = None) -> Beat:
+    """With a `rulebook`, tasks that are not supervised are left out: our history could never show them running."""
+    beat = Beat([], [])
+    for key, entry in (app.conf.beat_schedule or {}).items():
+        try:
+            schedule = _schedule(entry, app)
+            if rulebook is not None and _is_off(schedule.task, app, rulebook):
+                raise BadInput('its task has mode = "off", and so no history')
+            beat.schedules.append(schedule)
+        except BadInput as error:
+            beat.notes.append(f"The beat entry {key!r} was not judged: {error}.")
+    if not app.conf.beat_schedule:
+        beat.notes.append("The app's beat_schedule is empty. If beat reads a database, export it for --schedules.")
+    return beat
+
+
+def _is_off(task: str, app: Celery, rulebook: Rulebook) -> bool:
+    options = getattr(app.tasks.get(task), "roundsman", None)
+    own = {"mode": options["mode"]} if isinstance(options, Mapping) and "mode" in options else {}
+    return rulebook.policy(task, Declared(task=own)).mode == "off"
+
+
+def _schedule(entry: Any, app: Celery) -> Schedule:
+    if not isinstance(entry, Mapping) or not isinstance(task := entry.get("task"), str):
+        raise BadInput("it names no task")
+    when = entry.get("schedule")
+    if isinstance(when, schedules.crontab):
+        # A crontab with a clock of its own follows that clock's zone.
+        zone = (when.nowfun().tzinfo if when.nowfun else None) or app.timezone
+        schedule = Schedule(task=task, cron=_expression(when), zone=zone, both_days=True)
+        check_cron(schedule)
+        return schedule
+    if isinstance(when, schedules.schedule):
+        when = when.run_every
+    if isinstance(when, timedelta):
+        when = when.total_seconds()
+    if not isinstance(when, int | float):
+        raise BadInput(f"its schedule is a {type(when).__name__}, and only intervals and crontabs are understood")
+    if not when > 0:
+        raise BadInput("its interval is not above zero")
+    return Schedule(task=task, interval=float(when))
+
+
+def _expression(crontab: schedules.crontab) -> str:
+    """From the values that Celery parsed, since its syntax is not quite cron's."""
+    fields = (
+        (crontab.minute, 60),
+        (crontab.hour, 24),
+        (crontab.day_of_month, 31),
+        (crontab.month_of_year, 12),
+        (crontab.day_of_week, 7),
+    )
+    return " ".join("*" if len(values) == size else ",".join(map(str, sorted(values))) for values, size in fields)

@@ -1,0 +1,111 @@
+"""When a task is due, and how many of those times it kept: for intervals, and for cron slots."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice, pairwise
+from statistics import median_low
+from typing import NamedTuple, Protocol
+
+from cronsim import CronSim, CronSimError
+
+from roundsman.core.health.rows import Schedule
+from roundsman.errors import BadInput
+
+_NEARLY = 0.25
+"""The part of an interval by which a time may be off."""
+_MOST_SLACK = 300.0
+_SLOTS_AHEAD = 8
+"""Enough to tell the usual interval of a schedule that has had no slot yet."""
+
+
+class Attendance(NamedTuple):
+    kept: int
+    due: int
+
+
+class Timetable(Protocol):
+    interval: float
+
+    def deadline(self, start: float, intervals: int) -> float:
+        """The moment after which more than that many intervals have passed since `start`."""
+
+    def attendance(self, starts: Sequence[float], since: float, now: float) -> Attendance:
+        """`starts` is sorted and not empty. Only its first may precede `since`, and then all the window counts."""
+
+
+class Every:
+    """A fixed interval. It has no fixed slots, since a scheduler counts each interval from the last run."""
+
+    def __init__(self, interval: float) -> None:
+        self.interval = interval
+
+    def deadline(self, start: float, intervals: int) -> float:
+        return start + intervals * self.interval
+
+    def attendance(self, starts: Sequence[float], since: float, now: float) -> Attendance:
+        outside = starts[0] < since
+        if outside:
+            last_due_before_window = since - ((since - starts[0]) % self.interval or self.interval)
+            starts = [last_due_before_window, *starts[1:]]
+        due = round((starts[-1] - starts[0]) / self.interval) + 1
+        # Counted gap by gap, so that a burst of runs cannot make up for a silence.
+        missed = sum(max(0, int((after - before) / self.interval + _NEARLY) - 1) for before, after in pairwise(starts))
+        kept = max(1, min(len(starts), due - missed))
+        due += max(0, int((now - _slack(self.interval) - starts[-1]) // self.interval))
+        return Attendance(kept - outside, due - outside)
+
+
+class Slots:
+    """The slots of one task's cron entries, from just before `begin` to a little past `now`."""
+
+    def __init__(self, schedules: Sequence[Schedule], begin: float, now: float, most: int) -> None:
+        """Only the latest `most` slots of each entry are listed, so that one ancient row cannot cost minutes."""
+        slots: set[float] = set()
+        for schedule in schedules:
+            for slot in islice(_slots(schedule, math.floor(now) + 1, reverse=True), most):
+                slots.add(slot)
+                if slot <= begin:
+                    break
+            slots.update(islice(_slots(schedule, math.floor(now)), _SLOTS_AHEAD))
+        self._slots = sorted(slots)
+        gaps = [after - before for before, after in pairwise(self._slots)] or [math.inf]
+        self.interval = median_low(gaps)
+        self._slack = _slack(min(gaps))
+
+    def deadline(self, start: float, intervals: int) -> float:
+        index = self._slot_of(start) + intervals
+        return self._slots[index] + self._slack if index < len(self._slots) else math.inf
+
+    def attendance(self, starts: Sequence[float], since: float, now: float) -> Attendance:
+        first = max(bisect_left(self._slots, since), self._slot_of(starts[0]))
+        kept = {slot for slot in map(self._slot_of, starts) if slot >= first}
+        end = max(bisect_right(self._slots, now - self._slack), self._slot_of(starts[-1]) + 1)
+        return Attendance(len(kept), max(0, end - first))
+
+    def _slot_of(self, start: float) -> int:
+        return bisect_right(self._slots, start + self._slack) - 1
+
+
+def check_cron(schedule: Schedule) -> None:
+    """Refuse an expression that cannot be read or never fires."""
+    try:
+        if next(_slots(schedule, 0), None) is not None:
+            return
+        cause = "it never fires"
+    except (CronSimError, ValueError) as error:
+        cause = str(error).lower()
+    raise BadInput(f'{schedule.cron!r:.60} is not a cron schedule ({cause}); write five fields, like "0 9 * * 1-5"')
+
+
+def _slots(schedule: Schedule, moment: float, *, reverse: bool = False) -> Iterator[float]:
+    slots = CronSim(schedule.cron or "", datetime.fromtimestamp(moment, schedule.zone), reverse=reverse)
+    if schedule.both_days:
+        slots.day_and = True
+    return (slot.timestamp() for slot in slots)
+
+
+def _slack(interval: float) -> float:
+    """How early or late a start may be and still be on time."""
+    return min(interval * _NEARLY, _MOST_SLACK)
