@@ -1,0 +1,146 @@
+"""Reads fleet state. `store.journals` writes it, and keeps the indexes that these functions page through."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Literal, TypeVar
+
+import msgspec
+
+from roundsman.core.dispatches import Dispatch
+from roundsman.core.lifecycle import STATES, State
+from roundsman.core.sessions import Session
+from roundsman.store.connection import Store
+from roundsman.store.keys import SHARDS, Keys, shard_of
+
+T = TypeVar("T")
+Ageing = Literal["live", "ended", "sessions"]
+
+BATCH = 500
+_TIME_DIGITS = 13
+
+decode_dispatch = msgspec.json.Decoder(Dispatch).decode
+decode_session = msgspec.json.Decoder(Session).decode
+
+
+def states_key(keys: Keys, subject: str, shard: int) -> str:
+    """A hash from id to JSON. `subject` is dispatches or sessions."""
+    return keys.private("fleet", subject, shard)
+
+
+def heard_key(keys: Keys, group: Ageing, shard: int) -> str:
+    """A sorted set of ids, by when each was last heard of."""
+    return keys.private("heard", group, shard)
+
+
+def index_key(keys: Keys, state: str, task: str | None = None) -> str:
+    """A sorted set of `index_entry`s, of the dispatches in one state."""
+    return keys.private("index", state) if task is None else keys.private("index", state, task)
+
+
+def children_key(keys: Keys, dispatch_id: str) -> str:
+    return keys.private("children", dispatch_id)
+
+
+def index_entry(first_heard_at: float, dispatch_id: str) -> str:
+    """Sorts by time, never changes, and so serves as a cursor too."""
+    return f"{round(first_heard_at * 1000):0{_TIME_DIGITS}d}{dispatch_id}"
+
+
+def id_in(entry: str) -> str:
+    return entry[_TIME_DIGITS:]
+
+
+def read_dispatches(store: Store, ids: Iterable[str]) -> dict[str, Dispatch]:
+    """Those of them that are on record, in the order asked."""
+    return _read(store, "dispatches", ids, decode_dispatch)
+
+
+def read_sessions(store: Store, ids: Iterable[str]) -> dict[str, Session]:
+    return _read(store, "sessions", ids, decode_session)
+
+
+def children_of(store: Store, dispatch_id: str) -> list[str]:
+    return sorted(each.decode() for each in store.redis.smembers(children_key(store.keys, dispatch_id)))
+
+
+def live_dispatch_ids(store: Store) -> list[str]:
+    return _latest(store, "live", None)
+
+
+def ended_dispatch_ids(store: Store, limit: int | None = None) -> list[str]:
+    """The most recently heard of first."""
+    return _latest(store, "ended", limit)
+
+
+def session_ids(store: Store, limit: int | None = None) -> list[str]:
+    """The most recently heard of first."""
+    return _latest(store, "sessions", limit)
+
+
+def count_by_state(store: Store, task: str | None = None) -> dict[State, int]:
+    pipe = store.redis.pipeline()
+    for state in STATES:
+        pipe.zcard(index_key(store.keys, state, task))
+    return dict(zip(STATES, pipe.execute(), strict=True))
+
+
+def count_sessions(store: Store) -> int:
+    pipe = store.redis.pipeline(transaction=False)
+    for shard in range(SHARDS):
+        pipe.zcard(heard_key(store.keys, "sessions", shard))
+    return sum(pipe.execute())
+
+
+def page_of_ids(
+    store: Store,
+    states: Iterable[State] = STATES,
+    task: str | None = None,
+    limit: int = BATCH,
+    after: str | None = None,
+) -> tuple[list[str], str | None]:
+    """Dispatch ids, the newest first, and what to give as `after` for the next page if there is one."""
+    pipe = store.redis.pipeline()
+    for state in set(states):
+        pipe.zrevrangebylex(index_key(store.keys, state, task), f"({after}" if after else "+", "-", 0, limit + 1)
+    entries = [entry.decode() for entry in islice(heapq.merge(*pipe.execute(), reverse=True), limit + 1)]
+    return [id_in(entry) for entry in entries[:limit]], entries[limit - 1] if len(entries) > limit else None
+
+
+def find_dispatches(store: Store, states: Iterable[State] = STATES, task: str | None = None) -> Iterator[Dispatch]:
+    """The newest first, read a page at a time."""
+    wanted, after = set(states), None
+    while True:
+        ids, after = page_of_ids(store, wanted, task, BATCH, after)
+        yield from (each for each in read_dispatches(store, ids).values() if each.state in wanted)
+        if after is None:
+            return
+
+
+def in_batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
+    """So that no one command holds Redis up."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _latest(store: Store, group: Ageing, limit: int | None) -> list[str]:
+    pipe = store.redis.pipeline(transaction=False)
+    for shard in range(SHARDS):
+        pipe.zrevrange(heard_key(store.keys, group, shard), 0, limit or -1, withscores=True)
+    merged = heapq.merge(*pipe.execute(), key=lambda scored: -scored[1])
+    return [subject_id.decode() for subject_id, _ in islice(merged, limit)]
+
+
+def _read(store: Store, subject: str, ids: Iterable[str], decode: Callable[[bytes], T]) -> dict[str, T]:
+    found: dict[str, T] = {}
+    for batch in in_batches(list(ids), BATCH * SHARDS):
+        by_shard = defaultdict(list)
+        for subject_id in batch:
+            by_shard[shard_of(subject_id)].append(subject_id)
+        pipe = store.redis.pipeline(transaction=False)
+        for shard, some in by_shard.items():
+            pipe.hmget(states_key(store.keys, subject, shard), [each.encode(errors="replace") for each in some])
+        replies = zip(by_shard.values(), pipe.execute(), strict=True)
+        stored = {subject_id: data for some, reply in replies for subject_id, data in zip(some, reply, strict=True)}
+        found.update((subject_id, decode(stored[subject_id])) for subject_id in batch if stored[subject_id])
+    return found

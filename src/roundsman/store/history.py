@@ -1,0 +1,44 @@
+"""Summary rows, one for each dispatch, kept long after the dispatch itself is dropped."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from roundsman.core.history import Summary, summarise
+from roundsman.core.times import NEVER
+from roundsman.store.connection import Store
+from roundsman.store.fleet import in_batches, live_dispatch_ids, read_dispatches
+from roundsman.store.keys import SHARDS, Keys
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Summary).decode
+
+
+def history_keys(keys: Keys, shard: int) -> tuple[str, str]:
+    """The hash of rows, and the sorted set of their ids by when each dispatch was last heard of."""
+    return keys.private("history", shard), keys.private("history", "by_time", shard)
+
+
+def keep(pipe: Any, keys: Keys, shard: int, summaries: list[tuple[float, Summary]]) -> None:
+    """Each comes with when its dispatch was last heard of."""
+    if summaries:
+        rows, by_time = history_keys(keys, shard)
+        pipe.hset(rows, mapping={row.dispatch_id: _encode(row) for _, row in summaries})
+        pipe.zadd(by_time, {row.dispatch_id: heard_at for heard_at, row in summaries})
+
+
+def read_history(store: Store, since: float = 0.0, until: float = NEVER) -> Iterator[Summary]:
+    """Each dispatch that was live at some moment between the two times, those still live too, in no set order."""
+    live = set()
+    for ids in in_batches(live_dispatch_ids(store)):
+        for dispatch in read_dispatches(store, ids).values():
+            live.add(dispatch.dispatch_id)
+            if dispatch.first_at <= until:
+                yield summarise(dispatch)
+    for shard in range(SHARDS):
+        rows, by_time = history_keys(store.keys, shard)
+        for stored_ids in in_batches(store.redis.zrangebyscore(by_time, since, "+inf")):
+            for row in map(_decode, filter(None, store.redis.hmget(rows, stored_ids))):
+                if row.dispatch_id not in live and row.queued_at <= until and (row.ended_at or since) >= since:
+                    yield row

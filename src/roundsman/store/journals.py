@@ -1,0 +1,180 @@
+"""Loads and saves the journals of one shard, and keeps the indexes in step with them."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from roundsman.core import dispatches, sessions
+from roundsman.core.dispatches import Dispatch
+from roundsman.core.history import summarise
+from roundsman.core.journal import Checkpoint, Journal, Subject, Tip
+from roundsman.core.sessions import Session
+from roundsman.store import fleet, history
+from roundsman.store.connection import Store
+from roundsman.store.keys import Keys
+from roundsman.store.shards import Commit
+
+S = TypeVar("S")
+
+DISPATCHES: Subject[Dispatch] = Subject(
+    "dispatches",
+    lambda dispatch_id: Dispatch(dispatch_id=dispatch_id),
+    dispatches.apply,
+    fleet.decode_dispatch,
+    lambda dispatch: (dispatch.attempts[-1].number, dispatch.state),
+)
+SESSIONS: Subject[Session] = Subject(
+    "sessions", lambda session_id: Session(session_id=session_id), sessions.apply, fleet.decode_session
+)
+
+_json = msgspec.json.Encoder().encode
+_pack = msgspec.msgpack.Encoder().encode
+_read_tip = msgspec.msgpack.Decoder(Tip).decode
+_read_past = msgspec.msgpack.Decoder(list[Checkpoint]).decode
+
+log = logging.getLogger(__name__)
+
+
+class Listing(NamedTuple):
+    """Where a dispatch stands in the indexes."""
+
+    state: str
+    task: str | None
+    parent_id: str | None
+    ended: bool
+
+
+def listing_of(dispatch: Dispatch) -> Listing:
+    parent_id = dispatch.parent.dispatch_id if dispatch.parent else None
+    return Listing(dispatch.state, dispatch.task, parent_id, dispatch.ended)
+
+
+def journal_keys(keys: Keys, subject: Subject[S], shard: int) -> tuple[str, str, str]:
+    """Three hashes by id: the state, the tip, and the checkpoints of a journal that has any."""
+    name = subject.name
+    return fleet.states_key(keys, name, shard), keys.private("tips", name, shard), keys.private("pasts", name, shard)
+
+
+def load(store: Store, subject: Subject[S], shard: int, ids: Sequence[str]) -> dict[str, Journal[S]]:
+    """Those that are stored and can be read."""
+    found = {}
+    for batch in fleet.in_batches(ids):
+        pipe = store.redis.pipeline(transaction=False)
+        for key in journal_keys(store.keys, subject, shard):
+            pipe.execute_command("HMGET", key, *batch)
+        for subject_id, state, tip, past in zip(batch, *pipe.execute(), strict=True):
+            if state is None or tip is None:
+                continue
+            try:
+                journal = Journal(subject, subject_id, subject.decode(state), _read_tip(tip), past and _read_past(past))
+            except msgspec.DecodeError:
+                log.error("what is stored of %r cannot be read; run `roundsman rebuild`", subject_id)
+            else:
+                found[subject_id] = journal
+    return found
+
+
+def save_sessions(commit: Commit, shard: int, journals: Sequence[Journal[Session]]) -> None:
+    _save(commit, SESSIONS, shard, journals)
+    _mark_heard(commit, "sessions", shard, journals)
+
+
+def save_dispatches(commit: Commit, shard: int, changed: Sequence[tuple[Journal[Dispatch], Listing | None]]) -> None:
+    """Each comes with the listing that it had when it was last saved."""
+    _save(commit, DISPATCHES, shard, [journal for journal, _ in changed])
+    indexes = _Indexes(commit.store.keys, shard)
+    live: list[Journal[Dispatch]] = []
+    ended: list[Journal[Dispatch]] = []
+    for journal, before in changed:
+        listing = listing_of(journal.state)
+        (ended if listing.ended else live).append(journal)
+        if listing != before:
+            indexes.move(journal, before, listing)
+    indexes.write(commit)
+    _mark_heard(commit, "live", shard, live)
+    _mark_heard(commit, "ended", shard, ended)
+    _keep_history(commit, shard, ended)
+
+
+def drop_sessions(commit: Commit, shard: int, ids: Sequence[str]) -> None:
+    _drop(commit, SESSIONS, shard, ids, ["sessions"])
+
+
+def drop_dispatches(commit: Commit, shard: int, ids: Sequence[str]) -> None:
+    """One that never ended leaves its summary behind now."""
+    journals = load(commit.store, DISPATCHES, shard, ids).values()
+    indexes = _Indexes(commit.store.keys, shard)
+    for journal in journals:
+        indexes.move(journal, listing_of(journal.state), None)
+    indexes.write(commit)
+    _drop(commit, DISPATCHES, shard, ids, ["live", "ended"])
+    _keep_history(commit, shard, [journal for journal in journals if not journal.state.ended])
+
+
+def _save(commit: Commit, subject: Subject[S], shard: int, journals: Sequence[Journal[S]]) -> None:
+    states: list[Any] = []
+    tips: list[Any] = []
+    pasts: list[Any] = []
+    for journal in journals:
+        subject_id = journal.id.encode()
+        states += subject_id, _json(journal.state)
+        tips += subject_id, _pack(journal.tip)
+        if journal.past_changed:
+            pasts += subject_id, _pack(journal.past)
+            journal.past_changed = False
+    for key, values in zip(journal_keys(commit.store.keys, subject, shard), (states, tips, pasts), strict=True):
+        if values:
+            commit.add("HSET", key, *values)
+
+
+def _drop(commit: Commit, subject: Subject[S], shard: int, ids: Sequence[str], groups: Iterable[fleet.Ageing]) -> None:
+    if ids:
+        for key in journal_keys(commit.store.keys, subject, shard):
+            commit.add("HDEL", key, *ids)
+        for group in groups:
+            commit.add("ZREM", fleet.heard_key(commit.store.keys, group, shard), *ids)
+
+
+def _mark_heard(commit: Commit, group: fleet.Ageing, shard: int, journals: Sequence[Journal[S]]) -> None:
+    if journals:
+        scored = [part for journal in journals for part in (b"%.3f" % journal.tip.received_at, journal.id)]
+        commit.add("ZADD", fleet.heard_key(commit.store.keys, group, shard), *scored)
+
+
+def _keep_history(commit: Commit, shard: int, journals: Sequence[Journal[Dispatch]]) -> None:
+    rows = [(journal.tip.received_at, summarise(journal.state)) for journal in journals]
+    history.keep(commit.pipe, commit.store.keys, shard, rows)
+
+
+class _Indexes:
+    """Gathers changes to the indexes, so that each key takes one command."""
+
+    def __init__(self, keys: Keys, shard: int) -> None:
+        self._keys, self._shard = keys, shard
+        self._commands: dict[tuple[str, str], list[object]] = defaultdict(list)
+
+    def move(self, journal: Journal[Dispatch], before: Listing | None, after: Listing | None) -> None:
+        keys, commands = self._keys, self._commands
+        entry = fleet.index_entry(journal.tip.first_received_at, journal.id)
+        if before:
+            for task in {None, before.task}:
+                commands["ZREM", fleet.index_key(keys, before.state, task)].append(entry)
+            if before.parent_id and (after is None or after.parent_id != before.parent_id):
+                commands["SREM", fleet.children_key(keys, before.parent_id)].append(journal.id)
+            if after and after.ended != before.ended:
+                commands["ZREM", fleet.heard_key(keys, "ended" if before.ended else "live", self._shard)].append(
+                    journal.id
+                )
+        if after:
+            for task in {None, after.task}:
+                commands["ZADD", fleet.index_key(keys, after.state, task)] += b"0", entry
+            if after.parent_id and (before is None or after.parent_id != before.parent_id):
+                commands["SADD", fleet.children_key(keys, after.parent_id)].append(journal.id)
+
+    def write(self, commit: Commit) -> None:
+        # Removals go first, since a dispatch may leave an index and enter it again.
+        for (name, key), values in sorted(self._commands.items(), key=lambda command: "ADD" in command[0][0]):
+            commit.add(name, key, *values)

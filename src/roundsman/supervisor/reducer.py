@@ -1,0 +1,296 @@
+"""The reducer process: reads its share of the shards, and commits state, position, due checks and changes together.
+
+It has one answer to every failure, from a dropped reply to a Redis that came back empty: forget all that is in memory,
+and take its shards afresh from what Redis holds.
+"""
+
+import hashlib
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from operator import itemgetter
+from uuid import uuid4
+
+import msgspec
+import redis
+
+from roundsman.core.changes import Change
+from roundsman.core.dispatches import Dispatch
+from roundsman.core.policy import Policy
+from roundsman.core.stuck import next_check
+from roundsman.errors import BadInput, Unreachable
+from roundsman.settings import Settings
+from roundsman.store import due, fleet, journals, rejected, retention, shards
+from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.store.connection import Store
+from roundsman.store.listening import PULSE
+from roundsman.store.shards import Commit, Superseded
+from roundsman.store.streams import Entry, most_events, place_of
+from roundsman.supervisor import inbox
+from roundsman.supervisor.folding import Batch, ShardFolder
+
+FIRST_READ = 64
+"""Entries asked of each stream at once. A stream that gives so many is behind, and is then read by itself."""
+LARGEST_BATCH = 20_000
+"""A subject is stored once for each batch, so a reducer that is behind gains speed by taking large ones."""
+INBOX_TURN = 1.0
+"""Seconds for which a full inbox is routed before the shards are folded."""
+BREATH = 0.004
+"""Under steady load, events gather for this long so that several share one commit."""
+SWEEP_EVERY = 10.0
+RETRY_AFTER = 0.2
+
+log = logging.getLogger(__name__)
+
+_encode = msgspec.json.Encoder().encode
+
+
+def run_reducer(settings: Callable[[], Settings], stop: threading.Event) -> None:
+    """Fold until `stop` is set. Only a stored format that this release cannot read ends it sooner."""
+    reducer = Reducer(settings)
+    trouble = None
+    try:
+        while not stop.is_set():
+            try:
+                reducer.step()
+                trouble = None
+            except Unreachable as error:
+                if str(error) != trouble:
+                    log.warning("the reducer waits: %s", trouble := str(error))
+                stop.wait(RETRY_AFTER)
+    finally:
+        reducer.close()
+
+
+class Reducer:
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        self._settings = settings
+        self.store = Store(settings())
+        self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid4().hex[:6]}"
+        self._group = ""
+        self._folders: dict[int, ShardFolder] = {}
+        self._routes_inbox = False
+        self._pulsed_at = self._swept_at = self._worked_at = -float("inf")
+        self._clock_offset = 0.0
+        self._policies = Policies(self.store.settings)
+        # These outlast a failure, to tell afterwards whether Redis has lost anything.
+        self._epoch: bytes | None = None
+        self._committed: dict[int, bytes] = {}
+
+    def step(self, wait: float = PULSE) -> int:
+        """One round, which waits so long at most for something to arrive. How many entries it took."""
+        with self.store.explained():
+            try:
+                return self._step(wait)
+            except (Superseded, redis.RedisError) as error:
+                self._group, self._folders, self._pulsed_at = "", {}, -float("inf")
+                # The last two are what a read gets when its group has gone to another reducer.
+                if isinstance(error, Superseded) or str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                    return 0
+                raise
+
+    def close(self) -> None:
+        if self._group:
+            with suppress(redis.RedisError):
+                shards.leave(self.store, self.name)
+        self.store.close()
+
+    def _step(self, wait: float) -> int:
+        if not self._group:
+            self.store.check_format()
+            self._group = f"reducer-{self.name}-{uuid4().hex[:6]}"
+        self._follow_settings()
+        self._keep_alive()
+        self._sweep_if_due()
+        by_key = {self.store.keys.events(shard): folder for shard, folder in self._folders.items()}
+        streams = [*by_key, self.store.keys.inbox] if self._routes_inbox else list(by_key)
+        wait = min(wait, max(0.001, self._pulsed_at + PULSE - time.monotonic()))
+        if not streams:
+            time.sleep(wait)
+            return 0
+        if wait and (rest := self._worked_at + BREATH - time.monotonic()) > 0:
+            time.sleep(rest)
+        arrived = shards.read_new(self.store, self._group, streams, FIRST_READ, wait)
+        if not arrived:
+            return 0
+        self._worked_at = time.monotonic()
+        routed = self._route(arrived.pop(self.store.keys.inbox, []))
+        work = [(by_key[key], entries) for key, entries in arrived.items()]
+        self._fold([(folder, entries) for folder, entries in work if len(entries) < FIRST_READ])
+        caught_up = sum(self._catch_up(folder, entries) for folder, entries in work if len(entries) == FIRST_READ)
+        return routed + caught_up + sum(len(entries) for _, entries in work)
+
+    def _now(self) -> float:
+        return time.monotonic() + self._clock_offset
+
+    def _keep_alive(self) -> None:
+        """Pulse if it is time to, and take on or let go of shards as told. Long work calls this as it goes."""
+        if time.monotonic() - self._pulsed_at < PULSE - 0.005:
+            return
+        share = shards.pulse(self.store, self.name, self._group)
+        self._pulsed_at = time.monotonic()
+        self._clock_offset = share.now - self._pulsed_at
+        self._routes_inbox = share.routes_inbox
+        self._folders = {shard: folder for shard, folder in self._folders.items() if shard in share.owned}
+        for shard, position in share.taken.items():
+            self._folders[shard] = ShardFolder(self.store, shard, position, self._keep_alive)
+        if share.taken or share.inbox_unusable:
+            # On a full Redis an alarm cannot be raised, and that must not keep the shards from being trimmed.
+            with suppress(redis.OutOfMemoryError):
+                self._tell_of_trouble(share)
+        for shard in share.taken:
+            self._note_trimming(self._folders[shard])
+            self._apply_rulebook(self._folders[shard])
+
+    def _tell_of_trouble(self, share: shards.Share) -> None:
+        lost = None
+        if self._epoch and share.epoch != self._epoch:
+            lost = "Redis came back empty: fleet state, events, budgets and stored task messages are lost"
+        elif any(place_of(at) < place_of(self._committed.get(shard, at)) for shard, at in share.taken.items()):
+            lost = "Redis came back without its latest writes: the last events and decisions before that are lost"
+        if lost:
+            advice = "running attempts register again; to keep the rest, run Redis with appendonly yes"
+            clear_alarm(self.store, "data_lost", "redis")
+            raise_alarm(self.store, "data_lost", "redis", f"{lost}. The {advice}")
+            self._committed.clear()
+        self._epoch = share.epoch or None
+        if share.inbox_unusable:
+            key = self.store.keys.inbox
+            raise_alarm(self.store, "inbox_unusable", key, f"{key} is not a stream; delete it, and write with XADD")
+
+    def _follow_settings(self) -> None:
+        settings = self._settings()
+        if settings is self.store.settings:
+            return
+        self.store.settings = settings
+        if settings.rulebook != self._policies.rulebook:
+            self._policies = Policies(settings)
+            for folder in self._folders.values():
+                self._apply_rulebook(folder)
+
+    def _apply_rulebook(self, folder: ShardFolder) -> None:
+        """Checks that were scheduled under other rules may now be due sooner."""
+        if shards.read_note(self.store, "rules", folder.shard) != self._policies.fingerprint:
+            live = self.store.redis.zrange(fleet.heard_key(self.store.keys, "live", folder.shard), 0, -1)
+            commit = self._commit(folder)
+            due.schedule(commit.pipe, self.store.keys, "check", dict.fromkeys(live, self._now()))
+            commit.note(folder.shard, {"rules": self._policies.fingerprint})
+            commit.run()
+
+    def _note_trimming(self, folder: ShardFolder) -> None:
+        if lost := shards.trimmed_unread(self.store, folder.shard, folder.position):
+            commit = self._commit(folder)
+            commit.advance(folder.shard, folder.position, lost)
+            rejected.count(commit.pipe, self.store, {"trimmed_unread": lost})
+            commit.add("HSET", self.store.keys.private("listening"), "cause", "events trimmed unread")
+            commit.run()
+            message = "events were trimmed before a reducer read them; keep one running, or raise retention.max_events"
+            with suppress(redis.OutOfMemoryError):
+                raise_alarm(self.store, "events_trimmed", "reducer", message)
+
+    def _sweep_if_due(self) -> None:
+        kept = self.store.settings.retention
+        every = max(PULSE, min(SWEEP_EVERY, min(kept.events, kept.ended, kept.sessions, kept.history) / 4))
+        if time.monotonic() - self._swept_at < every:
+            return
+        finished = True
+        for folder in list(self._folders.values()):
+            self._note_trimming(folder)
+            commit = self._commit(folder)
+            dispatch_ids, session_ids, more = retention.sweep(commit, folder.shard, folder.position, self._now())
+            commit.run()
+            folder.dispatches.forget(*dispatch_ids)
+            folder.sessions.forget(*session_ids)
+            finished &= not more
+        if finished:
+            self._swept_at = time.monotonic()
+
+    def _route(self, entries: list[Entry]) -> int:
+        asked, routed, deadline = FIRST_READ, 0, time.monotonic() + INBOX_TURN
+        # One turn must not outrun the trimming of the shards.
+        most = most_events(self.store.settings) // 2
+        while entries:
+            commit = Commit(self.store, self._group).within_inbox()
+            inbox.route(commit, entries, self._now())
+            commit.run()
+            routed += len(entries)
+            if len(entries) < asked or routed >= most or time.monotonic() > deadline:
+                break
+            self._keep_alive()
+            asked, key = min(inbox.next_count(entries), most), self.store.keys.inbox
+            entries = shards.read_new(self.store, self._group, [key], asked).get(key, [])
+        return routed
+
+    def _catch_up(self, folder: ShardFolder, first: list[Entry]) -> int:
+        self._keep_alive()
+        key = self.store.keys.events(folder.shard)
+        rest = shards.read_new(self.store, self._group, [key], LARGEST_BATCH).get(key, [])
+        self._note_trimming(folder)
+        self._fold([(folder, first + rest)])
+        return len(rest)
+
+    def _fold(self, work: list[tuple[ShardFolder, list[Entry]]]) -> None:
+        if not work:
+            return
+        commit = self._commit(*(folder for folder, _ in work))
+        batches = [folder.fold(entries) for folder, entries in work]
+        for (folder, entries), batch in zip(work, batches, strict=True):
+            self._save(commit, folder.shard, batch)
+            commit.advance(folder.shard, entries[-1][0], len(entries))
+        checks = {
+            journal.id: next_check(journal.state, self._policies.of(journal.state))
+            for batch in batches
+            for journal, _ in batch.dispatches
+        }
+        due.schedule(commit.pipe, self.store.keys, "check", checks)
+        self._publish(commit, [change for batch in batches for change in batch.changes])
+        commit.run()
+        for (folder, entries), batch in zip(work, batches, strict=True):
+            folder.committed(entries[-1][0], batch)
+            self._committed[folder.shard] = folder.position
+
+    def _save(self, commit: Commit, shard: int, batch: Batch) -> None:
+        journals.save_dispatches(commit, shard, batch.dispatches)
+        journals.save_sessions(commit, shard, batch.sessions)
+        rejected.set_aside(commit.pipe, self.store, batch.rejects)
+        rejected.count(commit.pipe, self.store, {"too_late": batch.too_late})
+
+    def _publish(self, commit: Commit, changes: list[tuple[int, Change]]) -> None:
+        key = self.store.keys.changes.encode()
+        for _, change in sorted(changes, key=itemgetter(0)):
+            commit.add(b"XADD", key, b"*", b"data", _encode(change))
+        if changes:
+            commit.add("XTRIM", key, "MAXLEN", self.store.settings.retention.max_changes)
+
+    def _commit(self, *folders: ShardFolder) -> Commit:
+        commit = Commit(self.store, self._group)
+        for folder in folders:
+            commit.within(folder.shard, folder.position)
+        return commit
+
+
+class Policies:
+    """The policy of each dispatch under one rulebook. Few are distinct, and working one out is slow."""
+
+    MOST = 10_000
+
+    def __init__(self, settings: Settings) -> None:
+        self.rulebook = settings.rulebook
+        self.fingerprint = hashlib.sha256(msgspec.json.encode(self.rulebook, order="sorted")).hexdigest()[:16].encode()
+        self._known: dict[tuple[str | None, bytes], Policy] = {}
+
+    def of(self, dispatch: Dispatch) -> Policy:
+        key = dispatch.task, _encode(dispatch.policy)
+        if key not in self._known:
+            if len(self._known) >= self.MOST:
+                self._known.clear()
+            try:
+                self._known[key] = self.rulebook.policy(dispatch.task, dispatch.policy)
+            except BadInput as error:
+                log.error("the options that %s declares cannot be used: %s", dispatch.task, error)
+                self._known[key] = self.rulebook.policy(dispatch.task)
+        return self._known[key]
