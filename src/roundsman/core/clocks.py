@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from roundsman.core import loops
-from roundsman.core.events import Event, Record
+from roundsman.core.events import Event, Kind, Record
 
 MOST_HOLDS = 64
 """Past this, the oldest open call is forgotten."""
@@ -58,6 +58,9 @@ class Clocks(Record):
             self.passive += times
         else:
             self.bare += times
+            if event.kind in (Kind.TOOL_COMPLETED, Kind.TOOL_FAILED):
+                # Its start may have had the input; if not, it may have been new work, which ends a run of repeats.
+                loops.follow(self.trail, event)
 
     def hold(self, key: str, hold: Hold) -> None:
         if not self.holds:
