@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from roundsman.agents.reports import Json, Report, tool_ended, tool_started
+from roundsman.agents.reports import Json, Report, report, short, tool_ended, tool_started
 
 UNDER_RUN_AGENT = "ROUNDSMAN_UNDER_RUN_AGENT"
 """Set for a CLI whose stream we read, so that its hooks do not report the same calls again."""
@@ -74,8 +74,13 @@ class Turn(Exchange):
     def end_tool(self, call_id: str, result: object, outcome: str) -> Iterator[Report]:
         if call_id in self._open:
             name, given, who = self._open.pop(call_id)
-            for report in tool_ended(name, given, f"{self._id_prefix}:{call_id}", result, outcome):
-                yield report | who
+            for each in tool_ended(name, given, f"{self._id_prefix}:{call_id}", result, outcome):
+                yield each | who
+
+    def renew_open_tools(self) -> Iterator[Report]:
+        """Count the time allowed to each open call from now, for a CLI that works on while a call runs."""
+        for call_id, (name, _, who) in self._open.items():
+            yield report("wait.started", name=short(name), tool_use_id=f"{self._id_prefix}:{call_id}") | who
 
     def close(self) -> Iterator[Report]:
         """End what the process left open, which would otherwise keep the clocks stopped."""

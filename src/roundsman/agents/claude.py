@@ -5,7 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from roundsman.agents import cursor
 from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Terminal, Trouble, Turn
 from roundsman.agents.common_hooks import read_common_hook
-from roundsman.agents.reports import Json, Plan, Report, amount, report, said, subagent, table, tables, text
+from roundsman.agents.reports import (
+    Json,
+    Plan,
+    Report,
+    amount,
+    report,
+    said,
+    sign_of_life,
+    subagent,
+    table,
+    tables,
+    text,
+)
 
 _SUBAGENT_TOOLS = ("Agent", "Task")
 _TROUBLES: dict[str, Trouble] = {
@@ -34,7 +46,7 @@ class ClaudeTurn(Turn):
             case "system":
                 yield from self._system(record)
             case "stream_event" if table(record.get("event")).get("type") == "content_block_delta":
-                yield report("activity")
+                yield sign_of_life()
             case "assistant" if record.get("error"):
                 self._api_error = text(record["error"])
             case "assistant":
@@ -62,7 +74,7 @@ class ClaudeTurn(Turn):
             case "init":
                 self.session_id = text(record.get("session_id")) or self.session_id
             case "api_retry":
-                yield report("activity")
+                yield sign_of_life()
             case "permission_denied":
                 yield from self.end_tool(call_id, record.get("message"), "permission_denied")
             case "task_started" if record.get("is_backgrounded") and call_id in self._subagents:
@@ -84,7 +96,7 @@ class ClaudeTurn(Turn):
                 self.text = text(block.get("text"))
             yield said(text(block.get("text"))) | who
         elif block.get("type") != "tool_use":
-            yield report("activity") | who
+            yield sign_of_life() | who
         elif name in _SUBAGENT_TOOLS:
             # Not an open tool: a subagent reports its own calls, and may rightly outlast `tool_timeout`.
             self._subagents[call_id] = subagent(given.get("subagent_type"), call_id)

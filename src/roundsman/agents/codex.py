@@ -5,7 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Terminal, Turn
 from roundsman.agents.common_hooks import read_common_hook
-from roundsman.agents.reports import Json, Plan, Report, amount, files_changed, report, said, table, tables, text
+from roundsman.agents.reports import (
+    Json,
+    Plan,
+    Report,
+    amount,
+    files_changed,
+    said,
+    sign_of_life,
+    table,
+    tables,
+    text,
+)
 
 _OUTCOMES = {"failed": "failed", "declined": "permission_denied"}
 _SETTING_OPTIONS = ("-c", "--config", "--enable", "--disable")
@@ -23,9 +34,12 @@ class CodexTurn(Turn):
                 self.session_id = text(record.get("thread_id")) or self.session_id
             case "item.started" | "item.updated" | "item.completed":
                 yield from self._item(table(record.get("item")), record["type"] == "item.completed")
+                if record["type"] == "item.completed":
+                    # A slow command is handed back to the model, and a server may then run for the rest of the turn.
+                    yield from self.renew_open_tools()
             case "error":
                 # Codex goes on retrying; `turn.failed` says when it has given up.
-                yield report("activity")
+                yield sign_of_life()
             case "turn.failed":
                 self.over = True
                 self.ending = Ending("failed", text(table(record.get("error")).get("message")))
@@ -51,7 +65,7 @@ class CodexTurn(Turn):
             steps = tables(item.get("items"))
             yield from self._plan.update((step.get("text"), step.get("completed") is True) for step in steps)
         else:
-            yield report("activity")
+            yield sign_of_life()
 
 
 def _call_in(item: Json) -> tuple[str, object, object] | None:

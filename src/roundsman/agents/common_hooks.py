@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from roundsman.agents.reports import (
     Json,
     Report,
+    between_turns,
+    blocked,
     in_session,
     report,
     short,
-    status,
     subagent,
     text,
     tool_ended,
@@ -34,19 +35,19 @@ def _of_a_tool(payload: Json, unstated_outcome: str) -> Iterator[Report]:
             outcome = "interrupted" if payload.get("is_interrupt") else "failed"
             yield from tool_ended(*call, payload.get("error"), outcome)
         case "PermissionRequest":
-            yield status("blocked", f"asks for approval of {text(payload.get('tool_name'))}")
+            yield blocked(f"asks for approval of {text(payload.get('tool_name'))}")
 
 
 def _of_a_turn(payload: Json) -> Iterator[Report]:
     match payload.get("hook_event_name"):
         case "UserPromptSubmit":
-            yield status("working")
+            yield between_turns("working")
         case "Stop" | "Interrupt":
-            yield status("waiting")
+            yield between_turns("waiting")
         case "StopFailure":
-            yield status("error", payload.get("error"))
+            yield between_turns("error", payload.get("error"))
         case "Notification" if payload.get("notification_type") in ("permission_prompt", "elicitation_dialog"):
-            yield status("blocked", payload["notification_type"])
+            yield blocked(payload["notification_type"])
         case "SubagentStart":
             yield report("subagent.started")
         case "SubagentStop" if payload.get("agent_id"):

@@ -7,11 +7,12 @@ from roundsman.agents.reports import (
     Json,
     Report,
     amount,
+    between_turns,
     files_changed,
     in_session,
     report,
     short,
-    status,
+    sign_of_life,
     subagent,
     text,
     tool_ended,
@@ -72,7 +73,7 @@ def _of_a_tool(name: str, payload: Json) -> Iterator[Report]:
         case "afterFileEdit":
             yield from files_changed([payload.get("file_path")])
         case "beforeShellExecution" | "afterShellExecution":
-            yield report("activity")
+            yield sign_of_life()
 
 
 def _of_the_session(name: str, payload: Json) -> Iterator[Report]:
@@ -84,9 +85,9 @@ def _of_the_session(name: str, payload: Json) -> Iterator[Report]:
         case "sessionEnd":
             yield report("session.stopped", outcome=outcome)
         case "beforeSubmitPrompt":
-            yield status("working")
+            yield between_turns("working")
         case "stop":
-            yield status("error" if outcome == "failed" else "waiting")
+            yield between_turns("error" if outcome == "failed" else "waiting")
         case "subagentStart":
             yield report("subagent.started", **who)
         case "subagentStop":

@@ -11,8 +11,8 @@ _SIGNS: dict[Trouble, str] = {
     "context_full": r"prompt is too long|ran out of room|context[ _](window|length)[ _]?exceeded"
     r"|exceeds the (model's )?context window|input token count.* exceeds",
     "logged_out": r"not logged in|/login|please (log|sign) in|\b401\b|unauthori[sz]ed|unauthenticated"
-    r"|set an auth method|(invalid|incorrect|missing) (x-)?api[ _-]key|api[ _]key (not valid|expired)|token (has )?expired"
-    r"|(missing environment variable|must specify the)\W+\w*_KEY|could not be refreshed",
+    r"|set an auth method|(invalid|incorrect|missing) (x-)?api[ _-]key|api[ _]key (not valid|expired)"
+    r"|token (has )?expired|(missing environment variable|must specify the)\W+\w*_KEY|could not be refreshed",
     "unavailable": r"\b(429|50[0234]|529)\b|overloaded|high demand|rate[ _]limit|temporarily|timed out"
     r"|resource has been exhausted|stream disconnected|connection (error|failed|refused|reset)|unable to connect"
     r"|fetch failed|\bECONN",

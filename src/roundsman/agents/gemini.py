@@ -10,10 +10,12 @@ from roundsman.agents.reports import (
     Plan,
     Report,
     amount,
+    between_turns,
+    blocked,
     in_session,
     report,
     said,
-    status,
+    sign_of_life,
     table,
     tables,
     text,
@@ -44,7 +46,7 @@ class GeminiTurn(Turn):
                 self._length += len(piece := text(record.get("content")))
                 if self._length <= _LONGEST_ANSWER:
                     self._pieces.append(piece)
-                yield report("activity")
+                yield sign_of_life()
             case "tool_use":
                 self._stop = None
                 yield from self._finish_message()
@@ -101,6 +103,8 @@ class GeminiCompaction(Compaction):
     def __init__(self, session_id: str, args: Sequence[str], home: str, scratch: str) -> None:
         from pathlib import Path
 
+        from roundsman.agents.settings_text import SettingsText
+
         super().__init__(_command(args, session_id), "Pause here. Use no tools, and answer only: paused.")
         real, copy = Path(home, ".gemini"), Path(scratch, ".gemini")
         copy.mkdir()
@@ -109,7 +113,7 @@ class GeminiCompaction(Compaction):
                 if entry.name != own:
                     (target / entry.name).symlink_to(entry.absolute())
         file = real / "settings.json"
-        settings = table(json.loads(_without_comments(file.read_text("utf-8-sig")))) if file.exists() else {}
+        settings = SettingsText(file.read_text("utf-8-sig") if file.exists() else "").values
         settings["model"] = table(settings.get("model")) | {"compressionThreshold": 1e-6, "maxSessionTurns": 1}
         (copy / "settings.json").write_text(json.dumps(settings))
         self.env = {_HOME: scratch}
@@ -126,10 +130,6 @@ class GeminiCompaction(Compaction):
     def _summaries(self) -> int:
         # Gemini itself puts these words in the model's mouth after each summary.
         return sum(file.read_bytes().count(b'"Got it. Thanks for the additional context!"') for file in self._files)
-
-
-def _without_comments(source: str) -> str:
-    return re.sub(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', lambda found: found[1] or "", source, flags=re.DOTALL)
 
 
 class Gemini(HeadlessAgent):
@@ -174,11 +174,11 @@ def _hook_reports(payload: Json) -> Iterator[Report]:
         case "SessionEnd":
             yield report("session.stopped", outcome="ok")
         case "BeforeAgent":
-            yield status("working")
+            yield between_turns("working")
         case "AfterAgent":
-            yield status("waiting")
+            yield between_turns("waiting")
         case "Notification" if payload.get("notification_type") == "ToolPermission":
-            yield status("blocked", "asks for approval")
+            yield blocked("asks for approval")
         case "BeforeTool":
             yield tool_started(*_call_in(payload))
         case "AfterTool":

@@ -39,8 +39,18 @@ def report(kind: str, **fields: object) -> Report:
     return {"kind": kind} | {name: value for name, value in fields.items() if value}
 
 
-def status(word: str, detail: object = None) -> Report:
-    return report("status.changed", status=word, detail=short(detail))
+def sign_of_life() -> Report:
+    """Resets the activity clock. Having no fingerprints, it is no reason to suspect a loop either."""
+    return report("activity", passive=True)
+
+
+def blocked(detail: str) -> Report:
+    return report("status.changed", status="blocked", detail=short(detail))
+
+
+def between_turns(word: str, detail: object = None) -> Report:
+    """A turn begins or ends. No call outlasts that, though an interrupted one never reports its end."""
+    return report("status.changed", status=word, name="turn", detail=short(detail))
 
 
 def said(words: str) -> Report:

@@ -1,0 +1,59 @@
+"""How long the hook holds an agent up: `python -m tests.benchmarks.hook`."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.servers import RedisServer, free_port
+
+TARGET_MS = 60
+RUNS = 25
+
+
+def payload(output):
+    call = {"tool_name": "Bash", "tool_input": {"command": "pytest -q"}, "tool_response": {"stdout": output}}
+    return json.dumps({"session_id": "s1", "hook_event_name": "PostToolUse", "tool_use_id": "t1", **call}).encode()
+
+
+def milliseconds(command, given, env):
+    start = time.perf_counter()
+    subprocess.run(command, input=given, env=os.environ | env, check=True, stderr=subprocess.DEVNULL)
+    return 1000 * (time.perf_counter() - start)
+
+
+def main():
+    hook = [str(Path(sys.executable).with_name("roundsman-hook")), "claude"]
+    with tempfile.TemporaryDirectory() as folder:
+        server = RedisServer(folder).start()
+        config = Path(folder, "roundsman.toml")
+        config.write_text(f'redis_url = "{server.url}"\n')
+        here, away = {"ROUNDSMAN_REDIS_URL": server.url}, {"ROUNDSMAN_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
+        # An installed package has its bytecode; a checkout may not.
+        os.environ.update(PYTHONPYCACHEPREFIX=folder, PYTHONDONTWRITEBYTECODE="")
+        small = payload("3 passed in 0.12s")
+        cases = {
+            "bare Python": ([sys.executable, "-c", "pass"], b"", {}),
+            "a tool call": (hook, small, here),
+            "settings from a file": ([*hook, "--config", str(config)], small, {}),
+            "30 kB of output": (hook, payload("tests/test_x.py::test_y PASSED 0.01s\n" * 800), here),
+            "Redis away": (hook, small, away),
+        }
+        try:
+            # In turns, so that a busy moment falls on every case alike.
+            rounds = [[milliseconds(*case) for case in cases.values()] for _ in range(RUNS)]
+            assert server.client.xlen("roundsman:inbox") == 3 * RUNS
+        finally:
+            server.kill()
+    bare, *medians = map(statistics.median, zip(*rounds, strict=True))
+    print(f"{'bare Python':22}{bare:5.0f} ms (median of {RUNS})")
+    for name, median in zip(list(cases)[1:], medians, strict=True):
+        print(f"{name:22}{median:5.0f} ms, {median / bare:.1f} x bare Python; target under {TARGET_MS} ms")
+
+
+if __name__ == "__main__":
+    main()
