@@ -12,6 +12,7 @@ from roundsman.core.lifecycle import TERMINAL, State
 MOST_STEPS = 64
 """Steps past this many share the attempt's own clocks."""
 COMPACTION = "compaction"
+_NO_ID = "no id: "
 
 
 class Said(Record):
@@ -68,7 +69,7 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
         attempt.clocks, attempt.steps, attempt.prompt, attempt.limit = Clocks(), {}, None, None
     elif state == "queued" or (state == "suspended" and was == "queued"):
         # The task's own retry comes back here, and has promised nothing yet.
-        attempt.queued_at = attempt.queued_at or event.ts
+        attempt.queued_at, attempt.ended_at, attempt.outcome = attempt.queued_at or event.ts, None, None
         attempt.clocks, attempt.steps, attempt.reported, attempt.probe = Clocks(), {}, False, None
         attempt.node, attempt.entered_at, attempt.running_since = event.node, at, 0.0
     elif state != "suspended":
@@ -81,7 +82,7 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
 def _work(attempt: Attempt, state: State, event: Event) -> None:
     at = event.heard_at
     attempt.node = event.node or attempt.node
-    if not attempt.running_since:
+    if not attempt.running_since or attempt.state in TERMINAL:
         _start(attempt, event)
     elif attempt.state in ("suspended", "awaiting_input"):
         _resume(attempt, at)
@@ -148,13 +149,22 @@ def _alive(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
 
 def _tool_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
     clocks.count(event, at, 1)
-    clocks.hold(event.tool_use_id or event.tool_name or "", Hold(kind="tool", since=at, name=event.tool_name))
+    clocks.hold(event.tool_use_id or _NO_ID + event.event_id, Hold(kind="tool", since=at, name=event.tool_name))
     attempt.limit = None
 
 
 def _tool_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    was_open = clocks.release(event.tool_use_id or event.tool_name or "", at)
+    was_open = clocks.release(event.tool_use_id or "", at) or clocks.release(_oldest_call(clocks, event), at)
     clocks.count(event, at, 0 if was_open else 1)
+
+
+def _oldest_call(clocks: Clocks, end: Event) -> str:
+    """Where a call's start or end has no id, they pair by the tool's name, first come first."""
+    for key, hold in clocks.holds.items():
+        same_tool = hold.kind == "tool" and (hold.name == end.tool_name or None in (hold.name, end.tool_name))
+        if same_tool and (not end.tool_use_id or key.startswith(_NO_ID)):
+            return key
+    return ""
 
 
 def _wait_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
@@ -200,7 +210,8 @@ def _compacted(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> Non
 
 
 def _compaction_failed(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    attempt.clocks.touch(at)
+    for each in (attempt.clocks, *attempt.steps.values()):
+        each.touch(at)
     attempt.clocks.release(COMPACTION, at)
     if attempt.compacting_for:
         attempt.compaction_failure = event.detail or "no reason was given"

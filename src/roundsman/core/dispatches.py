@@ -75,7 +75,7 @@ class Dispatch(Record):
 
 def concerns(event: Event) -> bool:
     """Whether an event is one for `apply`. A kind that we do not know must not bring a dispatch into being."""
-    return event.dispatch_id is not None and event.kind in _KINDS
+    return event.dispatch_id is not None and event.kind in KINDS
 
 
 def apply(dispatch: Dispatch, event: Event) -> None:
@@ -130,7 +130,7 @@ def _move(dispatch: Dispatch, attempt: Attempt, state: State, event: Event) -> N
     if event.step and state != "progressed" and not event.ledger:
         if attempt.state not in TERMINAL:
             take_report(attempt, event, REPORTS[Kind.STEP_ENDED if state in TERMINAL else Kind.ACTIVITY])
-    elif attempt.state in TERMINAL and attempt.state == state and not event.ledger:
+    elif attempt.state in TERMINAL and attempt.state == state and (attempt.by_ledger or not event.ledger):
         return
     elif not _may_move(dispatch, attempt, state, event):
         dispatch.conflicts += 1
@@ -193,7 +193,7 @@ _NOTES: dict[str, Callable[[Dispatch, Attempt | None, Event], None]] = {
     Kind.RECORDED: _recorded,
     lifecycle.JOINED: _joined,
 }
-_KINDS = frozenset({*_NOTES, *lifecycle.STATE_OF_KIND, *REPORTS, "status.changed", "blocker.raised"})
+KINDS = frozenset({*_NOTES, *lifecycle.STATE_OF_KIND, *REPORTS, "status.changed", "blocker.raised"})
 
 
 def _keep(latest: list[str], item: str) -> None:
