@@ -8,13 +8,13 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache, partial
-from hashlib import blake2b
 from typing import Any, cast
 
 from roundsman.core.calls import Call
 from roundsman.core.events import VERSION, Gate, Join, Metrics, Parent
+from roundsman.core.fingerprints import WIDTH, fingerprint
 from roundsman.core.redaction import redact
-from roundsman.core.times import NEVER, parse_duration, parse_time
+from roundsman.core.times import parse_duration, parse_time
 from roundsman.errors import BadInput
 
 LONGEST_ID = 512
@@ -25,10 +25,11 @@ LARGEST_NUMBER = 10**15
 
 SOURCES = ("observed", "self_reported", "derived")
 ATTRIBUTIONS = ("exact", "inferred", "unknown")
+OUTCOMES = ("ok", "failed", "timeout", "permission_denied", "interrupted", "unknown")
 
 Reader = Callable[[Any], Any]
 
-_OUTCOMES = {
+_OUTCOME_ALIASES = {
     "success": "ok",
     "succeeded": "ok",
     "error": "failed",
@@ -38,6 +39,10 @@ _OUTCOMES = {
     "denied": "permission_denied",
 }
 _PLAIN_ID = re.compile(r"[\w.:/#-]*").fullmatch
+_GIT_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}").fullmatch
+_FINGERPRINT = re.compile(rf"[A-Za-z0-9+/]{{{WIDTH}}}").fullmatch
+_CENTURY = 100 * 365 * 86400.0
+"""Stands for a timeout that is off, since JSON has no infinity."""
 _LOOK_PAST_CUT = 2000
 """Redaction sees this much more than is kept, so that it recognises a secret that the cut would split."""
 
@@ -65,36 +70,46 @@ def _text(value: object) -> str:
 
 
 def _id(value: object) -> str | None:
+    """A plain id is kept to the letter, however random it looks: it has to match what others call the same thing."""
     text = value if type(value) is str else _text(value)
     if len(text) > LONGEST_ID:
         raise BadInput(f"is over {LONGEST_ID} characters; use a shorter id")
     if _PLAIN_ID(text) or (safe := redact(text)) == text:
         return text or None
-    # Two ids that differ only in their secrets must stay two.
-    return f"{safe[:LONGEST_NAME]} {_digest(text)}"
+    return _told_apart(safe, text)
 
 
-def _digest(text: str) -> str:
-    return blake2b(text.encode(), digest_size=6).hexdigest()
+def _name(value: object) -> str | None:
+    text = value if type(value) is str else _text(value)
+    return _remembered_name(text) if len(text) <= LONGEST_NAME else _safe_name(text)
+
+
+def _safe_name(text: str) -> str | None:
+    text = text.strip()
+    safe = _scrub(text, LONGEST_NAME)
+    return safe if safe is None or safe == text else _told_apart(safe, text)
+
+
+# Names recur in event after event, and redaction is the dearest part of reading one.
+_remembered_name = lru_cache(maxsize=4096)(_safe_name)
+
+
+def _told_apart(safe: str, original: str) -> str:
+    """Two steps, files or ids that differ only in what was hidden or cut must stay two."""
+    return f"{safe[: LONGEST_NAME - WIDTH - 2]} #{fingerprint(original)}"
 
 
 def _scrub(text: str, longest: int) -> str | None:
     return redact(text[: longest + _LOOK_PAST_CUT])[:longest].strip() or None
 
 
-@lru_cache(maxsize=4096)
-def _scrub_name(text: str) -> str | None:
-    """Names recur in event after event, and redaction is the dearest part of reading one."""
-    return _scrub(text, LONGEST_NAME)
-
-
-def _name(value: object) -> str | None:
-    text = value if type(value) is str else _text(value)
-    return _scrub_name(text) if len(text) <= LONGEST_NAME else _scrub(text, LONGEST_NAME)
-
-
 def _detail(value: object) -> str | None:
     return _scrub(_text(value), LONGEST_DETAIL)
+
+
+def _commit(value: object) -> str | None:
+    """Redaction would take a full hash for a key."""
+    return value if isinstance(value, str) and _GIT_HASH(value) else _name(value)
 
 
 def _word(value: object) -> str | None:
@@ -108,8 +123,8 @@ def _kind(value: object) -> str | None:
 
 
 def _outcome(value: object) -> str | None:
-    word = _word(value)
-    return word and _OUTCOMES.get(word, word)
+    word = _word(value) or ""
+    return word if word in OUTCOMES else _OUTCOME_ALIASES.get(word) or _name(value)
 
 
 def _one_of(words: tuple[str, ...], otherwise: str, value: object) -> str | None:
@@ -173,23 +188,17 @@ def read_time(value: object) -> float | None:
         raise BadInput(f"{shown}not a time; write it like 2026-03-01T10:00:05Z, or as epoch seconds") from None
 
 
-def _duration(value: object) -> float | None:
+def _duration(value: object) -> float:
     try:
         seconds = parse_duration(value)
     except BadInput:
         raise BadInput('must be seconds, or text such as "90s" or "1h30m"') from None
-    return None if seconds == NEVER else seconds
+    return min(seconds, _CENTURY)
 
 
 def _paths(value: object) -> list[str] | None:
     given = value if isinstance(value, list) else [value]
-    return [path for item in given[:MOST_PATHS] if item is not None and (path := _path(item))] or None
-
-
-def _path(value: object) -> str | None:
-    text = _text(value)
-    # The end of a long path is what tells it from its neighbours.
-    return _name(text) if len(text) <= LONGEST_NAME else redact(text[-_LOOK_PAST_CUT:])[-LONGEST_NAME:].strip()
+    return [path for item in given[:MOST_PATHS] if item is not None and (path := _name(item))] or None
 
 
 def _record(model: Callable[..., object], readers: Mapping[str, Reader], value: object) -> object:
@@ -207,13 +216,14 @@ def _gate(name: str | None = None, state: str = "unknown") -> Gate:
 
 def _fingerprint(value: object) -> str:
     text = _text(value)
-    return text if re.fullmatch(r"[0-9a-f]{0,16}", text) else _digest(text)
+    return text if _FINGERPRINT(text) else fingerprint(text)
 
 
 _CALL: dict[str, Reader] = {
     **dict.fromkeys(Call.__annotations__, _fingerprint),
     "tool_class": partial(_one_of, ("verify", "plan", "read", "write"), "other"),
-    "excerpt": _name,
+    "manner": partial(_one_of, ("waits", "checks"), "runs"),
+    "excerpt": lambda value: _scrub(_text(value), LONGEST_NAME),
 }
 _METRICS: dict[str, Reader] = {
     **dict.fromkeys(Metrics.__struct_fields__, _whole_figure),
@@ -246,7 +256,7 @@ PUBLIC: dict[str, Reader] = {
     "issue_ref": _name,
     "worktree_id": _name,
     "branch": _name,
-    "commit": _name,
+    "commit": _commit,
     "gate": partial(_record, _gate, {"name": _name, "state": _name}),
     "metrics": partial(_record, Metrics, _METRICS),
     "parent": partial(_record, Parent, {"session_id": _id, "dispatch_id": _id, "attempt": _ordinal}),
@@ -265,3 +275,10 @@ PUBLIC: dict[str, Reader] = {
     "not_before": read_time,
 }
 """What anyone may say. The other fields of `Event` are Roundsman's own."""
+
+SCRUBBED: dict[str, type] = {
+    **{name: str for name, reader in PUBLIC.items() if reader in (_id, _name, _detail, _commit)},
+    "paths": list,
+    "call": dict,
+}
+"""The fields whose text may be redacted or cut, with the JSON type that they have afterwards."""

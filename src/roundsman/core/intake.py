@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from roundsman.core import lifecycle
+from roundsman.core import dispatches, lifecycle, sessions
 from roundsman.core.calls import Call, describe_call, describe_text
-from roundsman.core.event_fields import ENVELOPE, PUBLIC, read_fields, read_time
+from roundsman.core.event_fields import ENVELOPE, PUBLIC, SCRUBBED, read_fields, read_time
 from roundsman.core.events import VERSION, Event, Join, Kind
 from roundsman.core.json_text import read_object
 from roundsman.core.policy import Rulebook
@@ -25,22 +25,25 @@ NESTED_TIMES = {
 
 _TOOL_KINDS = frozenset({Kind.TOOL_STARTED, Kind.TOOL_COMPLETED, Kind.TOOL_FAILED})
 _WIRE_KINDS = frozenset(lifecycle.KINDS)
+_KNOWN_KINDS = dispatches.KINDS | sessions.KINDS | SUPERVISOR_KINDS
 _OUR_FIELDS = frozenset(Event.__struct_fields__) - PUBLIC.keys()
 
 
 def read_event(raw: bytes | str, *, trusted: bool = False) -> Event:
     """Read one public event. Only a `trusted` source, such as an exported log, may speak for ledger or supervisor."""
     given = read_object(raw)
-    if trusted and (exported := _as_exported(given)):
-        return exported
-    fields = read_fields(given, PUBLIC)
+    try:
+        fields = read_fields(given, PUBLIC)
+    except BadInput:
+        # A kind that we do not know may use our field names in its own way.
+        fields = read_fields(given, ENVELOPE)
+        if "kind" not in fields or fields["kind"] in _KNOWN_KINDS:
+            raise
     _check_envelope(fields, trusted)
     _normalise_lifecycle(fields)
     if call := _describe(given, fields):
         fields["call"] = call
-    if trusted and (ours := {name: given[name] for name in _OUR_FIELDS & given.keys() if given[name] is not None}):
-        return _convert(fields | _with_epoch_times(ours))
-    return Event(**fields)
+    return _add_trusted(given, fields) if trusted else Event(**fields)
 
 
 def export_event(event: Event) -> dict[str, Any]:
@@ -53,18 +56,20 @@ def export_event(event: Event) -> dict[str, Any]:
     return public
 
 
-def _as_exported(given: dict[str, Any]) -> Event | None:
-    """An event that has been through our streams is taken to the letter, or its replay could differ from live."""
-    if given.get("received_at") is None or not given.keys() <= set(Event.__struct_fields__):
-        return None
+def _add_trusted(given: dict[str, Any], fields: dict[str, Any]) -> Event:
+    ours = {name: given[name] for name in _OUR_FIELDS & given.keys() if given[name] is not None}
+    if not ours:
+        return Event(**fields)
+    if "received_at" in ours:
+        # It has been through our streams. Cutting its text a second time would make a replay differ from what was live.
+        fields |= {name: given[name] for name in fields if type(given.get(name)) is SCRUBBED.get(name)}
     try:
-        event = _convert(_with_epoch_times(given), strict=True)
-        envelope = read_fields(given, ENVELOPE)
-        _check_envelope(envelope, trusted=True)
-    except BadInput:
-        return None
-    _normalise_lifecycle(envelope)
-    return event if envelope["kind"] == event.kind and (event.call or event.kind not in _TOOL_KINDS) else None
+        event = msgspec.convert(fields | _with_epoch_times(ours), Event, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{error}; export the log again with `roundsman events --json`") from None
+    if event.policy is not None:
+        Rulebook().policy(event.task, event.policy)
+    return event
 
 
 def _check_envelope(fields: dict[str, Any], trusted: bool) -> None:
@@ -96,21 +101,10 @@ def _describe(given: dict[str, Any], fields: dict[str, Any]) -> Call | None:
         return describe_text(text) if isinstance(text, str) and text else None
     if kind not in _TOOL_KINDS:
         return None
-    tool, tool_input, output = fields.get("tool_name"), given.get("input"), given.get("output")
-    if tool_input is not None or output is not None:
-        return describe_call(tool, tool_input, output, finished=kind != Kind.TOOL_STARTED)
-    # With nothing to fingerprint, every call to a tool would look like a repeat of the last.
-    return None if "call" in fields else Call(tool_class=describe_call(tool, None)["tool_class"])
-
-
-def _convert(fields: dict[str, Any], *, strict: bool = False) -> Event:
-    try:
-        event = msgspec.convert(fields, Event, strict=strict)
-    except msgspec.ValidationError as error:
-        raise BadInput(f"{error}; export the log again with `roundsman events --json`") from None
-    if event.policy is not None:
-        Rulebook().policy(event.task, event.policy)
-    return event
+    tool_input, output = given.get("input"), given.get("output")
+    if tool_input is None and output is None and "call" in fields:
+        return None
+    return describe_call(fields.get("tool_name"), tool_input, output, finished=kind != Kind.TOOL_STARTED)
 
 
 def _with_epoch_times(given: dict[str, Any]) -> dict[str, Any]:

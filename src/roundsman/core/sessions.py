@@ -46,7 +46,7 @@ class Session(Record):
 
 def concerns(event: Event) -> bool:
     """Whether `apply` would do anything with an event. No session should come into being for one that it would not."""
-    return event.session_id is not None and (event.kind in _EFFECTS or event.kind in _LIFECYCLE)
+    return event.session_id is not None and event.kind in KINDS
 
 
 def apply(session: Session, event: Event) -> None:
@@ -233,3 +233,5 @@ _EFFECTS: dict[str, _Effect | None] = {
     Kind.COST: None,
 }
 """Every kind that tells of an agent, with what it does besides keeping that agent fresh and moving its lane."""
+
+KINDS = frozenset(_EFFECTS) | _LIFECYCLE
