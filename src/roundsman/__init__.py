@@ -1,0 +1,58 @@
+"""Notices stuck and lost Celery tasks, and recovers them.
+
+Names load on first use, so that the agent hook, which must start in milliseconds, pays for none of them.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from roundsman import tasks as tasks
+    from roundsman import testing as testing
+    from roundsman.client import Client
+    from roundsman.errors import AgentError, DispatchFailed, RoundsmanError
+    from roundsman.node.install import install
+    from roundsman.node.programs.agent import AgentResult, run_agent
+    from roundsman.node.programs.command import CommandResult, run_command
+    from roundsman.node.run import Run, current
+
+__all__ = [
+    "AgentError",
+    "AgentResult",
+    "Client",
+    "CommandResult",
+    "DispatchFailed",
+    "RoundsmanError",
+    "Run",
+    "current",
+    "install",
+    "run_agent",
+    "run_command",
+]
+
+_HOMES = {
+    "AgentError": "errors",
+    "AgentResult": "node.programs.agent",
+    "Client": "client",
+    "CommandResult": "node.programs.command",
+    "DispatchFailed": "errors",
+    "RoundsmanError": "errors",
+    "Run": "node.run",
+    "current": "node.run",
+    "install": "node.install",
+    "run_agent": "node.programs.agent",
+    "run_command": "node.programs.command",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in ("tasks", "testing"):
+            return import_module(f"roundsman.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'roundsman' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"roundsman.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "tasks", "testing"]

@@ -12,6 +12,7 @@ from roundsman.core.lifecycle import TERMINAL, State
 MOST_STEPS = 64
 """Steps past this many share the attempt's own clocks."""
 COMPACTION = "compaction"
+UNHEARD = "unheard"
 _NO_ID = "no id: "
 
 
@@ -149,7 +150,10 @@ def _alive(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
 
 def _tool_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
     clocks.count(event, at, 1)
-    clocks.hold(event.tool_use_id or _NO_ID + event.event_id, Hold(kind="tool", since=at, name=event.tool_name))
+    clocks.hold(
+        event.tool_use_id or _NO_ID + event.event_id,
+        Hold(kind="tool", since=at, name=event.tool_name, timeout=event.timeout),
+    )
     attempt.limit = None
 
 
@@ -183,6 +187,13 @@ def _turn_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     clocks.touch(at)
     for key in [key for key, hold in clocks.holds.items() if hold.kind == "tool"]:
         clocks.release(key, at)
+
+
+def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    """A call may have begun or ended unheard, so allow for one until the next call ends."""
+    attempt.steps, attempt.clocks = {}, Clocks()
+    attempt.clocks.restart(at)
+    attempt.clocks.hold(UNHEARD, Hold(kind="tool", since=at, name="that may have been open"))
 
 
 def _step_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
@@ -240,6 +251,7 @@ REPORTS: dict[str, _Report] = {
     Kind.WAIT_STARTED: _wait_started,
     Kind.WAIT_ENDED: _wait_ended,
     Kind.STEP_ENDED: _step_ended,
+    Kind.REPORTS_LOST: _reports_lost,
     Kind.COMPACTION_STARTED: _compacting,
     Kind.COMPACTED: _compacted,
     Kind.COMPACTION_FAILED: _compaction_failed,

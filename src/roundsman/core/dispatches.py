@@ -172,6 +172,12 @@ def _recovered(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> Non
             dispatch.requeues_left = recovery.requeues_left
 
 
+def _stack_taken(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    verdict = next((each.verdict for each in reversed(dispatch.verdicts) if each.attempt == event.attempt), None)
+    if verdict and event.detail:
+        verdict.evidence = f"{verdict.evidence}\n\n{event.detail}" if verdict.evidence else event.detail
+
+
 def _joined(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
     dispatch.joined = dispatch.joined or Joined(at=event.ts, join=event.join)
     dispatch.parent = dispatch.parent or event.parent
@@ -190,6 +196,7 @@ _NOTES: dict[str, Callable[[Dispatch, Attempt | None, Event], None]] = {
     Kind.PROBE: _probed,
     Kind.VERDICT: _judged,
     Kind.RECOVERY: _recovered,
+    Kind.STACK: _stack_taken,
     Kind.RECORDED: _recorded,
     lifecycle.JOINED: _joined,
 }

@@ -36,6 +36,10 @@ class Kind:
     """With `account`, and `resets_at` where it is known."""
     COST = "cost.incurred"
     """`metrics.cost_usd` more was spent."""
+    REPORTS_LOST = "reports.lost"
+    """A node's buffer overflowed, so which calls are open is no longer known."""
+    STACK = "stack.taken"
+    """`detail` is where a stopped attempt stood. It joins the evidence of its verdict."""
     RECORDED = "output.recorded"
     """`outputs` and `memories`, for the health report."""
 

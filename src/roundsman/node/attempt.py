@@ -1,0 +1,250 @@
+"""An attempt as the process that runs it sees it: its claim, its reports, its orders and its ending."""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+from roundsman.core.events import Event, Kind
+from roundsman.node import slots
+from roundsman.node.channel import Left, Report
+from roundsman.node.link import Link, Superseded
+from roundsman.node.reach import REST, Away
+from roundsman.node.site import Site
+from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, PASSIVE_AT, PASSIVES, SERIAL
+from roundsman.store import claims
+from roundsman.store.claims import Leaving, Ticket
+from roundsman.store.connection import Store
+from roundsman.store.rows import read_field, read_row, read_verdict
+
+_POLL = 0.05
+_LEAST_PARKING = 5.0
+"""How long a usage limit whose reset is past still waits for the supervisor's word."""
+
+_Write = Callable[[Store], bool | None]
+
+
+class LiveAttempt(Link):
+    def __init__(self, site: Site, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.dispatch_id, self.attempt, self.steered = ticket.id, ticket.attempt, not ticket.observed
+        self.environment = site.marker(ticket)
+        self.fenced = False
+        self.handed_on = False
+        self._site = site
+        self._started = time.monotonic()
+        self._slot, self._cells = 0, slots.spare_cells()
+        self._steps: dict[str, tuple[int, int, slots.Cells[float]]] = {}
+        self._orders_seen = 0.0
+        self._progress_count = 0
+        self._times_held = 0
+        self._compacted_for: float | None = None
+        self._dropped = False
+        self._left = False
+        self._slot_values: dict[str, bytes] = {}
+        self._writes: dict[str, _Write] = {}
+        """The latest of each kind, kept in case Redis forgets it."""
+        self._unsaved: set[str] = set()
+        self._lock = threading.RLock()
+
+    def claim(self, *, resent: bool) -> bool:
+        """With the ledger away a first delivery goes ahead, and one that may have a living twin waits."""
+        self._slot, self._cells = self._take_slot(None)
+        while True:
+            try:
+                claim = self._site.reach.call(claims.claim, self.ticket)
+            except Away:
+                if not resent:
+                    return True
+                time.sleep(0.25)
+            else:
+                self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
+                return claim.decision != "refuse"
+
+    def confirm(self, step: str = "") -> bool:
+        """Whether the attempt may still write and publish; for a named step, whether it is the first to take it."""
+        if self._is_fenced():
+            return False
+        allowed = self._ask(claims.confirm, self.ticket, step)
+        self.fenced = self.fenced or (not allowed and step in ("", "handing"))
+        return allowed
+
+    def commit(self, state: Literal["completed", "failed"], outcome: bytes) -> bool:
+        self.fenced = self._is_fenced() or not self._ask(claims.commit, self.ticket, state, outcome)
+        return not self.fenced
+
+    def leave(self, how: Leaving, detail: str = "", outcome: str = "") -> None:
+        self._left = True
+        try:
+            self._site.reach.call(claims.leave, self.ticket, how, detail, outcome)
+        except Away:
+            self._site.channel.send(Left(self.ticket, how, detail, outcome))
+
+    def close(self) -> None:
+        """A thread that outlives the task then reports into nothing."""
+        self._left, self._cells = True, slots.spare_cells()
+        self._orders_seen = 0.0
+        steps, self._steps = self._steps, {}
+        for index in (self._slot, *(index for _, index, _ in steps.values())):
+            self._site.slots.give_up(index)
+
+    def touch(self, step: str | None) -> bool:
+        cells = self._cells
+        counted = self._steps[step][2] if step in self._steps else cells
+        counted[ACTIVE_AT] = time.monotonic()
+        counted[ACTIVITIES] += 1
+        return cells[ORDERS] != self._orders_seen or self.fenced or self.compaction is not None
+
+    def touch_passively(self) -> None:
+        self._cells[PASSIVE_AT] = time.monotonic()
+        self._cells[PASSIVES] += 1
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        if self._left or self.fenced:
+            return
+        if self._dropped:
+            self._dropped = not self._send(Kind.REPORTS_LOST, {})
+        self._dropped |= not self._send(kind, fields)
+
+    def obey(self) -> None:
+        if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
+            self._follow_orders()
+
+    def open_step(self, step: str) -> None:
+        self.obey()
+        with self._lock:
+            if self._left:
+                return
+            entered, index, cells = self._steps.get(step) or (0, *self._take_slot(step))
+            self._steps[step] = (entered + 1, index, cells)
+        self.emit(Kind.STEP_STARTED, step=step)
+
+    def close_step(self, step: str) -> None:
+        with self._lock:
+            entered, index, cells = self._steps.pop(step, (1, 0, self._cells))
+            if entered > 1:
+                self._steps[step] = (entered - 1, index, cells)
+                return
+            self._site.slots.give_up(index)
+        self.emit(Kind.STEP_ENDED, step=step)
+
+    def progress(self, name: str, checkpoint: bytes | None) -> None:
+        with self._lock:
+            # An unsaved checkpoint must not be lost to a later step that has none.
+            carried = checkpoint or (self.checkpoint if "progress" in self._unsaved else None) or b""
+            super().progress(name, checkpoint)
+            self._progress_count += 1
+            mark = hashlib.blake2b(name.encode(errors="replace") + b"\0" + (checkpoint or b""), digest_size=6)
+            write = partial(claims.progress, ticket=self.ticket, mark=mark.hexdigest(), count=self._progress_count)
+            self._write("progress", partial(write, checkpoint=carried))
+            self._writes["progress"] = partial(write, checkpoint=self.checkpoint or b"")
+
+    def offer_compaction(self) -> None:
+        if "compactable" not in self._writes:
+            self._put("compactable", b"")
+
+    def compacted(self, failure: str | None = None) -> None:
+        asked, self.compaction = self.compaction, None
+        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure)
+        if asked:
+            self._compacted_for = asked.at
+            self._put("compacted", (failure or "").encode())
+
+    def await_reset(self, resets_at: float) -> None:
+        until = max(resets_at, time.time() + _LEAST_PARKING)
+        times_held = self._times_held
+        while self.steered and not self._left and self._times_held == times_held and time.time() < until:
+            time.sleep(_POLL)
+            self.obey()
+        self.emit(Kind.ACTIVITY)
+
+    def load(self, slot: str) -> bytes | None:
+        while slot not in self._slot_values and self.attempt > 1:
+            try:
+                return self._site.reach.call(read_field, self.ticket.id, self._slot_name(slot))
+            except Away:
+                # To go on without it could repeat what an earlier attempt did.
+                time.sleep(0.25)
+        return self._slot_values.get(slot)
+
+    def save(self, slot: str, value: bytes) -> None:
+        self._slot_values[slot] = value
+        self._put(self._slot_name(slot), value)
+
+    def pin(self) -> None:
+        if "pin" not in self._writes:
+            self._put("pin", b"")
+
+    def _slot_name(self, slot: str) -> str:
+        """The task's own retry starts afresh: it has chosen to do its work again."""
+        return f"slot:{self.ticket.leg}:{slot}"
+
+    def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
+        thread = threading.get_ident()
+        occupant = slots.Occupant(ticket=self.ticket, pid=os.getpid(), started=self._started, thread=thread, step=step)
+        return self._site.slots.take(occupant)
+
+    def _send(self, kind: str, fields: dict[str, Any]) -> bool:
+        fields = {"dispatch_id": self.ticket.id, "attempt": self.attempt, **fields}
+        return self._site.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
+
+    def _is_fenced(self) -> bool:
+        self.fenced = self.fenced or self._cells[FENCED_SERIAL] == self._cells[SERIAL] != 0
+        return self.fenced
+
+    def _ask(self, question: Callable[..., bool], *args: object) -> bool:
+        """With the ledger away the answer is yes. A long attempt can afford to find out for itself."""
+        reach = self._site.reach
+        try:
+            return (reach.insist if time.monotonic() - self._started > REST else reach.call)(question, *args)
+        except Away:
+            return True
+
+    def _put(self, name: str, value: bytes) -> None:
+        self._write(name, partial(claims.put, ticket=self.ticket, name=name, value=value))
+
+    def _write(self, name: str, write: _Write) -> None:
+        with self._lock:
+            self._writes[name] = write
+            self._unsaved.add(name)
+            self._save()
+
+    def _save(self) -> None:
+        with self._lock, suppress(Away):
+            for name in () if self._left else list(self._unsaved):
+                owned = self._site.reach.call(self._writes[name])
+                if owned is None:
+                    return
+                self._unsaved.discard(name)
+                self.fenced |= not owned
+
+    def _follow_orders(self) -> None:
+        held = False
+        while not self._is_fenced():
+            self._save()
+            if (orders := self._cells[ORDERS]) != self._orders_seen:
+                with suppress(Away):
+                    was_held, held = held, self._read_orders()
+                    self._times_held += held and not was_held
+                    self._orders_seen = orders
+                    continue
+            if not held or self._left:
+                return
+            time.sleep(_POLL)
+        raise Superseded
+
+    def _read_orders(self) -> bool:
+        """Whether the attempt is suspended."""
+        row = self._site.reach.call(read_row, self.ticket.id)
+        if row is None or row.ticket != self.ticket.token or (self.checkpoint and not row.checkpointed):
+            self._unsaved.update(self._writes.keys() - {"compacted"})
+        if row is None or row.ticket != self.ticket.token:
+            return False
+        asked = read_verdict(row.compaction)
+        if asked and asked.at != self._compacted_for:
+            self.compaction = self.last_verdict = asked
+        return row.held

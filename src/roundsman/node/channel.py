@@ -1,0 +1,124 @@
+"""The line between a worker and its sidecar: one pair of datagram sockets, which pool processes inherit."""
+
+import os
+import select
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from roundsman.core.events import Event
+from roundsman.store.claims import Leaving, Ticket
+from roundsman.store.nodes import Node
+
+_BUFFER = 4 * 1024 * 1024
+_LARGEST = 256 * 1024
+_PATIENCE = 2.0
+
+
+class Message(msgspec.Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Report(Message):
+    """`event.ts` is by the monotonic clock."""
+
+    event: Event
+
+
+class Left(Message):
+    """A delivery ended while the ledger could not be told."""
+
+    ticket: Ticket
+    how: Leaving
+    detail: str = ""
+    outcome: str = ""
+
+
+class Status(Message):
+    node: Node
+
+
+class Farewell(Message):
+    """The worker is ending in good order."""
+
+
+class Release(Message):
+    """To the worker: this delivery is over, so acknowledge it and store nothing for it."""
+
+    token: str
+
+
+class Register(Message):
+    """To the worker: the ledger does not know of this running delivery."""
+
+    token: str
+
+
+class DumpStack(Message):
+    token: str
+
+
+class News(Message):
+    """To the worker: what the last heartbeat brought back."""
+
+    answers: list[str]
+    pins: list[str]
+    rulebook: bytes
+
+
+AnyMessage = Report | Left | Status | Farewell | Release | Register | DumpStack | News
+_decode = msgspec.msgpack.Decoder(AnyMessage).decode
+
+
+def pair() -> tuple[int, int]:
+    ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    for end in ends:
+        end.setblocking(False)
+        for option in (socket.SO_SNDBUF, socket.SO_RCVBUF):
+            with suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, option, _BUFFER)
+    return ends[0].detach(), ends[1].detach()
+
+
+class Channel:
+    """One end. A bare descriptor is safe from any thread, greenlet or signal handler."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._clogged = False
+
+    def send(self, message: AnyMessage) -> bool:
+        """False if it was dropped. A full line is waited for once, and not again until it has moved."""
+        data = msgspec.msgpack.encode(message)
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                os.write(self._descriptor, data)
+            except BlockingIOError:
+                if self._clogged or time.monotonic() > deadline:
+                    self._clogged = True
+                    return False
+                time.sleep(0.002)
+            except OSError:
+                return False
+            else:
+                self._clogged = False
+                return True
+
+    def wait(self, timeout: float) -> bool:
+        """Whether there is something to receive."""
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLIN)
+        return bool(poller.poll(timeout * 1000))
+
+    def receive(self) -> Iterator[AnyMessage]:
+        while True:
+            try:
+                data = os.read(self._descriptor, _LARGEST)
+            except OSError:
+                return
+            with suppress(msgspec.DecodeError):
+                yield _decode(data)

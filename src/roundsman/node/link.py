@@ -1,0 +1,109 @@
+"""What stands behind a `Run`. This base does nothing, and is what code outside a supervised task gets."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from roundsman.core.events import Kind, Verdict
+
+
+class Superseded(BaseException):
+    """Unwinds an attempt that has been fenced. It is no `Exception`, so that a task's own handlers let it pass."""
+
+
+class Link:
+    dispatch_id: str | None = None
+    attempt: int = 1
+    checkpoint: bytes | None = None
+    last_verdict: Verdict | None = None
+    compaction: Verdict | None = None
+    """What the supervisor has asked for a compaction on, until `compacted` is called."""
+    steered: bool = False
+    """A supervisor acts on what is reported: this is neither observe mode nor unsupervised code."""
+    environment: Mapping[str, str] = {}
+    """Variables that mark a subprocess as this attempt's, so that it is ended with it wherever it goes."""
+
+    def touch(self, step: str | None) -> bool:
+        """Count one activity. Whether there are orders to `obey`."""
+        return False
+
+    def touch_passively(self) -> None:
+        """Reset the activity clock, promising nothing."""
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        """Report an event. The fields are those of `Event`, and must hold no raw text."""
+
+    def obey(self) -> None:
+        """Cheap when there are no orders. Raises `Superseded` once fenced, and blocks while suspended."""
+
+    def open_step(self, step: str) -> None:
+        pass
+
+    def close_step(self, step: str) -> None:
+        pass
+
+    def progress(self, name: str, checkpoint: bytes | None) -> None:
+        if checkpoint is not None:
+            self.checkpoint = checkpoint
+
+    def offer_compaction(self) -> None:
+        """Say that this attempt can compact. Without this, a loop leads straight to a requeue."""
+
+    def compacted(self, failure: str | None = None) -> None:
+        self.compaction = None
+
+    def await_reset(self, resets_at: float) -> None:
+        """After a usage limit has been reported: block until it is time to go on, or the attempt is parked."""
+
+    def load(self, slot: str) -> bytes | None:
+        """What this attempt or an earlier one saved. Unlike a checkpoint, a slot gives no consent to rerun."""
+        return None
+
+    def save(self, slot: str, value: bytes) -> None:
+        pass
+
+    def pin(self) -> None:
+        """Later attempts must run on this host, unless the policy says `relocate`."""
+
+
+class _Shared(Link):
+    """For a thread that could belong to any of several attempts. Its signs of life keep all of them from a verdict."""
+
+    _HOLDS = {
+        Kind.TOOL_STARTED: Kind.TOOL_STARTED,
+        Kind.TOOL_COMPLETED: Kind.TOOL_COMPLETED,
+        Kind.TOOL_FAILED: Kind.TOOL_COMPLETED,
+        Kind.WAIT_STARTED: Kind.TOOL_STARTED,
+        Kind.WAIT_ENDED: Kind.TOOL_COMPLETED,
+    }
+
+    def __init__(self, links: list[Link]) -> None:
+        self._links = links
+
+    def touch(self, step: str | None) -> bool:
+        self.touch_passively()
+        return False
+
+    def touch_passively(self) -> None:
+        for link in self._links:
+            link.touch_passively()
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        self.touch_passively()
+        if kind in self._HOLDS:
+            for link in self._links:
+                link.emit(self._HOLDS[kind], tool_use_id=fields.get("tool_use_id"), timeout=fields.get("timeout"))
+
+
+in_context: ContextVar[Link | None] = ContextVar("roundsman_link", default=None)
+in_process: list[Link] = []
+
+
+def find_link() -> Link | None:
+    """A thread that a task started inherits no context, so it gets the process's attempt if there is only one."""
+    if link := in_context.get():
+        return link
+    links = in_process[:]
+    if len(links) > 1:
+        return _Shared(links)
+    return links[0] if links else None

@@ -1,0 +1,59 @@
+"""A node's way to the ledger, which never keeps a task waiting for long."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+import redis
+
+from roundsman.settings import Settings
+from roundsman.store.connection import Store, without_password
+
+TIMEOUT = 2.0
+REST = 5.0
+"""After Redis has failed to answer, routine calls do not try it for this long."""
+
+log = logging.getLogger("roundsman")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class Away(Exception):
+    """The ledger could not be reached, or would not take the write."""
+
+
+class Reach:
+    def __init__(self, settings: Settings) -> None:
+        self.store = Store(settings, timeout=TIMEOUT)
+        self._rest_until = 0.0
+        self._away = False
+
+    def call(self, function: Callable[Concatenate[Store, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        if self._away and time.monotonic() < self._rest_until:
+            raise Away
+        return self.insist(function, *args, **kwargs)
+
+    def insist(self, function: Callable[Concatenate[Store, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """Try even during a rest."""
+        try:
+            try:
+                result = function(self.store, *args, **kwargs)
+            except redis.ConnectionError:
+                # Most often a connection that Redis closed while it lay idle. Every call of a node may be repeated.
+                result = function(self.store, *args, **kwargs)
+        except (redis.RedisError, OSError) as error:
+            self._lost(error)
+            raise Away from None
+        if self._away:
+            self._away = False
+            log.warning("Roundsman has its Redis back")
+        return result
+
+    def _lost(self, error: Exception) -> None:
+        # A refusal costs nothing to repeat; it is the waiting for a silent server that must be rare.
+        self._rest_until = time.monotonic() + (REST if isinstance(error, redis.TimeoutError) else 0.1)
+        if not self._away:
+            self._away = True
+            where = without_password(self.store.settings.redis_url)
+            log.warning("Roundsman cannot use Redis at %s (%s); tasks go on unfenced until it can", where, error)

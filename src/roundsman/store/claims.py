@@ -1,0 +1,121 @@
+"""The ledger as a node uses it. Every call may be repeated: a ticket's token makes the second one change nothing."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from roundsman.core.events import Record, Verdict
+from roundsman.store.connection import Store
+from roundsman.store.rows import Row, decode_row, read_verdict
+from roundsman.store.scripts import Script
+
+Decision = Literal["run", "revived", "refuse", "wait", "orphan"]
+Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "gone"]
+
+_RECEIVE = Script("receive", "row")
+_CLAIM = Script("claim", "row")
+_CONFIRM = Script("confirm", "row")
+_COMMIT = Script("commit", "row")
+_LEAVE = Script("leave", "row")
+_PROGRESS = Script("progress", "row")
+_PUT = Script("put", "row")
+_TAKE_ANSWER = Script("take_answer", "row")
+
+_encode = msgspec.json.encode
+
+
+class Ticket(Record):
+    """One node's right to try one delivery. The ledger accepts at most one ticket for each leg of each attempt."""
+
+    id: str
+    token: str
+    attempt: int
+    leg: int
+    shard: int
+    task: str
+    node: str
+    node_name: str
+    host: str
+    keep: float
+    remember: float
+    """For how long the broker could deliver a finished task again."""
+    pace: float
+    """Seconds between heartbeats, while it runs."""
+    observed: bool = False
+
+
+class Delivery(Ticket, kw_only=True):
+    """A ticket, with what only the node's main process knows."""
+
+    mark: str
+    """The same for every copy of one message."""
+    seen: float
+    probe_in: float
+    patience: float
+    """For how long an owner may be silent before a copy may take its place."""
+    waited: float
+    stamped: bool = False
+    """The message itself names its attempt and leg."""
+    fresh: bool = False
+    """The broker vouches that it has never delivered this message before."""
+    policy: str | None = None
+    queue: str | None = None
+    parent: str | None = None
+    eta: float | None = None
+    late: bool = False
+    throttled: bool = False
+
+
+class Claim(NamedTuple):
+    decision: Literal["run", "refuse", "unknown"]
+    checkpoint: bytes | None = None
+    last_verdict: Verdict | None = None
+
+
+class OwedAnswer(NamedTuple):
+    row: Row
+    message: bytes
+    outcome: bytes
+
+
+def receive(store: Store, delivery: Delivery, message: bytes) -> tuple[Decision, int, int]:
+    """The decision, and the attempt and leg that the message carries."""
+    decision, attempt, leg = _RECEIVE(store, _encode(delivery), message)
+    return decision.decode(), attempt, leg
+
+
+def claim(store: Store, ticket: Ticket) -> Claim:
+    decision, *rest = _CLAIM(store, _encode(ticket))
+    checkpoint, verdict = rest or (None, None)
+    return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
+
+
+def confirm(store: Store, ticket: Ticket, step: str = "") -> bool:
+    return bool(_CONFIRM(store, _encode(ticket), step))
+
+
+def commit(store: Store, ticket: Ticket, state: Literal["completed", "failed"], outcome: bytes) -> bool:
+    return bool(_COMMIT(store, _encode(ticket), state, outcome))
+
+
+def leave(store: Store, ticket: Ticket, how: Leaving, detail: str = "", outcome: str = "") -> bool:
+    return bool(_LEAVE(store, _encode(ticket), how, detail, outcome))
+
+
+def progress(store: Store, ticket: Ticket, mark: str, count: int, checkpoint: bytes) -> bool | None:
+    """Whether the ticket still owns the dispatch; None if the ledger has yet to learn of it."""
+    return _owned(_PROGRESS(store, _encode(ticket), mark, count, checkpoint))
+
+
+def put(store: Store, ticket: Ticket, name: str, value: bytes) -> bool | None:
+    """Answers as `progress` does."""
+    return _owned(_PUT(store, _encode(ticket), name, value))
+
+
+def take_answer(store: Store, task: str, token: str, lease: float) -> OwedAnswer | None:
+    taken = _TAKE_ANSWER(store, task, token, lease)
+    return OwedAnswer(decode_row(taken[0]), taken[1], taken[2]) if taken else None
+
+
+def _owned(reply: int) -> bool | None:
+    return None if reply < 0 else bool(reply)

@@ -1,0 +1,41 @@
+-- A node's heartbeat. It lists its attempts, and learns of each what the ledger wants of it. The answer is about how
+-- things stand, not about what changed, so no order can be lost.
+--   node:TOKEN  string: what the node last said of itself
+--   nodes       sorted set: token by when it was last heard
+--   answers     set: names of tasks whose waiters are still to be told
+--   pins:HOST   set: queues that hold work for this host alone
+--   rulebook    string: the supervisor's [defaults] and [tasks]
+
+local node, tickets, lifetime = cjson.decode(ARGV[2]), cjson.decode(ARGV[3]), ARGV[4]
+
+if not node.frozen then
+  node.beat = now
+  redis.call('SET', prefix .. 'node:' .. node.token, cjson.encode(node), 'EX', lifetime)
+  redis.call('ZADD', prefix .. 'nodes', stamp(now), node.token)
+  redis.call('ZREMRANGEBYSCORE', prefix .. 'nodes', '-inf', stamp(now - tonumber(lifetime)))
+  redis.call('EXPIRE', prefix .. 'nodes', lifetime)
+  redis.call('EXPIRE', prefix .. 'held:' .. node.token, lifetime)
+end
+
+local orders = {}
+for index, ticket in ipairs(tickets) do
+  local row, order = load(ticket.id), ''
+  if row and not owns(row, ticket) then
+    order = row.state == 'stopped' and 'stop' or 'kill'
+  elseif not row or row.attempt < ticket.attempt or (row.attempt == ticket.attempt and row.leg < ticket.leg) then
+    order = 'register'
+  elseif row.ticket ~= ticket.token then
+    order = row.phase == 'queued' and row.leg == ticket.leg and row.attempt == ticket.attempt and 'register' or 'over'
+  elseif row.phase == 'settled' then
+    order = 'over'
+  else
+    if ticket.alive then redis.call('HSET', key_of(row.id), 'beat', stamp(now)) end
+    if row.held or row.compaction then order = string.format('look %d', row.revision) end
+  end
+  orders[index] = order
+end
+
+return {
+  stamp(now), orders, redis.call('SMEMBERS', prefix .. 'answers'), redis.call('SMEMBERS', prefix .. 'pins:' .. node.host),
+  redis.call('GET', prefix .. 'rulebook') or '',
+}

@@ -1,0 +1,10 @@
+-- Asks an attempt to compact. It counts as a recovery only once the attempt gives proof. Answers 1 if it did.
+
+local order = cjson.decode(ARGV[2])
+local row = row_for(order)
+if not row then return 0 end
+
+row.compaction, row.action, row.verdict, row.job = order.verdict, nil, nil, order.job
+save(row)
+emit(row, 'context.compacting', {name = order.recovery.reason})
+return 1

@@ -1,0 +1,19 @@
+-- A task is about to write or publish something. Answers 1 if it still may.
+-- ARGV[3] is '', 'handing' if it is about to publish its own next leg, or the name of a step that may happen only once.
+
+local ticket, step = cjson.decode(ARGV[2]), ARGV[3]
+local row = load(ticket.id)
+if not row then return 1 end
+if not owns(row, ticket) and row.answerer ~= ticket.token then return 0 end
+
+if step == 'handing' then
+  if row.ticket == ticket.token then
+    row.handing = true
+    save(row)
+  end
+elseif step ~= '' then
+  local key = key_of(row.id)
+  redis.call('HSETNX', key, 'once:' .. step, ticket.token)
+  if redis.call('HGET', key, 'once:' .. step) ~= ticket.token then return 0 end
+end
+return 1

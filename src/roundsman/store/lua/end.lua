@@ -1,0 +1,17 @@
+-- Ends a dispatch for good, from outside. A task's waiters are then owed an answer. Answers 1 if it did.
+
+local order = cjson.decode(ARGV[2])
+local row = row_for(order)
+if not row then return 0 end
+
+emit(row, 'recovery', {recovery = order.recovery})
+emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.recovery.reason})
+fence(row)
+row.state, row.failure = order.state, {message = order.detail, reason = order.recovery.reason}
+if order.quietly then
+  row.previous = nil
+  settle(row, order.state)
+else
+  await_answer(row)
+end
+return 1

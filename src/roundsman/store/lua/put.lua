@@ -1,0 +1,27 @@
+-- An attempt notes something about itself. Answers 1 for the owner, and -1 if the ledger does not know of it yet.
+--   compactable  it can be asked to compact
+--   compacted    it has; the value is empty, or why it could not
+--   pin          its next attempts must run on this host
+--   slot:NAME    a private value for later attempts
+
+local ticket, name, value = cjson.decode(ARGV[2]), ARGV[3], ARGV[4]
+local row = load(ticket.id)
+if row and not owns(row, ticket) then return 0 end
+if not row or row.ticket ~= ticket.token or row.phase == 'settled' then return -1 end
+
+if name == 'compactable' then
+  row.compactable = true
+elseif name == 'compacted' then
+  if not row.compaction then return 1 end
+  local detail = value == '' and 'compacted and resumed' or 'the compaction failed: ' .. value
+  local reason = cjson.decode(row.compaction).reason
+  emit(row, 'recovery', {recovery = {action = 'compact_and_resume', done = value == '', detail = detail, reason = reason}})
+  row.compaction = nil
+elseif name == 'pin' then
+  row.pin = ticket.host
+else
+  redis.call('HSET', key_of(row.id), name, value)
+  return 1
+end
+save(row)
+return 1

@@ -1,0 +1,42 @@
+-- Ends an attempt and opens the next, which is then owed a sending. Answers 1 if it did.
+-- With `carrier`, the broker has delivered the message again already, and that copy is the next attempt.
+
+local order = cjson.decode(ARGV[2])
+local row = row_for(order)
+if not row then return 0 end
+local key = key_of(row.id)
+
+if row.phase == 'finishing' then
+  -- The body has run and its outcome is ours; only the telling is left.
+  order.recovery.action, order.recovery.charged = 'answer', false
+  order.recovery.detail = 'it had finished, so its outcome is replayed and nothing runs again'
+  emit(row, 'recovery', {recovery = order.recovery})
+  fence(row)
+  await_answer(row)
+  return 1
+end
+
+emit(row, 'recovery', {recovery = order.recovery})
+if row.phase == 'settled' or row.phase == 'answering' then
+  redis.call('ZREM', prefix .. 'answers:' .. (row.task or ''), row.id)
+  redis.call('PERSIST', key)
+  redis.call('HDEL', key, 'outcome', 'once:errbacks')
+  row.revived, row.fenced, row.state, row.failure, row.answerer = true, nil, nil, nil, nil
+else
+  emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.recovery.reason})
+end
+
+fence(row)
+row.attempt, row.phase, row.job = row.attempt + 1, 'sending', order.job
+row.requeues, row.streak, row.not_before = order.requeues, order.streak, now + (order.delay or 0)
+row.held, row.account = order.account and true, order.account
+if order.unpin then row.pin = nil end
+if order.carrier then
+  row.phase, row.not_before = 'queued', nil
+  redis.call('HSET', key, 'mark:' .. order.carrier, string.format('%d %d', row.attempt, row.leg))
+end
+save(row)
+
+announce(row, row.held and 'dispatch.suspended' or 'dispatch.queued', {not_before = row.not_before})
+schedule(row, 'check', math.max(now + 2, row.not_before or 0))
+return 1

@@ -1,0 +1,12 @@
+-- The attempt that was owed a sending has been sent. A runtime with no node to claim it has started it outright.
+
+local id, attempt, started, target = ARGV[2], tonumber(ARGV[3]), ARGV[4] == '1', ARGV[5]
+local row = load(id)
+if not row or row.attempt ~= attempt or row.phase ~= 'sending' or row.held then return 0 end
+
+row.phase, row.entered, row.previous, row.not_before = started and 'running' or 'queued', now, nil, nil
+if target ~= '' then row.target = target end
+save(row)
+if started then announce(row, 'dispatch.spawned', {}) end
+schedule(row, 'probe', now + 1)
+return 1

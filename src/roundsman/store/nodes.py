@@ -1,0 +1,127 @@
+"""Nodes: their heartbeats, and the line on which the supervisor asks one to report at once."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+from uuid import uuid4
+
+import msgspec
+
+from roundsman.core.events import Record
+from roundsman.core.policy import Rulebook
+from roundsman.store.claims import Ticket
+from roundsman.store.connection import Store
+from roundsman.store.scripts import Script
+
+REMEMBERED_FOR = 24 * 3600
+CALL_LIFETIME = 60
+
+_BEAT = Script("beat", "row")
+_DEPART = Script("depart", "row")
+
+
+class Node(Record):
+    token: str
+    """Different for each start of a worker, whose name may stay the same."""
+    name: str
+    host: str
+    pool: str
+    broker: str
+    slots: int = 0
+    busy: int = 0
+    received: int = 0
+    queues: list[str] = []
+    pace: float = 0.0
+    """Seconds between its heartbeats."""
+    beat: float = 0.0
+    frozen: bool = False
+    draining: bool = False
+    gone: bool = False
+
+    def heard(self, now: float) -> bool:
+        """Whether it has kept up its heartbeat. For choosing among nodes: no verdict rests on this."""
+        return not self.gone and now - self.beat < 3 * self.pace + 1
+
+    def serves(self, queue: str | None, now: float) -> bool:
+        return self.heard(now) and not self.draining and queue in self.queues
+
+
+class Beat(NamedTuple):
+    now: float
+    orders: list[str]
+    """For each attempt: nothing, `kill`, `stop`, `register`, `over`, or `look` with the row's revision."""
+    answers: list[str]
+    pins: list[str]
+    rulebook: bytes
+
+
+def beat(store: Store, node: Node, attempts: Sequence[tuple[Ticket, bool]]) -> Beat:
+    """`attempts` pairs each ticket with whether its process is alive."""
+    listed = [
+        {"id": each.id, "token": each.token, "attempt": each.attempt, "leg": each.leg, "alive": alive}
+        for each, alive in attempts
+    ]
+    now, *lists, rulebook = _BEAT(store, msgspec.json.encode(node), msgspec.json.encode(listed), REMEMBERED_FOR)
+    orders, answers, pins = ([item.decode() for item in items] for items in lists)
+    return Beat(float(now), orders, answers, pins, rulebook)
+
+
+def depart(store: Store, node: Node, *, orderly: bool) -> None:
+    _DEPART(store, msgspec.json.encode(node), int(orderly), REMEMBERED_FOR)
+
+
+def read_nodes(store: Store, tokens: Iterable[str] | None = None) -> dict[str, Node]:
+    """With no `tokens`, every node that was heard within the last day."""
+    if tokens is None:
+        tokens = [token.decode() for token in store.redis.zrange(store.keys.private("nodes"), 0, -1)]
+    keys = [store.keys.private("node", token) for token in set(tokens)]
+    nodes = [msgspec.json.decode(stored, type=Node) for stored in (store.redis.mget(keys) if keys else ()) if stored]
+    return {node.token: node for node in nodes}
+
+
+def call(store: Store, tokens: Collection[str], wait: float = 0.0) -> set[str]:
+    """Have nodes hand in their reports, beat, and carry out what the ledger wants. Those that did so in time."""
+    reply = store.keys.private("reply", uuid4().hex)
+    pipe = store.redis.pipeline(transaction=False)
+    for token in tokens:
+        calls = store.keys.private("calls", token)
+        pipe.rpush(calls, reply if wait else "").ltrim(calls, -1000, -1).expire(calls, CALL_LIFETIME)
+    pipe.execute()
+    answered: set[str] = set()
+    deadline = time.monotonic() + wait
+    while len(answered) < len(tokens) and (left := deadline - time.monotonic()) > 0.01:
+        if popped := store.redis.blpop([reply], timeout=min(left, 1.0)):
+            answered.add(popped[1].decode())
+    return answered
+
+
+def next_call(store: Store, token: str, wait: float) -> bytes | None:
+    """Where to reply, which may be nowhere; None if nobody called."""
+    popped = store.redis.blpop([store.keys.private("calls", token)], timeout=wait)
+    return popped[1] if popped else None
+
+
+def reply(store: Store, token: str, callers: Iterable[bytes]) -> None:
+    pipe = store.redis.pipeline(transaction=False)
+    for key in filter(None, callers):
+        pipe.rpush(key, token).expire(key, CALL_LIFETIME)
+    pipe.execute()
+
+
+def pinned_queue(namespace: str, host: str, queue: str) -> str:
+    return f"{namespace}.pinned.{host}.{queue}"
+
+
+def pin(store: Store, host: str, queue: str) -> None:
+    """Have the nodes of a host that serve `queue` serve its pinned twin as well."""
+    pins = store.keys.private("pins", host)
+    store.redis.pipeline().sadd(pins, queue).expire(pins, REMEMBERED_FOR).execute()
+
+
+def publish_rulebook(store: Store, rulebook: Rulebook) -> None:
+    """Nodes pace themselves, and choose their mode, by the supervisor's settings as well as their own."""
+    store.redis.set(store.keys.private("rulebook"), msgspec.json.encode(rulebook), ex=30 * REMEMBERED_FOR)
+
+
+def read_rulebook(store: Store) -> bytes:
+    return store.redis.get(store.keys.private("rulebook")) or b""

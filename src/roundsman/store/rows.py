@@ -1,0 +1,134 @@
+"""What the ledger holds for a dispatch, and how it is read. `claims` and `ledger` change it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from roundsman.core.events import Action, Record, Verdict
+from roundsman.core.policy import Declared
+from roundsman.store.connection import Store
+
+Phase = Literal["sending", "queued", "running", "handed", "finishing", "answering", "settled"]
+"""
+- sending: we owe it a sending, from `not_before` on and once it is not `held`
+- queued: the broker has its message, or `node` has and has not started it
+- handed: the task has published its own next leg, by `retry` or `replace`
+- finishing: its body has ended, and its node is storing the outcome
+- answering: it has ended, and a node has yet to tell its waiters
+"""
+
+
+class Previous(Record):
+    """A fenced attempt that may still be running."""
+
+    attempt: int
+    node: str | None = None
+
+
+class Failure(Record):
+    message: str
+    reason: str | None = None
+
+
+class Row(Record, kw_only=True):
+    id: str
+    shard: int
+    runtime: str
+    task: str
+    keep: float
+    """For how long the row outlives the dispatch."""
+    attempt: int = 1
+    leg: int = 0
+    """How often the task has handed on to itself."""
+    phase: Phase = "running"
+    revision: int = 0
+    """Rises with every change. A job's order stands only if nothing has changed since the job looked."""
+    progress: int = 0
+    entered: float = 0.0
+    state: str | None = None
+    """The ending, once there is one."""
+    policy: str | None = None
+    observed: bool = False
+
+    target: str | None = None
+    """The runtime's own JSON: where a watched worker is."""
+    host: str | None = None
+    pin: str | None = None
+    """The host that later attempts must run on."""
+    queue: str | None = None
+    node: str | None = None
+    node_name: str | None = None
+    ticket: str | None = None
+    gone: str | None = None
+    """How its process died."""
+    beat: float | None = None
+    first_seen: float | None = None
+    """By the clock of the node that first received it."""
+    started: bool = False
+    late: bool = False
+    """The task asks Celery to run it again if its worker is lost."""
+    throttled: bool = False
+    not_before: float | None = None
+
+    checkpointed: bool = False
+    compactable: bool = False
+    requeues: int = 0
+    """Charged since the last new progress."""
+    streak: int = 0
+    """The same, with the free ones; backoff grows by it."""
+    action: Action | None = None
+    """Owed on `verdict`."""
+    verdict: str | None = None
+    compaction: str | None = None
+    """The verdict that the attempt has been asked to compact on."""
+    held: bool = False
+    account: str | None = None
+    job: str | None = None
+    """The last trigger that acted, so that a second delivery of it does not."""
+    previous: Previous | None = None
+    fenced: bool = False
+    revived: bool = False
+    failure: Failure | None = None
+
+    @property
+    def declared(self) -> Declared | None:
+        return msgspec.json.decode(self.policy, type=Declared) if self.policy else None
+
+    @property
+    def owed_verdict(self) -> Verdict | None:
+        return read_verdict(self.verdict) if self.action else None
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("answering", "settled")
+
+
+decode_row = msgspec.json.Decoder(Row, strict=False).decode
+
+
+def read_verdict(stored: str | bytes | None) -> Verdict | None:
+    return msgspec.json.decode(stored, type=Verdict) if stored else None
+
+
+def read_rows(store: Store, ids: Sequence[str]) -> dict[str, Row]:
+    pipe = store.redis.pipeline(transaction=False)
+    for dispatch_id in ids:
+        pipe.hmget(store.keys.private("ledger", dispatch_id), "row", "beat")
+    rows = {}
+    for stored, beat in pipe.execute():
+        if stored:
+            row = decode_row(stored)
+            row.beat = float(beat) if beat else None
+            rows[row.id] = row
+    return rows
+
+
+def read_row(store: Store, dispatch_id: str) -> Row | None:
+    return read_rows(store, [dispatch_id]).get(dispatch_id)
+
+
+def read_field(store: Store, dispatch_id: str, field: str) -> bytes | None:
+    """One of the large values beside the row: `message`, `checkpoint` or `slot:NAME`."""
+    value: bytes | None = store.redis.hget(store.keys.private("ledger", dispatch_id), field)
+    return value
