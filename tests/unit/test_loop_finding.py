@@ -270,4 +270,4 @@ def test_the_trail_stays_small_at_its_worst():
     for index in range(100):
         agent.send("tool.started", tool_use_id=f"{index:040}", call=describe_call(*calls[0][:2]))
     assert agent.loop.evidence.endswith("and 20 more")
-    assert len(msgspec.json.encode(agent.trail)) < 1850
+    assert len(msgspec.json.encode(agent.trail)) < 1600

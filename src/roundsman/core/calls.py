@@ -8,7 +8,7 @@ from roundsman.core.commands import READ_LIMIT, Command
 from roundsman.core.fingerprints import as_text, fingerprint, without_noise, without_occasion
 from roundsman.core.redaction import redact
 
-EXCERPT_BYTES = 72
+EXCERPT_BYTES = 68
 _JSON_LIMIT = 1 << 18
 _GIST_LIMIT = 1000
 

@@ -82,8 +82,12 @@ def _shortened(text: str) -> str:
     end = _SCANNED // 2 - WIDTH * 4
     start = text.rfind("\n", 0, end) + 1 or end
     stop = text.find("\n", len(text) - end) + 1 or len(text) - end
-    middle = text[start : stop : (stop - start) // _HASHED + 1]
+    middle = text[start : stop : _stride(stop - start)]
     return f"{text[:start]} {fingerprint(f'{stop - start} {middle}')} {text[stop:]}"
+
+
+def _stride(size: int) -> int:
+    return 1 if size <= _HASHED else size // _SCANNED
 
 
 class _Reader:
@@ -121,7 +125,7 @@ class _Reader:
         except TypeError:
             return f"{type(value).__name__} {self.read(_attributes(value), within)}"
         with view, view.cast("B") as raw:
-            sample = raw[:: len(raw) // _HASHED + 1].tobytes()
+            sample = raw[:: _stride(len(raw))].tobytes()
             size = "" if len(sample) == len(raw) else str(len(raw))
         return size + self.read(sample.decode(errors="surrogateescape"), within)
 

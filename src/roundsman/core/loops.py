@@ -23,6 +23,8 @@ REPEATS_WITH_FUTILE_WRITES = 3
 POLLING_PAUSES = (0.9, 9.0, 27.0)
 """Seconds between calls that make a pause: for one that waits, one that checks, and any other. A tenth is slack."""
 BACKOFF_GROWTH = 4
+LEAST_BACKOFF = 0.1
+"""Seconds. Calls closer than this were sent together, so a longer pause after them is no backing off."""
 
 _WAITS, _CHECKS, _OTHER, _WORKS = range(4)
 _PATIENCE = {"waits": _WAITS, "checks": _CHECKS}
@@ -30,7 +32,7 @@ _ENTRY = 3 * WIDTH + 2
 _KEPT = (WINDOW - 1) * _ENTRY
 _NO_OUTPUT = "-" * WIDTH
 _FAILURES = ("failed", "timeout", "permission_denied")
-_MAX_OPEN = 3
+_MAX_OPEN = 2
 _MAX_SHOWN = 4
 
 
@@ -89,7 +91,7 @@ def follow(trail: Trail, event: Event) -> None:
             _take(trail.speech, event, call, said, f"+{said}", said)
         return
     trail.speech = None
-    key = (event.tool_use_id or event.tool_name or "")[-16:]
+    key = (event.tool_use_id or event.tool_name or "")[-12:]
     if event.kind != Kind.TOOL_STARTED:
         start = trail.started.pop(key, None)
         _finish(trail, event, _joined(start, call) if start and "input" not in call else call)
@@ -237,8 +239,8 @@ def _is_paced(streak: Streak) -> bool:
 
 
 def _backs_off(streak: Streak) -> bool:
-    grown = streak.last_pause >= BACKOFF_GROWTH * streak.first_pause > 0
-    return grown and streak.last_pause >= POLLING_PAUSES[_WAITS] and _breadth(streak) == 1
+    least = max(BACKOFF_GROWTH * streak.first_pause, POLLING_PAUSES[_WAITS])
+    return _breadth(streak) == 1 and streak.first_pause >= LEAST_BACKOFF and streak.last_pause >= least
 
 
 def _what_was_called(streak: Streak) -> str:
