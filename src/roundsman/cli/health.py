@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from roundsman.cli.health_files import read_runs, read_schedules
+from roundsman.cli.health_files import Note, read_runs, read_schedules
 from roundsman.cli.health_text import render
 from roundsman.cli.options import config_option, json_option, now_option, open_store, plain
 from roundsman.core.health.report import Report
-from roundsman.core.health.rows import Schedule
+from roundsman.core.health.rows import Run, Schedule
 from roundsman.core.health.scoring import build_report
-from roundsman.core.times import parse_duration
+from roundsman.core.times import format_duration, parse_duration
 from roundsman.errors import BadInput
 from roundsman.settings import load_settings
 
@@ -64,12 +64,12 @@ def health(
         raise click.UsageError("--memory needs --runs; our own history counts memories through run.record().")
     if out:
         _refuse_to_overwrite(out, filter(None, (runs, schedules, memory)))
-    entries, notes = _gather_schedules(schedules, app, for_history=runs is None)
+    notes: list[str] = []
+    entries = _gather_schedules(schedules, app, notes.append, for_history=runs is None)
     if runs:
-        exported = read_runs(runs, memory)
-        now = round(time.time()) if now is None else now
-        report = build_report(exported.runs, entries, now=now, window=window, task=task, timeout=timeout)
-        notes += exported.notes
+        rows = read_runs(runs, memory, notes.append)
+        now = _present(rows, notes.append) if now is None else now
+        report = build_report(rows, entries, now=now, window=window, task=task, timeout=timeout)
     else:
         from roundsman.supervisor.health import report_from_history
 
@@ -81,16 +81,24 @@ def health(
     _deliver(report, out, as_json)
 
 
-def _gather_schedules(file: Path | None, app: str | None, *, for_history: bool) -> tuple[list[Schedule], list[str]]:
-    exported = read_schedules(file) if file else []
+def _present(runs: Iterable[Run], note: Note) -> float:
+    now = round(time.time())
+    age = now - max((run.at for run in runs if run.at), default=now)
+    if age > DEFAULT_WINDOW:
+        note(f"The newest run is {format_duration(age)} old. If the export is too, give its time as --now.")
+    return now
+
+
+def _gather_schedules(file: Path | None, app: str | None, note: Note, *, for_history: bool) -> list[Schedule]:
+    exported = read_schedules(file, note) if file else []
     if app is None:
-        return exported, []
+        return exported
     from roundsman.cli.health_beat import load_app, read_beat
 
-    beat = read_beat(load_app(app), load_settings().rulebook if for_history else None)
+    beat = read_beat(load_app(app), load_settings().rulebook if for_history else None, note)
     # A task in both would otherwise be due twice as often as it is.
     named = {schedule.task for schedule in exported}
-    return exported + [schedule for schedule in beat.schedules if schedule.task not in named], beat.notes
+    return exported + [schedule for schedule in beat if schedule.task not in named]
 
 
 def _refuse_to_overwrite(out: Path, inputs: Iterable[Path]) -> None:

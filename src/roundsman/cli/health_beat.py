@@ -4,21 +4,17 @@ import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from celery import Celery, schedules
 from celery.app.utils import find_app
 
+from roundsman.cli.health_files import Note
 from roundsman.core.health.rows import Schedule
 from roundsman.core.health.timetables import check_cron
 from roundsman.core.policy import Declared, Rulebook
 from roundsman.core.redaction import redact
 from roundsman.errors import BadInput
-
-
-class Beat(NamedTuple):
-    schedules: list[Schedule]
-    notes: list[str]
 
 
 def load_app(name: str) -> Celery:
@@ -39,20 +35,20 @@ def load_app(name: str) -> Celery:
     raise BadInput(f"{name!r} is a {type(app).__name__}, not a Celery app; name the app, like -A proj.celery:app")
 
 
-def read_beat(app: Celery, rulebook: Rulebook | None = None) -> Beat:
+def read_beat(app: Celery, rulebook: Rulebook | None, note: Note) -> list[Schedule]:
     """With a `rulebook`, tasks that are not supervised are left out: our history could never show them running."""
-    beat = Beat([], [])
+    entries = []
     for key, entry in (app.conf.beat_schedule or {}).items():
         try:
             schedule = _schedule(entry, app)
             if rulebook is not None and _is_off(schedule.task, app, rulebook):
                 raise BadInput('its task has mode = "off", and so no history')
-            beat.schedules.append(schedule)
+            entries.append(schedule)
         except BadInput as error:
-            beat.notes.append(f"The beat entry {key!r} was not judged: {error}.")
+            note(f"The beat entry {key!r} was not judged: {error}.")
     if not app.conf.beat_schedule:
-        beat.notes.append("The app's beat_schedule is empty. If beat reads a database, export it for --schedules.")
-    return beat
+        note("The app's beat_schedule is empty. If beat reads a database, export it for --schedules.")
+    return entries
 
 
 def _is_off(task: str, app: Celery, rulebook: Rulebook) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any, TypeVar
@@ -52,7 +53,7 @@ def text(value: object) -> str:
 
 def name(value: object) -> str:
     # Half a surrogate pair is legal in JSON, but could not be printed.
-    return text(value).encode(errors="replace").decode()
+    return unicodedata.normalize("NFC", text(value).encode(errors="replace").decode())
 
 
 def message(value: object) -> str:

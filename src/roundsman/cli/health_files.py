@@ -23,6 +23,9 @@ from roundsman.errors import BadInput
 
 LARGEST_EXPORT = 2**30
 
+Note = Callable[[str], None]
+"""Is told what could not be judged, and why."""
+
 _T = TypeVar("_T")
 
 _TASK_KEYS = ("task", "skill_name", "task_name", "name")
@@ -46,13 +49,8 @@ _CRON_NAMES = {
 }
 
 
-class Exported(NamedTuple):
-    runs: list[Run]
-    notes: list[str]
-
-
-def read_runs(path: Path, memory_path: Path | None = None) -> Exported:
-    export = _open(path, _RUN_KEYS)
+def read_runs(path: Path, memory_path: Path | None, note: Note) -> list[Run]:
+    export = _open(path, _RUN_KEYS, note)
     runs = []
     keys: set[str] = set()
     unknown: list[tuple[int, object]] = []
@@ -64,35 +62,36 @@ def read_runs(path: Path, memory_path: Path | None = None) -> Exported:
     if runs and "status" not in keys:
         raise BadInput(f"{path}: no row has a status, so these are not runs; check what was given to --runs")
 
-    memories = None if memory_path is None else _count_memories(memory_path)
+    memories = None if memory_path is None else _count_memories(memory_path, note)
     outputs_tracked = not keys.isdisjoint(_OUTPUT_KEYS)
     for run in runs:
         run.memories = None if memories is None else memories[run.id]
         run.outputs = run.outputs if outputs_tracked else None
 
-    notes = []
     if unknown:
         offset, status = unknown[0]
-        notes.append(
+        note(
             f"{export.place(offset)}: the status {status!r:.40} is not known. "
             f"{counted(len(unknown), 'row')} without a known status counted as not ended."
         )
     if runs and all(run.started_at is None for run in runs):
-        notes.append(f"{path}: no row has a started_at, so durations and cadence were not measured.")
-    return Exported(runs, notes)
+        note(f"{path}: no row has a started_at, so durations and cadence were not measured.")
+    return runs
 
 
-def read_schedules(path: Path) -> list[Schedule]:
+def read_schedules(path: Path, note: Note) -> list[Schedule]:
     """Rows that say the same count once, with the latest dispatch that any of them knows."""
-    schedules = [schedule for _, _, schedule in _read_each(_open(path, _SCHEDULE_KEYS), _schedule)]
+    schedules = [schedule for _, _, schedule in _read_each(_open(path, _SCHEDULE_KEYS, note), _schedule)]
+    for task in sorted({each.task for each in schedules if each.enabled and not (each.interval or each.cron)}):
+        note(f"{path}: {task} has a row with neither an interval nor a cron schedule, which sets no cadence.")
     schedules.sort(key=lambda schedule: schedule.last_dispatch_at or 0)
     return list({replace(schedule, last_dispatch_at=None): schedule for schedule in schedules}.values())
 
 
-def _count_memories(path: Path) -> Counter[str | None]:
+def _count_memories(path: Path, note: Note) -> Counter[str | None]:
     authors: dict[str, str | None] = {}
     attributed = False
-    for _, row, (entry, author) in _read_each(_open(path, frozenset({_AUTHOR_KEY})), _memory):
+    for _, row, (entry, author) in _read_each(_open(path, frozenset({_AUTHOR_KEY}), note), _memory):
         authors[entry] = author
         attributed = attributed or _AUTHOR_KEY in row
     if authors and not attributed:
@@ -100,8 +99,11 @@ def _count_memories(path: Path) -> Counter[str | None]:
     return Counter(authors.values())
 
 
-def _open(path: Path, row_keys: frozenset[str]) -> Export:
-    return Export(str(path), read_text(path, LARGEST_EXPORT), row_keys)
+def _open(path: Path, row_keys: frozenset[str], note: Note) -> Export:
+    text = read_text(path, LARGEST_EXPORT)
+    if not text or text.isspace():
+        note(f"{path} is empty; check that the export finished.")
+    return Export(str(path), text, row_keys)
 
 
 def _read_each(export: Export, read_row: Callable[[Row], _T]) -> Iterator[tuple[int, Row, _T]]:

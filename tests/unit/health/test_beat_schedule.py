@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -29,7 +30,8 @@ def beat(*whens, rulebook=None, zone="Asia/Tokyo"):
     app = Celery(broker="memory://", set_as_current=False)
     app.conf.timezone = zone
     app.conf.beat_schedule = {f"entry {n}": {"task": "scout", "schedule": when} for n, when in enumerate(whens)}
-    return read_beat(app, rulebook)
+    notes = []
+    return SimpleNamespace(schedules=read_beat(app, rulebook, notes.append), notes=notes)
 
 
 def test_seconds_timedeltas_and_schedule_objects_are_intervals():

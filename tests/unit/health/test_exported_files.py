@@ -101,7 +101,7 @@ def test_a_table_then_what_is_worth_a_look_then_a_key(printed):
         ["task", "runs", "settled", "success", "report", "median", "timeouts", "gap", "every", "adherence", "stalls"],
         ["café", "6", "6", "83%", "50%", "14m", "1", "1h", "1h", "67%", "1"],
     ]
-    assert worth.startswith("Worth a look\n  - café: It is due every 1h, but stalled 1 time")
+    assert worth.startswith("Worth a look\n  - café: It is due every 1h, but had 1 stall")
     assert key.startswith("Key\n")
 
 
@@ -122,6 +122,7 @@ SAVED_OTHERWISE = {
     "bom": lines(RUNS).encode("utf-8-sig"),
     "utf-16": lines(RUNS).encode("utf-16"),
     "utf-16 unmarked": lines(RUNS).encode("utf-16-be"),
+    "accents as two characters": lines(RUNS).replace("é", "e\u0301"),
     "crlf": lines(RUNS).replace("\n", "\r\n\r\n"),
     "repeated and reversed": [*RUNS[::-1], None, *RUNS, RUNS[0] | {"status": "running", "completed_at": None}],
     "no ids": changed(lambda _: None, "run_id") * 2,
@@ -172,6 +173,19 @@ def test_an_unknown_status_is_named_and_does_not_settle(report):
     result = report(runs=lines([RUNS[0], RUNS[1] | {"status": "exploded"}]))
     assert result["tasks"][0]["settled"] == 1
     assert result["notes"][0].startswith("runs, line 2: the status 'exploded' is not known")
+
+
+def test_an_empty_file_and_a_schedule_with_no_timing_are_noted(report):
+    untimed, empty = report(runs="\n", schedules=[SCHEDULES[0] | {"run_interval_minutes": None}])["notes"]
+    assert untimed.startswith("schedules: café has a row with neither an interval nor a cron schedule")
+    assert empty.startswith("runs is empty")
+
+
+def test_without_now_an_old_export_is_judged_from_the_clock_and_says_so(tmp_path):
+    (tmp_path / "runs").write_text(lines(RUNS).replace("2026-", "2020-"))
+    result = json.loads(CliRunner().invoke(health, ["--runs", "runs", "--json"]).stdout)
+    assert result["tasks"][0]["runs"] == 6
+    assert result["notes"][0].endswith("give its time as --now.")
 
 
 def test_window_task_and_timeout_narrow_the_report(report):

@@ -44,7 +44,7 @@ def test_what_was_not_measured_is_null():
         "user_cancelled",
         "Task 7f3a-19 was revoked",
         "celery.exceptions.TaskRevokedError: terminated",
-        'Traceback (most recent call last):\n  File "a.py"\nconcurrent.futures.CancelledError',
+        'Traceback (most recent call last):\n  File "timeouts.py"\nconcurrent.futures.CancelledError',
     ],
 )
 def test_a_failure_that_is_itself_a_cancellation_does_not_settle(reason):
@@ -63,6 +63,7 @@ def test_a_failure_that_is_itself_a_cancellation_does_not_settle(reason):
         "the token was revoked",
         "cancellation policy not found",
         "Cancelled due to timeout",
+        pytest.param("1_" * 500, id="text that could make the pattern backtrack"),
     ],
 )
 def test_a_failure_that_only_mentions_cancelling_is_a_failure(reason):

@@ -43,7 +43,7 @@ def _absences(task: TaskHealth, cadence: Cadence, ever_ran: bool) -> Iterator[Fl
     if cadence.stalls:
         yield Flag(
             "cadence_stall",
-            f"It is {due}, but stalled {counted(len(cadence.stalls), 'time')}; "
+            f"It is {due}, but had {counted(len(cadence.stalls), 'stall')}; "
             f"the longest gap between two starts was {format_duration(max(cadence.stalls))}.",
         )
 

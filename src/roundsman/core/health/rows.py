@@ -21,7 +21,7 @@ _SAYS_CANCELLED = re.compile(
     r"""\W*(?:(?:[\w.]*(?:error|exception)): \s*)*(?:
         (?:[\w.]*(?:cancell?ed|cancellation)|[\w.]*TaskRevoked)(?:error|exception|failure)\b
       | (?:(?:the|a|this|task|run|job|work|activity|workflow|execution|operation|request|context|dispatch|agent|
-              user|operator|manually|was|is|has|been|got|\S*\d\S*)[ _]){0,6}
+              user|operator|manually|was|is|has|been|got|[^\s_\d]*\d[^\s_]*)[ _]){0,6}
         (?:cancell?ed|cancellation|aborted|revoked)
         (?:\s*$|\s*[.:;,(!-]|[ _](?:by|requested|due|because|before|after|while|during|at|on|via|from|manually)\b)
     )""",
@@ -36,6 +36,8 @@ class Run(Struct, kw_only=True, gc=False):
     id: str
     task: str
     outcome: Outcome
+    live: bool = False
+    """Known to be queued or at work still. An old export's open rows may only have been abandoned."""
     queued_at: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
@@ -105,5 +107,5 @@ def _knowledge(run: Run) -> tuple[bool, float, float, int, str]:
 
 def _is_cancellation(reason: str) -> bool:
     # A message leads with its cause, and a traceback ends with it.
-    lines = reason.partition("\n")[0], reason.rpartition("\n")[2]
-    return any(_SAYS_CANCELLED.match(line[:_LONGEST_LINE]) for line in lines) and not _SAYS_TIMEOUT.search(reason)
+    lines = reason.partition("\n")[0][:_LONGEST_LINE], reason.rpartition("\n")[2][:_LONGEST_LINE]
+    return any(map(_SAYS_CANCELLED.match, lines)) and not any(map(_SAYS_TIMEOUT.search, lines))

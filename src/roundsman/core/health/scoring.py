@@ -33,7 +33,7 @@ class _Window(NamedTuple):
         at = run.at
         if at is None or self.since == -math.inf:
             return True
-        return at <= self.now and max(at, run.ended_at or at) >= self.since
+        return at <= self.now and (run.live or max(at, run.ended_at or at) >= self.since)
 
     def bucket_of(self, at: float) -> int:
         return min(max(int((at - self.plot_from) / self.bucket_seconds), 0), BUCKETS - 1)
@@ -140,7 +140,8 @@ def _score(name: str, known: Sequence[Run], schedules: Sequence[Schedule], windo
         flags=[],
         series=_series(runs, window),
     )
-    health.flags = raise_flags(health, cadence, ever_ran=bool(known))
+    ever_ran = any(run.started_at is not None or not run.live for run in known)
+    health.flags = raise_flags(health, cadence, ever_ran=ever_ran)
     return health
 
 
