@@ -8,7 +8,7 @@ from datetime import tzinfo
 from typing import NamedTuple
 
 LONG_WAIT = 300.0
-"""A plain rate limit that asks for at least this many seconds is as good as a usage limit."""
+"""A rate limit or a retry that waits at least this many seconds is as good as a usage limit."""
 
 _EDGE = 4000
 
@@ -36,11 +36,11 @@ _LIMIT = "|".join(
     ]
 )
 _RATE_LIMIT = r"\b429\b|rate[ _-]?limit|too many requests|resource[ _]exhausted|限流|请求过于频繁"
-_PASSING = (
-    r"not (?:your|a) usage limit|temporarily limiting|\bretrying\b|\breconnecting\b|正在重试"
+_NOT_YET = (
+    r"not (?:your|a) usage limit|temporarily limiting|\bused \d\d?% of"
     r"|\b(?:approaching|close to|nearing|almost|nearly|about to) (?:[\w'-]+ ){0,4}(?:limit|quota|credits)"
-    r"|\bused \d\d?% of"
 )
+_PASSING = rf"{_NOT_YET}|\bretrying\b|\breconnecting\b|正在重试"
 
 
 class Limit(NamedTuple):
@@ -58,16 +58,18 @@ def read_limit(text: str, now: float, zone: tzinfo) -> Limit | None:
         text = f"{text[:_EDGE]} {text[-_EDGE:]}"
     lines = text.replace("’", "'").splitlines()
     # Retries that came before the last word do not make that word pass.
-    retries = [index for index, line in enumerate(lines) if re.search(_PASSING, line, re.IGNORECASE)]
-    words = " ".join(" ".join(lines[retries[-1] + 1 :] if retries else lines).split())
-    lowered = words.lower()
-    lasting = re.search(_LIMIT, lowered)
-    if not lasting and not re.search(_RATE_LIMIT, lowered):
+    start = max((index for index, line in enumerate(lines) if re.search(_PASSING, line.lower())), default=-1)
+    return _read(" ".join(lines[start + 1 :]), now, zone) or (_read(lines[start], now, zone) if start >= 0 else None)
+
+
+def _read(text: str, now: float, zone: tzinfo) -> Limit | None:
+    words = " ".join(text.lower().split())
+    lasting = re.search(_LIMIT, words)
+    if not (lasting or re.search(_RATE_LIMIT, words)) or re.search(_NOT_YET, words):
         return None
 
     from roundsman.core.resets import read_reset
 
-    resets_at = read_reset(words, now, zone)
-    if lasting or (resets_at is not None and resets_at - now >= LONG_WAIT):
-        return Limit(resets_at)
-    return None
+    resets_at = read_reset(text, now, zone)
+    long_wait = resets_at is not None and resets_at - now >= LONG_WAIT
+    return Limit(resets_at) if long_wait or (lasting and not re.search(_PASSING, words)) else None

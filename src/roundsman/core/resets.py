@@ -146,7 +146,8 @@ def _read_phrase(phrase: str, now: float, host: tzinfo) -> float | None:
         return now + int(timer[1]) * 3600 + int(timer[2]) * 60 + int(timer[3] or 0)
     zone = _zone(phrase, now, host)
     today = datetime.fromtimestamp(now, zone).date()
-    days, rest = _dates(words, today)
+    opens_with_span = _SPAN.match(re.sub(r"^\D+", "", words)) and not _AT_HOUR.search(words)
+    days, rest = ([], words) if opens_with_span else _dates(words, today)
     clock = _CLOCK.search(rest)
     if not days and (span := _span(words, clock)) is not None:
         return now + span

@@ -74,30 +74,43 @@ class _Reader:
             return _Finding(self._purpose(dialog), dialog.title + dialog.choices)
         if prompt := self._prompt():
             return prompt
-        if status := find_status(rows, box, rules):
-            return _Finding("working", [status])
-        if notice := self._notice():
-            return notice
+        if turn := self._turn():
+            return turn
         if box:
             return _Finding("idle", rows[max(0, box.top - 2) : box.end])
         return _Finding("idle" if rules.find("input_footer", _words(rows[-3:])) else "unknown", rows[-4:])
 
+    def _turn(self) -> _Finding | None:
+        """Work in hand, or else what ended it."""
+        status = find_status(self.rows, self.box, self.rules)
+        if status is None:
+            return self._notice()
+        if self._states_limit(status) and not is_quoted(self.rows, self.rows.index(status)):
+            # A countdown to the reset is drawn like work.
+            return _Finding("usage_limit", [status])
+        # Bare words with an ellipsis are too little to outweigh a limit.
+        notice = self._notice() if not status.mark and status.text.endswith(("…", "...")) else None
+        return notice if notice and notice.state == "usage_limit" else _Finding("working", [status])
+
+    def _states_limit(self, row: Row) -> bool:
+        return bool(self.rules.find("limit_opening", row.body) and read_limit(row.body, self.now, self.zone))
+
     def _at_shell(self) -> bool:
         last = self.rows[-1]
-        if last.framed or last.is_rule or last.indent > 1:
+        if last.is_rule or (last.last_line == last.text and (last.framed or last.indent > 1)):
             return False
         if self.rules.find("shell", last.text) or self.rules.find("shell", last.last_line):
             return True
-        banners = [row.text for row in self.rows[-2:] if self.rules.find("shell_banner", row.text)]
-        return bool(banners) and len(last.last_line) <= 8 and not last.last_line.endswith(":")
+        if len(last.last_line) > 8 or len(last.last_line.rpartition(" ")[2]) != 1:  # It ends in a lone sign.
+            return False
+        return any(
+            self.rules.find("shell_banner", text) for row in self.rows[-2:] for text in (row.text, row.last_line)
+        )
 
     def _purpose(self, dialog: Dialog) -> State:
         options = "\n".join(dialog.options)
         by_options = self.rules.state("options", options)
-        if by_options not in ("approval", "question") and any(
-            self.rules.find("limit_opening", row.body) and read_limit(row.body, self.now, self.zone)
-            for row in dialog.title
-        ):
+        if by_options not in ("approval", "question") and any(map(self._states_limit, dialog.title)):
             return "usage_limit"
         title = "\n".join(row.body for row in dialog.title)
         return by_options or self.rules.state("title", f"{title}\n{options}") or "question"
@@ -108,7 +121,12 @@ class _Reader:
         end = len(rows)
         while end > 1 and rows[end - 1].is_rule:
             end -= 1
-        if box and box.top == len(rows) - 1 > 0 and not rows[-1].body and rows[-2].text.endswith(("]:", "):")):
+        if (
+            box
+            and box.top == len(rows) - 1 > 0
+            and not rows[-1].body
+            and self.rules.find("answer_below", rows[-2].text)
+        ):
             end -= 1  # The answer is to be typed on a line of its own.
         elif box and self._has_keyboard(box):
             return None
@@ -133,7 +151,7 @@ class _Reader:
         """The program's own last word on the turn, if the model and the user have said nothing since."""
         rows, box = self.rows, self.box
         top = box.top if box else len(rows)
-        footer = [at for at in range(box.end, len(rows)) if not box.ruled or rows[at].mark] if box else []
+        footer = [at for at in range(box.end, len(rows)) if box.ruled or rows[at].mark] if box else []
         weakest = None
         for at in [*footer, *range(top - 1, max(0, top - _NOTICE_REACH) - 1, -1)]:
             row = rows[at]
@@ -164,7 +182,7 @@ class _Reader:
         alarm = row.mark == "■" or (label and (self.box or row.mark or rules.find("banner", words)))
         if (opening or alarm) and read_limit(words, self.now, self.zone):
             return _Finding("usage_limit", block)
-        if (alarm or row.mark or not self.box and end - at == 1) and (state := rules.state("notice", words)):
+        if (alarm or row.mark or end - at == 1) and (state := rules.state("notice", words)):
             return _Finding(state, block)
         failed = label or (alarm and not rules.find("interrupted", words))
         return _Finding("error", block) if failed else None
@@ -177,9 +195,16 @@ class _Reader:
             # The first result under a call is the tool's output. The program adds its own as a further one.
             above = next((other for other in reversed(self.rows[:at]) if other.mark or other.is_rule), None)
             return not (above and above.mark in REPLY_MARKS and self.rules.find("tool_call", above.body))
-        if row.mark in _NOTICE_MARKS or (not row.mark and end - at <= _UNMARKED_REACH):
-            return not is_quoted(self.rows, at) and not self._is_printed(at)
-        return False
+        if row.mark not in _NOTICE_MARKS and (row.mark or not self._stands_alone(at, end)):
+            return False
+        return not is_quoted(self.rows, at) and not self._is_printed(at)
+
+    def _stands_alone(self, at: int, end: int) -> bool:
+        """Some agents mark nothing. There, a message is one that no prose leads into and only advice follows."""
+        if end - at > _UNMARKED_REACH or (at and self.rows[at - 1].text.endswith((":", "：", "```"))):
+            return False
+        sentences = [row.text for row in self.rows[at + 1 : end] if row.text[:1].isupper() or "```" in row.text]
+        return all(self.rules.find("advice", text) for text in sentences)
 
     def _is_printed(self, at: int) -> bool:
         return any(self.rules.find("printing", row.text) for row in self.rows[max(0, at - _NOTICE_REACH) : at])
@@ -190,9 +215,7 @@ def _words(rows: list[Row]) -> str:
 
 
 def _evidence(rows: list[Row]) -> str:
-    """Whole rows are redacted before any is cut, since half a secret is no longer recognised."""
-    lines = [" ".join(row.text.split()) for row in rows if row.text]
-    while len(lines) > 1 and sum(map(len, lines[1:])) > MOST_EVIDENCE:
-        del lines[0]
-    text = redact("\n".join(lines).encode(errors="replace").decode())
+    text = "\n".join(" ".join(row.text.split()) for row in rows if row.text)
+    # Redacted before it is cut, and cut at the front, since the question and its choices come last.
+    text = redact(text.encode(errors="replace").decode())
     return text if len(text) <= MOST_EVIDENCE else f"…{text[1 - MOST_EVIDENCE :]}"
