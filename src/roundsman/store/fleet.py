@@ -62,7 +62,14 @@ def read_sessions(store: Store, ids: Iterable[str]) -> dict[str, Session]:
 
 
 def children_of(store: Store, dispatch_id: str) -> list[str]:
-    return sorted(each.decode() for each in store.redis.smembers(children_key(store.keys, dispatch_id)))
+    return children_of_each(store, [dispatch_id])[dispatch_id]
+
+
+def children_of_each(store: Store, ids: Sequence[str]) -> dict[str, list[str]]:
+    pipe = store.redis.pipeline(transaction=False)
+    for dispatch_id in ids:
+        pipe.smembers(children_key(store.keys, dispatch_id))
+    return {each: sorted(map(bytes.decode, children)) for each, children in zip(ids, pipe.execute(), strict=True)}
 
 
 def live_dispatch_ids(store: Store) -> list[str]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -14,7 +14,7 @@ from roundsman.core.journal import Checkpoint, Journal, Subject, Tip
 from roundsman.core.sessions import Session
 from roundsman.store import fleet, history
 from roundsman.store.connection import Store
-from roundsman.store.keys import Keys
+from roundsman.store.keys import Keys, shard_of
 from roundsman.store.shards import Commit
 
 S = TypeVar("S")
@@ -71,7 +71,7 @@ def load(store: Store, subject: Subject[S], shard: int, ids: Sequence[str]) -> d
             try:
                 journal = Journal(subject, subject_id, subject.decode(state), _read_tip(tip), past and _read_past(past))
             except msgspec.DecodeError:
-                log.error("what is stored of %r cannot be read; run `roundsman rebuild`", subject_id)
+                log.error("what is stored of %r cannot be read; `roundsman rebuild` restores it", subject_id)
             else:
                 found[subject_id] = journal
     return found
@@ -114,6 +114,34 @@ def drop_dispatches(commit: Commit, shard: int, ids: Sequence[str]) -> None:
     _keep_history(commit, shard, [journal for journal in journals if not journal.state.ended])
 
 
+def stored_ids(store: Store, subject: Subject[S], shard: int) -> list[str]:
+    return sorted(
+        {each.decode() for key in journal_keys(store.keys, subject, shard) for each in store.redis.hkeys(key)}
+    )
+
+
+def drop_stale_listings(commit: Commit, shard: int, journals: Mapping[str, Journal[Dispatch]]) -> None:
+    """Take out of the indexes whatever they say of this shard that these journals do not bear out."""
+    client, keys = commit.store.redis, commit.store.keys
+    wanted = _Indexes(keys, shard)
+    for journal in journals.values():
+        wanted.move(journal, None, listing_of(journal.state))
+    for key in map(bytes.decode, client.scan_iter(fleet.index_key(keys, "*"), 1000)):
+        ours = {each for each in map(bytes.decode, client.zrange(key, 0, -1)) if shard_of(fleet.id_in(each)) == shard}
+        _remove(commit, "ZREM", key, ours - set(wanted.commands["ZADD", key]))
+    for key in map(bytes.decode, client.scan_iter(fleet.children_key(keys, "*"), 1000)):
+        ours = {each for each in map(bytes.decode, client.smembers(key)) if shard_of(each) == shard}
+        _remove(commit, "SREM", key, ours - set(wanted.commands["SADD", key]))
+    for key, ended in ((fleet.heard_key(keys, "live", shard), False), (fleet.heard_key(keys, "ended", shard), True)):
+        belong = {each for each, journal in journals.items() if journal.state.ended == ended}
+        _remove(commit, "ZREM", key, set(map(bytes.decode, client.zrange(key, 0, -1))) - belong)
+
+
+def _remove(commit: Commit, command: str, key: str, members: set[str]) -> None:
+    if members:
+        commit.add(command, key, *members)
+
+
 def _save(commit: Commit, subject: Subject[S], shard: int, journals: Sequence[Journal[S]]) -> None:
     states: list[Any] = []
     tips: list[Any] = []
@@ -154,10 +182,10 @@ class _Indexes:
 
     def __init__(self, keys: Keys, shard: int) -> None:
         self._keys, self._shard = keys, shard
-        self._commands: dict[tuple[str, str], list[object]] = defaultdict(list)
+        self.commands: dict[tuple[str, str], list[object]] = defaultdict(list)
 
     def move(self, journal: Journal[Dispatch], before: Listing | None, after: Listing | None) -> None:
-        keys, commands = self._keys, self._commands
+        keys, commands = self._keys, self.commands
         entry = fleet.index_entry(journal.tip.first_received_at, journal.id)
         if before:
             for task in {None, before.task}:
@@ -176,5 +204,5 @@ class _Indexes:
 
     def write(self, commit: Commit) -> None:
         # Removals go first, since a dispatch may leave an index and enter it again.
-        for (name, key), values in sorted(self._commands.items(), key=lambda command: "ADD" in command[0][0]):
+        for (name, key), values in sorted(self.commands.items(), key=lambda command: "ADD" in command[0][0]):
             commit.add(name, key, *values)

@@ -8,7 +8,7 @@ from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
 from roundsman.store.listening import LAPSE, MOST_GAPS
 from roundsman.store.scripts import Script
-from roundsman.store.streams import START, Entry, most_events, place_of, raw_command
+from roundsman.store.streams import Entry, most_events, place_of, raw_command
 
 LEASE = 2.0
 """A reducer that has been silent for this long loses its shards to the others."""
@@ -56,6 +56,14 @@ def hold(store: Store, shard: int, name: str, seconds: float) -> bytes | None:
     return position
 
 
+def end_of_log(store: Store, shard: int) -> tuple[bytes, int] | None:
+    """The position after a shard's last entry, and how many it has ever had."""
+    if not store.redis.exists(store.keys.events(shard)):
+        return None
+    stream = store.redis.xinfo_stream(store.keys.events(shard))
+    return stream["last-generated-id"], stream.get("entries-added", 0)
+
+
 def read_new(store: Store, group: str, streams: list[str], count: int, wait: float = 0.0) -> dict[str, list[Entry]]:
     # Nothing needs acknowledging: a group starts from the committed position, and is dropped after any failure.
     block = ("BLOCK", max(1, round(wait * 1000))) if wait > 0 else ()
@@ -77,7 +85,7 @@ def trimmed_unread(store: Store, shard: int, position: bytes) -> int:
     if not stream["length"] or place_of(stream["first-entry"][0]) <= place_of(position):
         return 0
     if "entries-added" not in stream:
-        return int(stream["length"] >= most_events(store.settings) and (position != START or not read))
+        return int(stream["length"] >= most_events(store.settings))
     return max(0, int(stream["entries-added"]) - int(stream["length"]) - int(read or 0))
 
 

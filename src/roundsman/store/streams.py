@@ -98,9 +98,12 @@ def decode_entry(place: int, fields: list[bytes]) -> Event:
     return event
 
 
-def read_range(store: Store, key: str, after: bytes, end: bytes = b"+", count: int = _PAGE) -> list[Entry]:
-    entries: list[Entry] = raw_command(store, "XRANGE", key, b"(" + after, end, "COUNT", count)
-    return entries
+def read_range(store: Store, shard: int, after: bytes, end: bytes) -> Iterator[Entry]:
+    while entries := raw_command(store, "XRANGE", store.keys.events(shard), b"(" + after, end, "COUNT", _PAGE):
+        yield from entries
+        if len(entries) < _PAGE:
+            return
+        after = entries[-1][0]
 
 
 def raw_command(store: Store, name: str, *args: object) -> Any:
@@ -142,15 +145,14 @@ class LogReader:
             self._store.redis.xread(streams, count=1, block=1000)
 
     def _read_shard(self, shard: int, end: bytes) -> Iterator[tuple[int, Event]]:
-        while entries := read_range(self._store, self._store.keys.events(shard), self._after[shard], end):
-            for entry_id, fields in entries:
-                self._after[shard], place = entry_id, place_of(entry_id)
-                try:
-                    event = decode_entry(place, fields)
-                except BadInput:
-                    continue  # The reducer has set it aside, with the reason.
-                if self._wants(event, shard):
-                    yield place, event
+        for entry_id, fields in read_range(self._store, shard, self._after[shard], end):
+            self._after[shard], place = entry_id, place_of(entry_id)
+            try:
+                event = decode_entry(place, fields)
+            except BadInput:
+                continue  # The reducer has set it aside, with the reason.
+            if self._wants(event, shard):
+                yield place, event
 
     def _wants(self, event: Event, shard: int) -> bool:
         if self._dispatch_id or self._session_id:

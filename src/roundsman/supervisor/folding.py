@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
@@ -46,13 +46,13 @@ class Batch:
 class Memory(Generic[S]):
     """The journals of one type of subject that were used last."""
 
-    def __init__(self, store: Store, subject: Subject[S], shard: int) -> None:
+    def __init__(self, store: Store, subject: Subject[S], shard: int, afresh: bool) -> None:
         self.subject = subject
         self.journals: dict[str, Journal[S]] = {}
-        self._load = partial(journals.load, store, subject, shard)
+        self._load = None if afresh else partial(journals.load, store, subject, shard)
 
     def recall(self, ids: Mapping[str, object]) -> None:
-        if missing := [subject_id for subject_id in ids if subject_id not in self.journals]:
+        if self._load and (missing := [subject_id for subject_id in ids if subject_id not in self.journals]):
             self.journals.update(self._load(missing))
 
     def forget(self, *ids: str) -> None:
@@ -68,22 +68,23 @@ class Memory(Generic[S]):
 class ShardFolder:
     """Memory runs ahead of Redis from `fold` until the commit. If that fails, the folder must be thrown away."""
 
-    def __init__(self, store: Store, shard: int, position: bytes, keep_alive: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, shard: int, position: bytes, keep_alive: Callable[[], None], *, afresh: bool = False
+    ) -> None:
+        """`afresh` ignores what is stored."""
         self.store, self.shard, self.position = store, shard, position
-        self.dispatches = Memory(store, DISPATCHES, shard)
-        self.sessions = Memory(store, SESSIONS, shard)
+        self.dispatches = Memory(store, DISPATCHES, shard, afresh)
+        self.sessions = Memory(store, SESSIONS, shard, afresh)
         self._keep_alive = keep_alive
-        self._lateness = store.settings.lateness
 
-    def fold(self, entries: list[Entry]) -> Batch:
+    def fold(self, entries: Iterable[Entry]) -> Batch:
         batch = Batch()
-        self._lateness = self.store.settings.lateness
-        by_dispatch, by_session = self.sort_out(entries, batch)
-        self.fold_dispatches(by_dispatch, batch)
-        self.fold_sessions(by_session, batch)
+        by_dispatch, by_session = self._sort_out(entries, batch)
+        self._fold_dispatches(by_dispatch, batch)
+        self._fold_sessions(by_session, batch)
         return batch
 
-    def sort_out(self, entries: list[Entry], batch: Batch) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+    def _sort_out(self, entries: Iterable[Entry], batch: Batch) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
         """The events of each dispatch and each session that belongs to this shard."""
         by_dispatch: dict[str, list[Row]] = defaultdict(list)
         by_session: dict[str, list[Row]] = defaultdict(list)
@@ -103,7 +104,7 @@ class ShardFolder:
                 by_session[event.session_id].append(row)
         return self._own(by_dispatch), self._own(by_session)
 
-    def fold_dispatches(self, by_dispatch: dict[str, list[Row]], batch: Batch) -> None:
+    def _fold_dispatches(self, by_dispatch: dict[str, list[Row]], batch: Batch) -> None:
         known = self.dispatches.journals
         self.dispatches.recall(by_dispatch)
         for dispatch_id, rows in by_dispatch.items():
@@ -116,7 +117,7 @@ class ShardFolder:
                 except _FAULTS_OF_AN_EVENT:
                     log.exception("a change to %r cannot be published", dispatch_id)
 
-    def fold_sessions(self, by_session: dict[str, list[Row]], batch: Batch) -> None:
+    def _fold_sessions(self, by_session: dict[str, list[Row]], batch: Batch) -> None:
         self.sessions.recall(by_session)
         for session_id, rows in by_session.items():
             journal, _ = self._take(self.sessions, session_id, rows, batch)
@@ -136,9 +137,10 @@ class ShardFolder:
         self, memory: Memory[S], subject_id: str, rows: list[Row], batch: Batch
     ) -> tuple[Journal[S] | None, Folded]:
         """The journal, if the events changed it."""
+        self._keep_alive()
         journal = memory.journals.pop(subject_id, None) or Journal.begin(memory.subject, subject_id, rows[0])
         try:
-            folded = journal.take(rows, self._fetch, self._lateness)
+            folded = journal.take(rows, self._fetch, self.store.settings.lateness)
         except _FAULTS_OF_AN_EVENT:
             log.exception("an event of %r cannot be folded", subject_id)
             return self._take_singly(memory, subject_id, rows, batch)
@@ -158,7 +160,7 @@ class ShardFolder:
             self._keep_alive()
             trial = journal.copy() if journal else Journal.begin(memory.subject, subject_id, row)
             try:
-                folded = trial.take([row], self._fetch, self._lateness)
+                folded = trial.take([row], self._fetch, self.store.settings.lateness)
             except _FAULTS_OF_AN_EVENT as error:
                 batch.rejects.append(self._reject(row[2], f"folding it raised {type(error).__name__}; see the log", 0))
             else:

@@ -153,9 +153,9 @@ class Reducer:
         elif any(place_of(at) < place_of(self._committed.get(shard, at)) for shard, at in share.taken.items()):
             lost = "Redis came back without its latest writes: the last events and decisions before that are lost"
         if lost:
-            advice = "running attempts register again; to keep the rest, run Redis with appendonly yes"
+            advice = "Running attempts register again; to keep the rest next time, run Redis with appendonly yes"
             clear_alarm(self.store, "data_lost", "redis")
-            raise_alarm(self.store, "data_lost", "redis", f"{lost}. The {advice}")
+            raise_alarm(self.store, "data_lost", "redis", f"{lost}. {advice}")
             self._committed.clear()
         self._epoch = share.epoch or None
         if share.inbox_unusable:

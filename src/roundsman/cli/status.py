@@ -1,0 +1,179 @@
+"""`roundsman status`: the fleet, with what needs a person first."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import click
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from roundsman.cli.display import counted, duration, line, not_listening, open_console, state_text, table
+from roundsman.cli.options import config_option, json_option, open_store, print_json
+from roundsman.core.dispatches import Dispatch
+from roundsman.core.lifecycle import STATES, State
+from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_view
+from roundsman.errors import Unreachable
+from roundsman.store import fleet, views
+from roundsman.store.alarms import open_alarms
+from roundsman.store.connection import Store
+from roundsman.store.listening import listening
+from roundsman.store.rejected import read_counts
+
+ROWS = 30
+REFRESH = 1.0
+_MAY_NEED_A_PERSON: tuple[State, ...] = ("awaiting_input", "suspended", "failed")
+_MOST_SEARCHED = 1000
+
+
+@click.command()
+@click.option("--state", "states", multiple=True, metavar="STATE", help="Only these states, or live or ended.")
+@click.option("--task", metavar="NAME", help="Only dispatches of this task.")
+@click.option("--limit", type=click.IntRange(min=1), help=f"The newest so many [{ROWS}; with --json, all].")
+@click.option("--follow", "-f", is_flag=True, help="Keep it up to date; with --json, a line each second.")
+@json_option
+@config_option
+def status(states: tuple[str, ...], task: str | None, limit: int | None, follow: bool, as_json: bool) -> None:
+    """Show the fleet: what needs a person, dispatches and sessions."""
+    wanted = views.read_states(",".join(states) or None)
+    with open_store() as store:
+        if not as_json:
+            _show(store, lambda: Group(*_report(store, wanted, task, limit or ROWS)), follow)
+            return
+        if warning := not_listening(listening(store)):
+            click.echo(f"roundsman: {warning}", err=True)
+        print_json(views.read_fleet(store, wanted, task, limit))
+        while follow:
+            time.sleep(REFRESH)
+            print_json(views.read_fleet(store, wanted, task, limit))
+
+
+def _show(store: Store, report: Callable[[], RenderableType], follow: bool) -> None:
+    console = open_console()
+    if not follow:
+        console.print(report())
+        return
+    with Live(console=console, auto_refresh=False, vertical_overflow="ellipsis") as live:
+        while True:
+            try:
+                with store.explained():
+                    shown = report()
+            except Unreachable as error:
+                shown = line(error, "bold red")
+            if console.is_terminal:
+                live.update(shown, refresh=True)
+            else:
+                console.print(shown, "")
+            time.sleep(REFRESH)
+
+
+def _report(store: Store, states: set[State], task: str | None, limit: int) -> Iterator[RenderableType]:
+    heard = listening(store)
+    if warning := not_listening(heard):
+        yield from (line(warning, "bold yellow"), "")
+    yield from _for_a_person(store, states, task, heard.now, limit)
+
+    counts = {state: count for state, count in fleet.count_by_state(store, task).items() if count and state in states}
+    shown = _live_first(store, states, task, limit)
+    filtered = task is not None or states != set(STATES)
+    if shown:
+        total = sum(counts.values())
+        tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        yield Text.assemble((counted(total, "dispatch", "es"), "bold"), f": {tally}")
+        yield _dispatches([dispatch_view(each, heard.now) for each in shown])
+        yield from _more(total - len(shown))
+    else:
+        yield "No dispatch matches." if filtered else "No dispatches. A task shows here once a worker has received it."
+
+    ids = [each for dispatch in shown for each in dispatch.session_ids] if filtered else fleet.session_ids(store, limit)
+    if sessions := fleet.read_sessions(store, ids).values():
+        total = len(sessions) if filtered else fleet.count_sessions(store)
+        yield from ("", line(counted(total, "session"), "bold"))
+        yield from _sessions(fleet_view((), sessions, heard.now, store.settings.stale_after))
+        yield from _more(total - len(sessions))
+    yield from _unused_events(store)
+
+
+def _for_a_person(
+    store: Store, states: set[State], task: str | None, now: float, limit: int
+) -> Iterator[RenderableType]:
+    rows = [(line(each.subject), line(each.code, "red"), now - each.at, each.message) for each in open_alarms(store)]
+    for state in filter(states.__contains__, _MAY_NEED_A_PERSON):
+        for dispatch in islice(fleet.find_dispatches(store, [state], task), _MOST_SEARCHED):
+            view = dispatch_view(dispatch, now)
+            if view.needs_person:
+                rows.append(
+                    (line(view.dispatch_id), state_text(state), now - dispatch.attempt.since, view.needs_person)
+                )
+    if rows:
+        listed = table("WHAT", "", "FOR", "WHY")
+        for subject, kind, lasted, why in rows[:limit]:
+            listed.add_row(subject, kind, duration(lasted), line(why))
+        yield from (line("Needs a person", "bold red"), listed, *_more(len(rows) - limit), "")
+
+
+def _live_first(store: Store, states: set[State], task: str | None, limit: int) -> list[Dispatch]:
+    found: list[Dispatch] = []
+    for group in (states & set(views.LIVE), states - set(views.LIVE)):
+        if len(found) < limit:
+            found += fleet.read_dispatches(store, fleet.page_of_ids(store, group, task, limit - len(found))[0]).values()
+    return found
+
+
+def _dispatches(dispatches: list[DispatchView]) -> RenderableType:
+    listed = table("ID", "TASK", "STATE", "ATTEMPT", "RAN", "QUIET", "LATEST")
+    for each in dispatches:
+        times = (duration(each.elapsed_seconds), duration(each.activity.quiet_seconds if each.activity else None))
+        listed.add_row(
+            line(each.dispatch_id), line(each.task), state_text(each.state), str(each.attempt), *times, _latest(each)
+        )
+    return listed
+
+
+def _latest(dispatch: DispatchView) -> Text:
+    """The one thing most worth knowing about it."""
+    verdict = dispatch.verdicts[-1] if dispatch.verdicts else None
+    if verdict and (verdict.attempt == dispatch.attempt or dispatch.progress is None):
+        earlier = "" if verdict.attempt == dispatch.attempt else f"attempt {verdict.attempt}: "
+        return line(f"{earlier}{verdict.reason}, {'would ' if verdict.observed else ''}{verdict.action}", "yellow")
+    if dispatch.activity and dispatch.activity.open:
+        hold = dispatch.activity.open[-1]
+        return line(f"{hold.kind} {hold.name or ''}"[:60])
+    return line((dispatch.detail or dispatch.progress or "")[:60])
+
+
+def _sessions(view: FleetView) -> Iterator[RenderableType]:
+    listed = table("SESSION", "AGENT", "LANE", "FOR", "CALLS", "FILES", "ISSUE", "BRANCH")
+    for session in view.sessions:
+        at_work = [agent for agent in session.agents[1:] if agent.lane != "done" and session.ended_at is None]
+        if not session.agents:
+            listed.add_row(line(session.session_id), "", state_text(session.lane))
+        for index, agent in enumerate(session.agents[:1] + at_work):
+            listed.add_row(
+                line("" if index else session.session_id),
+                line(agent.key),
+                state_text(agent.lane if index else session.lane),
+                duration((view.now - agent.since).total_seconds()),
+                str(agent.tool_call_count),
+                f"{agent.files_changed}{'+' * agent.files_overflow}",
+                line(agent.issue_ref),
+                line(agent.branch or session.branch),
+            )
+    yield listed
+
+
+def _more(count: int) -> Iterator[RenderableType]:
+    if count > 0:
+        yield line(f"and {count:,} more; see --limit, --state and --task", "dim")
+
+
+def _unused_events(store: Store) -> Iterator[RenderableType]:
+    counts = read_counts(store)
+    told = {
+        "set aside (`roundsman events --rejected` says why)": counts.rejected,
+        "too late to fold": counts.too_late,
+        "trimmed unread": counts.trimmed_unread,
+    }
+    if said := [f"{count:,} {what}" for what, count in told.items() if count]:
+        yield from ("", line(f"Events so far: {'; '.join(said)}.", "dim"))
