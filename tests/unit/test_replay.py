@@ -178,9 +178,10 @@ def test_a_bad_log_is_refused_with_its_line_and_cause(run, content, message):
         run(content)
 
 
-def test_an_empty_log_is_an_empty_fleet(run):
-    assert json.loads(run("", "--json").stdout)["fleet"]["dispatches"] == []
-    assert run("\n").stdout == "The log holds no events.\n"
+def test_an_empty_log_is_an_empty_fleet_and_said(run):
+    result = run("\n", "--json")
+    assert json.loads(result.stdout)["fleet"]["dispatches"] == []
+    assert "holds no events" in result.stderr
 
 
 def test_the_command_reads_standard_input_and_names_a_missing_file(tmp_path):

@@ -34,14 +34,18 @@ def replay(file: str, now: float | None, as_json: bool) -> None:
     --config. --now defaults to the last event's time. No Redis is needed.
     """
     settings = load_settings()
-    events = read_log(file, warn=lambda message: click.echo(f"roundsman: {plain(message)}", err=True))
+    events = read_log(file, _warn)
+    if not events:
+        _warn("the log holds no events; export one with `roundsman events --json`")
     result = replaying.replay(events, settings.rulebook, settings.stale_after, now)
     if as_json:
         print_json(result)
     elif events:
         click.echo(plain("\n".join(_account(result, len(events)))))
-    else:
-        click.echo("The log holds no events.")
+
+
+def _warn(message: str) -> None:
+    click.echo(f"roundsman: {plain(message)}", err=True)
 
 
 def _account(result: replaying.Replay, events: int) -> Iterator[str]:
