@@ -56,6 +56,12 @@ def test_a_verdict_recorded_live_neither_hides_nor_doubles_the_replayed_one():
     assert len(log.dispatch().verdicts) == 1
 
 
+def test_a_stack_joins_its_verdicts_evidence_once_however_often_it_is_folded():
+    verdict = {"reason": "inactivity", "action": "requeue", "at": at(611), "summary": "quiet", "evidence": "no output"}
+    log = hung()("check.verdict", 611, verdict=verdict)("stack.taken", detail="in brew")
+    assert log.replay().fleet.dispatches[0].verdicts[0].evidence == "no output\n\nin brew"
+
+
 def test_a_tasks_own_option_beats_the_defaults():
     log = Log()("dispatch.spawned", 0, ledger=True, runtime="celery", policy={"task": {"inactivity_timeout": 90}})
     assert log.verdicts(now=DAY, inactivity_timeout=10) == [("inactivity", 90)]

@@ -110,6 +110,12 @@ def test_a_call_ends_though_only_one_of_its_events_has_an_id(start, end):
     assert log("tool.completed", 2, tool_name="bash", tool_use_id=end).verdicts(now=DAY) == [("inactivity", 602)]
 
 
+def test_lost_reports_allow_for_an_open_call_until_the_next_call_ends():
+    log = started()("reports.lost", 10)
+    assert log.verdicts(now=DAY) == [("inactivity", 3610)]
+    assert log.tool("bash", "ls", seconds=20).verdicts(now=DAY) == [("inactivity", 621)]
+
+
 def test_one_stuck_step_is_seen_among_busy_ones():
     log = started()("activity", 1, step="stuck")
     for seconds in range(100, 1000, 100):

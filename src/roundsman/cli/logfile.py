@@ -1,6 +1,7 @@
 """Reads a log of events, one JSON object a line, however it was saved."""
 
 import io
+import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -49,20 +50,9 @@ def _lines(stream: BinaryIO, name: str) -> Iterator[tuple[int, str, bool]]:
     head = buffered.peek(4)[:4]
     if head.startswith(b"\x1f\x8b"):
         raise BadInput(f"{name} is compressed; read it with `gzip -dc FILE | roundsman replay -`")
-    encoding = _encoding(head)
-    with io.TextIOWrapper(buffered, encoding, errors="surrogateescape" if encoding == "utf-8" else "replace") as text:
+    encoding = json.detect_encoding(head)
+    with io.TextIOWrapper(buffered, encoding, errors="surrogateescape" if "8" in encoding else "replace") as text:
         # The limit keeps a file with no line ends out of memory, and leaves such a line long enough to be refused.
         for number, raw in enumerate(iter(lambda: text.readline(2 * LARGEST_EVENT), ""), start=1):
             if line := raw.strip(_PADDING):
                 yield number, line, raw.endswith("\n")
-
-
-def _encoding(head: bytes) -> str:
-    """A log begins with a BOM or with ASCII, so where its zero bytes fall tells how wide it is."""
-    if head.startswith(b"\x00\x00"):
-        return "utf-32-be"
-    if head.endswith(b"\x00\x00"):
-        return "utf-32-le"
-    if head.startswith((b"\xfe\xff", b"\x00")):
-        return "utf-16-be"
-    return "utf-16-le" if head.startswith(b"\xff\xfe") or head[1:2] == b"\x00" else "utf-8"

@@ -6,6 +6,7 @@ from textwrap import indent
 
 import click
 
+from roundsman.cli.display import counted
 from roundsman.cli.logfile import read_log
 from roundsman.cli.options import config_option, json_option, now_option, plain, print_json
 from roundsman.core import replay as replaying
@@ -51,8 +52,8 @@ def _warn(message: str) -> None:
 def _account(result: replaying.Replay, events: int) -> Iterator[str]:
     fleet = result.fleet
     yield (
-        f"Replayed {_counted(events, 'event')} of {_counted(len(fleet.dispatches), 'dispatch', 'es')} "
-        f"and {_counted(len(fleet.sessions), 'session')}, up to {format_time(fleet.now.timestamp())}."
+        f"Replayed {counted(events, 'event')} of {counted(len(fleet.dispatches), 'dispatch', 'es')} "
+        f"and {counted(len(fleet.sessions), 'session')}, up to {format_time(fleet.now.timestamp())}."
     )
     dispatches = {dispatch.dispatch_id: dispatch for dispatch in fleet.dispatches}
     for verdict in result.verdicts:
@@ -60,9 +61,9 @@ def _account(result: replaying.Replay, events: int) -> Iterator[str]:
         yield from _told(verdict, dispatches[verdict.dispatch_id])
     yield ""
     if reasons := Counter(verdict.reason for verdict in result.verdicts):
-        judged = _counted(len({verdict.dispatch_id for verdict in result.verdicts}), "dispatch", "es")
+        judged = counted(len({verdict.dispatch_id for verdict in result.verdicts}), "dispatch", "es")
         tally = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
-        yield f"{_counted(len(result.verdicts), 'verdict')} on {judged}: {tally}."
+        yield f"{counted(len(result.verdicts), 'verdict')} on {judged}: {tally}."
     else:
         yield "No verdicts: nothing would have been stopped."
     yield f"Digest {result.digest}"
@@ -84,7 +85,3 @@ def _told(verdict: VerdictView, dispatch: DispatchView) -> Iterator[str]:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def _counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else ending}"

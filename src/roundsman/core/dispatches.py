@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from roundsman.core import lifecycle
 from roundsman.core.attempts import REPORTS, Attempt, enter, take_report
 from roundsman.core.events import Event, Join, Kind, Parent, Record, Recovery, Verdict
@@ -173,9 +175,11 @@ def _recovered(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> Non
 
 
 def _stack_taken(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
-    verdict = next((each.verdict for each in reversed(dispatch.verdicts) if each.attempt == event.attempt), None)
-    if verdict and event.detail:
-        verdict.evidence = f"{verdict.evidence}\n\n{event.detail}" if verdict.evidence else event.detail
+    judged = next((each for each in reversed(dispatch.verdicts) if each.attempt == event.attempt), None)
+    if judged and event.detail:
+        # A copy, since the verdict belongs to an event that may be folded again.
+        evidence = "\n\n".join(filter(None, (judged.verdict.evidence, event.detail)))
+        judged.verdict = replace(judged.verdict, evidence=evidence)
 
 
 def _joined(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
