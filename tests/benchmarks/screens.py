@@ -20,6 +20,7 @@ HOSTILE = {
     "bullets": "  ● a\n",
     "limits": "■ usage limit reached, resets in 1 1 1 " * 12 + "\n",
     "buttons": "Allow  yes  " * 50 + "\n",
+    "choice keys": "[y/N]/login" * 50 + "\n",
     "rules": "─" * 80 + "\n",
     "open escapes": "\x1b]\x1b[1;",
     "repaints": "x\r",

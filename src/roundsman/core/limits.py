@@ -27,6 +27,7 @@ _LIMIT = "|".join(
         rf"(?<!disk )\b(?:{_FUNDS}|free usage|budget)[ _](?:(?:has|have) been |is |are |was )?(?:{_SPENT}|too low)",
         rf"\b(?:out of|insufficient|not enough|no more)[ _](?:[\w-]+ ){{0,2}}(?:{_FUNDS}|usage|messages)\b",
         r"\bno (?:\w+ )?(?:credits|quota) (?:left|remaining)|\brequires more credits|\bpayment required",
+        r"please retry in \d+\.\d+m?s|suggested retry after",  # Gemini ends only its quota errors so.
         r"usagelimitexceeded|terminalquotaerror|billing_error|billing_hard_limit",
         r"(?:额度|配额|余额|用量|积分|額度|配額|餘額).{0,6}(?:不足|用[完尽盡]|耗[尽盡]|超[出限]|上限)",
         r"(?:达到?|達到?|超[出过過]).{0,12}(?:使用|用量|额度|配额|每[日周月]|小时).{0,4}(?:上限|限[制额額])",

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from roundsman.core.limits import read_limit
 from roundsman.core.redaction import redact
 from roundsman.core.resets import read_reset
+from roundsman.core.screens.dialogs import Dialog, find_dialog
 from roundsman.core.screens.layout import (
     ALARM_MARKS,
     ECHO_MARKS,
     REPLY_MARKS,
     Box,
-    Dialog,
-    find_dialog,
     find_input,
     find_status,
     is_quoted,
@@ -131,6 +130,8 @@ class _Reader:
         elif box and self._has_keyboard(box):
             return None
         last = rows[end - 1]
+        if not box and self.rules.find("device_login", _words(rows[max(0, end - 5) : end])):
+            return _Finding("login", rows[max(0, end - 5) : end])
         if last.mark in REPLY_MARKS | {"#", "+", "⎿"} or is_quoted(rows, end - 1):
             return None
         for text in dict.fromkeys([last.text, last.last_line, _words(rows[max(0, end - 2) : end])]):

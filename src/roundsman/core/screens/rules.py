@@ -17,9 +17,10 @@ STALLS: frozenset[str] = frozenset(get_args(Stall))
 
 _STATES = tuple(state for group in get_args(State) for state in get_args(group))
 _PARTS = (
-    *("window_title", "hint", "advice", "answer_below"),
-    *("busy", "busy_footer", "finished", "aside", "input", "input_footer", "keys", "buttons", "answer"),
-    *("shell", "shell_banner", "printing", "tool_call", "error_label", "limit_opening", "banner", "interrupted"),
+    *("input", "input_footer", "busy", "busy_footer", "finished", "aside"),
+    *("keys", "hint", "buttons", "answer", "answer_below", "window_title", "device_login"),
+    *("shell", "shell_banner", "printing"),
+    *("tool_call", "error_label", "limit_opening", "banner", "advice", "interrupted"),
 )
 _TABLES = {
     "override": _STATES,
