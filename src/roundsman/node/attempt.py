@@ -110,9 +110,9 @@ class LiveAttempt(Link):
             self._dropped = not self._send(Kind.REPORTS_LOST, {})
         self._dropped |= not self._send(kind, fields)
 
-    def obey(self) -> None:
+    def obey(self, hold: Callable[[], None] | None = None) -> None:
         if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
-            self._follow_orders()
+            self._follow_orders(hold)
 
     def open_step(self, step: str) -> None:
         self.obey()
@@ -147,9 +147,9 @@ class LiveAttempt(Link):
         if "compactable" not in self._writes:
             self._put("compactable", b"")
 
-    def compacted(self, failure: str | None = None) -> None:
+    def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
         asked, self.compaction = self.compaction, None
-        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure)
+        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, session_id=session_id)
         if asked:
             self._compacted_for = asked.at
             self._put("compacted", (failure or "").encode())
@@ -222,7 +222,7 @@ class LiveAttempt(Link):
                 self._unsaved.discard(name)
                 self.fenced |= not owned
 
-    def _follow_orders(self) -> None:
+    def _follow_orders(self, hold: Callable[[], None] | None) -> None:
         held = False
         while not self._is_fenced():
             self._save()
@@ -234,6 +234,8 @@ class LiveAttempt(Link):
                     continue
             if not held or self._left:
                 return
+            if hold:
+                hold()
             time.sleep(_POLL)
         raise Superseded
 

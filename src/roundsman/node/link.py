@@ -1,6 +1,6 @@
 """What stands behind a `Run`. This base does nothing, and is what code outside a supervised task gets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,8 +33,8 @@ class Link:
     def emit(self, kind: str, **fields: Any) -> None:
         """Report an event. The fields are those of `Event`, and must hold no raw text."""
 
-    def obey(self) -> None:
-        """Cheap when there are no orders. Raises `Superseded` once fenced, and blocks while suspended."""
+    def obey(self, hold: Callable[[], None] | None = None) -> None:
+        """Cheap when there are no orders. Raises `Superseded` once fenced; while suspended, calls `hold` and blocks."""
 
     def open_step(self, step: str) -> None:
         pass
@@ -49,7 +49,7 @@ class Link:
     def offer_compaction(self) -> None:
         """Say that this attempt can compact. Without this, a loop leads straight to a requeue."""
 
-    def compacted(self, failure: str | None = None) -> None:
+    def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
         self.compaction = None
 
     def await_reset(self, resets_at: float) -> None:

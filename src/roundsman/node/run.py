@@ -204,6 +204,10 @@ def current() -> Run:
     return Run(find_link() or Link())
 
 
+def current_step() -> str | None:
+    return _step.get()
+
+
 def _info(verdict: Verdict) -> VerdictInfo:
     return VerdictInfo(msgspec.structs.asdict(verdict), at=format_time(verdict.at))
 
