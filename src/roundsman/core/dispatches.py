@@ -100,6 +100,9 @@ def apply(dispatch: Dispatch, event: Event) -> None:
         _move(dispatch, attempt, state, event)
     elif attempt.state not in TERMINAL and (report := REPORTS.get(event.kind)):
         take_report(attempt, event, report)
+    elif attempt.state not in TERMINAL and event.kind == "status.changed" and event.name == "turn":
+        # A hook says that a turn began or ended, which no open call outlasts.
+        take_report(attempt, event, REPORTS["session.stopped"])
 
 
 def _attempt_of(dispatch: Dispatch, event: Event) -> Attempt | None:
