@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from roundsman import tasks as tasks
     from roundsman import testing as testing
     from roundsman.client import Client
-    from roundsman.errors import AgentError, DispatchFailed, RoundsmanError
+    from roundsman.errors import AgentError, CommandError, DispatchFailed, RoundsmanError
     from roundsman.node.install import install
     from roundsman.node.programs.agent import AgentResult, run_agent
     from roundsman.node.programs.command import CommandResult, run_command
@@ -18,6 +18,7 @@ __all__ = [
     "AgentError",
     "AgentResult",
     "Client",
+    "CommandError",
     "CommandResult",
     "DispatchFailed",
     "RoundsmanError",
@@ -32,6 +33,7 @@ _HOMES = {
     "AgentError": "errors",
     "AgentResult": "node.programs.agent",
     "Client": "client",
+    "CommandError": "errors",
     "CommandResult": "node.programs.command",
     "DispatchFailed": "errors",
     "RoundsmanError": "errors",

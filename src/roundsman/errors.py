@@ -21,6 +21,34 @@ class UnknownDispatch(RoundsmanError, LookupError):
     """No dispatch has that id."""
 
 
+class AgentError(RoundsmanError):
+    """An agent CLI gave no answer.
+
+    `reason` is `missing`, `logged_out`, `usage_limit`, `context_full`, `loop`, `unavailable`, `crashed`, `no_session`
+    or `failed`.
+    """
+
+    def __init__(
+        self, message: str, reason: str = "failed", session_id: str | None = None, resets_at: float | None = None
+    ) -> None:
+        super().__init__(message, reason, session_id, resets_at)
+        self.reason = reason
+        self.session_id = session_id
+        self.resets_at = resets_at
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class CommandError(RoundsmanError):
+    """A program could not be started, or exited with a status other than 0."""
+
+    returncode: int | None = None
+    stdout = ""
+    stderr = ""
+    """These three stay in the process that ran it: a result backend stores the message alone."""
+
+
 class DispatchFailed(Exception):
     """What the waiters of a dispatch receive once it has failed for good.
 

@@ -10,7 +10,9 @@ from roundsman.agents.reports import Json, Report, report, short, tool_ended, to
 UNDER_RUN_AGENT = "ROUNDSMAN_UNDER_RUN_AGENT"
 """Set for a CLI whose stream we read, so that its hooks do not report the same calls again."""
 
-Trouble = Literal["usage_limit", "context_full", "loop", "no_session", "logged_out", "unavailable", "crashed", "failed"]
+Trouble = Literal[
+    "missing", "usage_limit", "context_full", "loop", "no_session", "logged_out", "unavailable", "crashed", "failed"
+]
 
 
 class Ending(NamedTuple):
@@ -79,8 +81,10 @@ class Turn(Exchange):
 
     def renew_open_tools(self) -> Iterator[Report]:
         """Count the time allowed to each open call from now, for a CLI that works on while a call runs."""
-        for call_id, (name, _, who) in self._open.items():
-            yield report("wait.started", name=short(name), tool_use_id=f"{self._id_prefix}:{call_id}") | who
+        for call_id, (name, _, _) in self._open.items():
+            renewal = report("tool.started", tool_name=short(name), tool_use_id=f"{self._id_prefix}:{call_id}")
+            # Told to the attempt alone, since the session would count another call.
+            yield renewal | {"session_id": None}
 
     def close(self) -> Iterator[Report]:
         """End what the process left open, which would otherwise keep the clocks stopped."""

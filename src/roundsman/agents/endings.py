@@ -21,13 +21,13 @@ _NOISE = re.compile(r"^(\s+at |warning\b|- To |Ripgrep |Reading .* from stdin)",
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-def how_it_ended(turn: Turn, status: int, stderr: str, now: float, zone: tzinfo) -> Ending | None:
+def how_it_ended(turn: Turn, status: int, stderr: str, now: float, zone: tzinfo, garbled: str = "") -> Ending | None:
     """None is a success, which takes the CLI's own final word: an exit status of zero is not enough."""
     if turn.over and not turn.ending:
         return None
     if not turn.ending and (status < 0 or status in (134, 137, 139, 143)):
         return Ending("crashed", f"it was ended by signal {-status if status < 0 else status - 128}")
-    ending = turn.ending or Ending("failed", last_words(stderr) or f"it exited with status {status} and no result")
+    ending = turn.ending or Ending("failed", _instead_of_a_result(status, stderr, garbled))
     if ending.trouble not in ("failed", "usage_limit") or ending.resets_at:
         return ending
     if limit := read_limit(ending.words, now, zone):
@@ -38,7 +38,9 @@ def how_it_ended(turn: Turn, status: int, stderr: str, now: float, zone: tzinfo)
     return ending._replace(trouble=next(found, "failed"))
 
 
-def last_words(stderr: str) -> str:
-    """The end of what a CLI wrote to standard error, without its stack traces and start-up warnings."""
+def _instead_of_a_result(status: int, stderr: str, garbled: str) -> str:
+    """The end of what it wrote that was not its stream, without stack traces and start-up warnings."""
     lines = [line.strip() for line in _COLOUR.sub("", stderr).splitlines() if line.strip() and not _NOISE.match(line)]
-    return " ".join(lines[-4:])
+    if garbled:
+        lines.append(f"Its output ends in a line that is not JSON: {garbled}")
+    return " ".join(lines[-4:]) or f"it exited with status {status} and no result"

@@ -132,16 +132,16 @@ def test_a_denied_call_fails_once():
 
 @pytest.mark.parametrize("name", ["claude-tool-sigkill", "codex-tool-yield"])
 def test_a_call_left_open_ends_with_its_process(name):
-    started, ended = of_kind(replay(name)[1], "tool.")
+    started, *_, ended = of_kind(replay(name)[1], "tool.")
 
     assert (ended.tool_use_id, ended.outcome) == (started.tool_use_id, "interrupted")
     assert "output" not in ended.call
 
 
 def test_a_command_that_codex_works_beside_gets_its_time_anew():
-    events = replay("codex-tool-yield")[1]
+    started, renewed = of_kind(replay("codex-tool-yield")[1], "tool.started")
 
-    assert [wait.tool_use_id for wait in of_kind(events, "wait.")] == [events[0].tool_use_id]
+    assert (renewed.tool_use_id, renewed.call) == (started.tool_use_id, None)
 
 
 def test_call_ids_differ_between_processes_that_both_count_from_zero():

@@ -1,0 +1,81 @@
+"""Changes to the files of a workspace, as a sign that a silent program is at work."""
+
+import logging
+import time
+from collections.abc import Callable, Generator
+from functools import cache
+from pathlib import Path
+
+import watchfiles
+from pathspec import GitIgnoreSpec
+
+logger = logging.getLogger(__name__)
+
+EVERY = 0.5
+"""Seconds over which changes are gathered into one report."""
+MOST_PATHS = 20
+_MOST_EXAMINED = 2000
+_LARGEST_IGNORE_FILE = 256 * 1024
+
+
+class Workspace:
+    """Has no thread of its own, so it suits every pool: the system gathers changes until `changes` asks for them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        above = [self._folder, *self._folder.parents]
+        self._top = next((each for each in above if (each / ".git").exists()), self._folder)
+        self._is_notable = watchfiles.DefaultFilter()
+        self._batches: Generator[set[tuple[watchfiles.Change, str]], None, None] = watchfiles.watch(
+            self._folder,
+            watch_filter=None,
+            debounce=1,
+            step=1,
+            rust_timeout=1,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        self._asked_at = -EVERY
+        self.changes()
+
+    def changes(self) -> list[str]:
+        """Some of the files that have changed since the last answer, leaving out those that git would ignore."""
+        if time.monotonic() < self._asked_at + EVERY:
+            return []
+        self._asked_at = time.monotonic()
+        try:
+            batch = next(self._batches, set())
+        except (OSError, RuntimeError) as error:
+            logger.warning("Changes in %s will not count as activity: %s", self._folder, error)
+            return []
+        rules = cache(_read_rules)
+        found: set[str] = set()
+        for change, name in list(batch)[:_MOST_EXAMINED]:
+            path = Path(name)
+            if path.is_relative_to(self._folder) and not path.is_dir():
+                inside = str(path.relative_to(self._folder))
+                if self._is_notable(change, inside) and not self._is_ignored(path, rules):
+                    found.add(inside)
+            if len(found) == MOST_PATHS:
+                break
+        return sorted(found)
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def _is_ignored(self, path: Path, rules: Callable[[Path], GitIgnoreSpec]) -> bool:
+        """The nearest file of rules that mentions the path decides."""
+        sources = [(folder, ".gitignore") for folder in path.parents if folder.is_relative_to(self._top)]
+        for folder, name in [*sources, (self._top, ".git/info/exclude")]:
+            if (ignored := rules(folder / name).check_file(path.relative_to(folder)).include) is not None:
+                return ignored
+        return False
+
+
+def _read_rules(file: Path) -> GitIgnoreSpec:
+    try:
+        if file.is_file() and file.stat().st_size <= _LARGEST_IGNORE_FILE:
+            return GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", errors="replace").splitlines())
+    except (OSError, ValueError) as error:
+        logger.debug("Passing over %s: %s", file, error)
+    return GitIgnoreSpec.from_lines([])
