@@ -25,6 +25,7 @@ _NOTICE_MARKS = ALARM_MARKS | frozenset("⎿∷⚠ℹ!▲")
 _OVERRIDE_ROWS = 12
 _NOTICE_REACH = 14
 _UNMARKED_REACH = 6
+_RESULT_INDENT = 3  # A result drawn deeper than this is inside a reply or another result.
 
 
 class Reading(NamedTuple):
@@ -192,6 +193,8 @@ class _Reader:
         row = self.rows[at]
         if row.mark in REPLY_MARKS:
             return bool(self.rules.find("banner", row.body))
+        if row.mark == "⎿" and row.indent > _RESULT_INDENT:
+            return False
         if row.mark == "⎿":
             # The first result under a call is the tool's output. The program adds its own as a further one.
             above = next((other for other in reversed(self.rows[:at]) if other.mark or other.is_rule), None)
