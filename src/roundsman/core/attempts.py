@@ -12,7 +12,6 @@ from roundsman.core.lifecycle import TERMINAL, State
 MOST_STEPS = 64
 """Steps past this many share the attempt's own clocks."""
 COMPACTION = "compaction"
-UNHEARD = "unheard"
 _NO_ID = "no id: "
 
 
@@ -45,6 +44,8 @@ class Attempt(Record):
     running_since: float = 0.0
     not_before: float | None = None
     reported: bool = False
+    unheard: bool = False
+    """Some of its reports were lost, so any silence may be a call whose start we missed."""
     progress: str | None = None
     progress_count: int = 0
     clocks: Clocks = field(default_factory=Clocks)
@@ -191,10 +192,8 @@ def _turn_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
 
 
 def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    """A call may have begun or ended unheard, so allow for one until the next call ends."""
-    attempt.steps, attempt.clocks = {}, Clocks()
+    attempt.steps, attempt.clocks, attempt.unheard = {}, Clocks(), True
     attempt.clocks.restart(at)
-    attempt.clocks.hold(UNHEARD, Hold(kind="tool", since=at, name="that may have been open"))
 
 
 def _step_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:

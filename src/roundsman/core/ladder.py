@@ -55,11 +55,16 @@ def refusal(policy: Policy, standing: Standing, reason: str) -> str | None:
     return None
 
 
-def plan_requeue(policy: Policy, standing: Standing, reason: str, why: str, jitter: float) -> Requeue:
-    """`jitter` is a random number from 0 to 1."""
+def failure_message(task: str, reason: str, why: str, refused: str | None = None) -> str:
+    """What the waiters read."""
+    return f"{task} failed for good ({reason}): {why}" + (f", and {refused}" if refused else "")
+
+
+def plan_requeue(policy: Policy, standing: Standing, reason: str, why: str, jitter: float | None) -> Requeue:
+    """`jitter` is a random number from 0 to 1; or None for no backoff, when the next attempt is at hand already."""
     charged = _charged(standing)
     delay = 0.0
-    if standing.started and standing.streak and reason != BY_OPERATOR:
+    if standing.started and standing.streak and jitter is not None:
         delay = policy.backoff * 2 ** min(standing.streak - 1, 30)
         delay = min(delay, max(policy.backoff, LONGEST_BACKOFF / 1.2)) * (1 + 0.2 * jitter)
     said = "requeued" if standing.started else "sent again"

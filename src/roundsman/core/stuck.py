@@ -189,6 +189,8 @@ def _compact_or_requeue(attempt: Attempt, policy: Policy) -> Action:
 
 def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterator[_Rule]:
     quiet = policy.inactivity_timeout or (AUTO_TIMEOUT if attempt.reported else NEVER)
+    if attempt.unheard:
+        quiet = max(quiet, policy.tool_timeout)
     own = attempt.clocks
     for hold in own.holds.values():
         yield _ceiling(hold, policy, children_until, None)

@@ -2,22 +2,24 @@
 
 import hashlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from roundsman.core.events import Event, Kind
 from roundsman.node import slots
 from roundsman.node.channel import Left, Report
 from roundsman.node.link import Link, Superseded
+from roundsman.node.outbox import hand_in
 from roundsman.node.reach import REST, Away
 from roundsman.node.site import Site
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.store import claims
-from roundsman.store.claims import Leaving, Ticket
+from roundsman.store.claims import Ending, Leaving, Ticket
 from roundsman.store.connection import Store
 from roundsman.store.rows import read_field, read_row, read_verdict
 
@@ -34,7 +36,9 @@ class LiveAttempt(Link):
         self.dispatch_id, self.attempt, self.steered = ticket.id, ticket.attempt, not ticket.observed
         self.environment = site.marker(ticket)
         self.fenced = False
-        self.handed_on = False
+        self.committed: tuple[Ending, bytes] | None = None
+        self.thread = threading.get_ident()
+        self.greenlet = _current_greenlet()
         self._site = site
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
@@ -73,16 +77,18 @@ class LiveAttempt(Link):
         self.fenced = self.fenced or (not allowed and step in ("", "handing"))
         return allowed
 
-    def commit(self, state: Literal["completed", "failed"], outcome: bytes) -> bool:
+    def commit(self, state: Ending, outcome: bytes) -> bool:
+        self.committed = (state, outcome)
         self.fenced = self._is_fenced() or not self._ask(claims.commit, self.ticket, state, outcome)
         return not self.fenced
 
     def leave(self, how: Leaving, detail: str = "", outcome: str = "") -> None:
         self._left = True
+        left = Left(self.ticket, how, detail, outcome, self.committed if how == "untold" else None)
         try:
-            self._site.reach.call(claims.leave, self.ticket, how, detail, outcome)
+            self._site.reach.call(hand_in, left)
         except Away:
-            self._site.channel.send(Left(self.ticket, how, detail, outcome))
+            self._site.channel.send(left)
 
     def close(self) -> None:
         """A thread that outlives the task then reports into nothing."""
@@ -184,8 +190,9 @@ class LiveAttempt(Link):
         return f"slot:{self.ticket.leg}:{slot}"
 
     def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
-        thread = threading.get_ident()
-        occupant = slots.Occupant(ticket=self.ticket, pid=os.getpid(), started=self._started, thread=thread, step=step)
+        occupant = slots.Occupant(
+            ticket=self.ticket, pid=os.getpid(), started=self._started, thread=self.thread, step=step
+        )
         return self._site.slots.take(occupant)
 
     def _send(self, kind: str, fields: dict[str, Any]) -> bool:
@@ -250,3 +257,10 @@ class LiveAttempt(Link):
         if asked and asked.at != self._compacted_for:
             self.compaction = self.last_verdict = asked
         return row.held
+
+
+def _current_greenlet() -> Any:
+    """Under the gevent pool: the one that runs the task."""
+    gevent = sys.modules.get("gevent")
+    current = gevent and gevent.getcurrent()
+    return current if hasattr(current, "kill") else None

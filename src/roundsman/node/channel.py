@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from roundsman.core.events import Event
-from roundsman.store.claims import Leaving, Ticket
+from roundsman.store.claims import Ending, Leaving, Ticket
 from roundsman.store.nodes import Node
 
 _BUFFER = 4 * 1024 * 1024
@@ -35,6 +35,8 @@ class Left(Message):
     how: Leaving
     detail: str = ""
     outcome: str = ""
+    commit: tuple[Ending, bytes] | None = None
+    """To be committed first."""
 
 
 class Status(Message):
@@ -57,7 +59,9 @@ class Register(Message):
     token: str
 
 
-class DumpStack(Message):
+class Interrupt(Message):
+    """To the worker: write down the stack of this fenced delivery, and end it if it is a greenlet."""
+
     token: str
 
 
@@ -69,7 +73,7 @@ class News(Message):
     rulebook: bytes
 
 
-AnyMessage = Report | Left | Status | Farewell | Release | Register | DumpStack | News
+AnyMessage = Report | Left | Status | Farewell | Release | Register | Interrupt | News
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 

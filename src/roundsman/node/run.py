@@ -175,7 +175,7 @@ class Run:
             if error:
                 log.error("The on_compact callback failed, so the task will be requeued", exc_info=error)
             if self._link.compaction:
-                self._link.compacted(error and f"its callback raised {type(error).__name__}")
+                self._link.compacted(f"its callback raised {type(error).__name__}" if error else None)
             compaction.under_way.release()
 
         async def finish(pending: Awaitable[object]) -> None:

@@ -40,6 +40,7 @@ class Site:
     def settle_in(self) -> None:
         """Make what each process needs its own of. A pool process calls this again after its fork."""
         self.reach = Reach(self.settings)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
         self.slots = SlotFile(slot_path(self.folder, os.getpid()), create=True)
         self.stack_file = os.open(stack_path(self.folder, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.

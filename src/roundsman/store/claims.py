@@ -10,13 +10,14 @@ from roundsman.store.rows import Row, decode_row, read_verdict
 from roundsman.store.scripts import Script
 
 Decision = Literal["run", "revived", "refuse", "wait", "orphan"]
-Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "gone"]
+Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "untold", "gone"]
+Ending = Literal["completed", "failed", "cancelled"]
 
 _RECEIVE = Script("receive", "row")
 _CLAIM = Script("claim", "row")
 _CONFIRM = Script("confirm", "row")
 _COMMIT = Script("commit", "row")
-_LEAVE = Script("leave", "row")
+_LEAVE = Script("leave", "row", "order")
 _PROGRESS = Script("progress", "row")
 _PUT = Script("put", "row")
 _TAKE_ANSWER = Script("take_answer", "row")
@@ -39,16 +40,14 @@ class Ticket(Record):
     keep: float
     remember: float
     """For how long the broker could deliver a finished task again."""
-    pace: float
-    """Seconds between heartbeats, while it runs."""
+    mark: str
+    """The same for every copy of one message."""
     observed: bool = False
 
 
 class Delivery(Ticket, kw_only=True):
     """A ticket, with what only the node's main process knows."""
 
-    mark: str
-    """The same for every copy of one message."""
     seen: float
     probe_in: float
     patience: float
@@ -94,21 +93,22 @@ def confirm(store: Store, ticket: Ticket, step: str = "") -> bool:
     return bool(_CONFIRM(store, _encode(ticket), step))
 
 
-def commit(store: Store, ticket: Ticket, state: Literal["completed", "failed"], outcome: bytes) -> bool:
+def commit(store: Store, ticket: Ticket, state: Ending, outcome: bytes) -> bool:
     return bool(_COMMIT(store, _encode(ticket), state, outcome))
 
 
-def leave(store: Store, ticket: Ticket, how: Leaving, detail: str = "", outcome: str = "") -> bool:
-    return bool(_LEAVE(store, _encode(ticket), how, detail, outcome))
+def leave(store: Store, ticket: Ticket, how: Leaving, detail: str = "", outcome: str = "") -> bool | None:
+    """Whether the ticket owned the dispatch; None if the ledger does not know of it."""
+    return _owned(_LEAVE(store, _encode(ticket), how, detail, outcome))
 
 
 def progress(store: Store, ticket: Ticket, mark: str, count: int, checkpoint: bytes) -> bool | None:
-    """Whether the ticket still owns the dispatch; None if the ledger has yet to learn of it."""
+    """Answers as `leave` does."""
     return _owned(_PROGRESS(store, _encode(ticket), mark, count, checkpoint))
 
 
 def put(store: Store, ticket: Ticket, name: str, value: bytes) -> bool | None:
-    """Answers as `progress` does."""
+    """Answers as `leave` does."""
     return _owned(_PUT(store, _encode(ticket), name, value))
 
 

@@ -72,6 +72,15 @@ def without_password(url: str) -> str:
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
 
 
+def broker_address(url: str) -> str:
+    """A broker's URL with no login and its defaults filled in, so that two spellings of one broker compare equal."""
+    parts = urlsplit(without_password(url.partition(";")[0]))
+    scheme = {"pyamqp": "amqp", "redis+socket": "unix"}.get(parts.scheme, parts.scheme)
+    host, _, port = parts.netloc.replace("127.0.0.1", "localhost").partition(":")
+    port = port or {"redis": "6379", "rediss": "6379", "amqp": "5672", "amqps": "5671"}.get(scheme, "")
+    return f"{scheme}://{host}:{port}/{parts.path.strip('/') or ('' if 'amqp' in scheme else '0')}"
+
+
 def sentinel_master(settings: Settings) -> str | None:
     """The master's name: `?master_name=` in the URL, or else the option that Celery itself takes."""
     named = dict(parse_qsl(urlsplit(settings.redis_url.rpartition(";")[2]).query)).get("master_name")

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from roundsman.core.events import Action, Record, Verdict
+from roundsman.core.ladder import Standing
 from roundsman.core.policy import Declared
 from roundsman.store.connection import Store
 
@@ -62,10 +63,11 @@ class Row(Record, kw_only=True):
     ticket: str | None = None
     gone: str | None = None
     """How its process died."""
+    excused: bool = False
+    """Celery itself ended that process, to hand the task back."""
     beat: float | None = None
     first_seen: float | None = None
     """By the clock of the node that first received it."""
-    started: bool = False
     late: bool = False
     """The task asks Celery to run it again if its worker is lost."""
     throttled: bool = False
@@ -98,6 +100,16 @@ class Row(Record, kw_only=True):
     @property
     def owed_verdict(self) -> Verdict | None:
         return read_verdict(self.verdict) if self.action else None
+
+    def standing(self, *, free: bool = False) -> Standing:
+        return Standing(
+            started=self.phase in ("running", "finishing"),
+            requeues=self.requeues,
+            streak=self.streak,
+            checkpointed=self.checkpointed,
+            late=self.late,
+            free=free or self.excused,
+        )
 
     @property
     def ended(self) -> bool:

@@ -12,7 +12,7 @@ if row.ticket ~= ticket.token then
   end
   vacate(row)
   row.phase, row.ticket, row.node, row.node_name = 'running', ticket.token, ticket.node, ticket.node_name
-  row.host, row.started, row.not_before, row.previous = ticket.host, true, nil, nil
+  row.host, row.not_before, row.previous = ticket.host, nil, nil
   save(row, 'beat', stamp(now))
   announce(row, 'dispatch.spawned', {})
 elseif row.fenced then

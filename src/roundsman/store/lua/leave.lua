@@ -1,7 +1,8 @@
--- A node is through with a delivery. Answers 1 if it was the owner. ARGV[3] says how it ended:
+-- A node is through with a delivery. Answers 1 if it was the owner, and -1 if the ledger cannot tell. ARGV[3] says how:
 --   completed, failed, cancelled  for good
 --   handed                        the task has published its own next leg
 --   returned                      the message has gone back to the broker
+--   untold                        its outcome is committed, but the result backend would not take it
 --   gone                          its process died; what happens next is for the supervisor to say
 
 local delivery, how, detail, outcome = cjson.decode(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
@@ -9,9 +10,10 @@ local row = load(delivery.id)
 local news = {detail = detail ~= '' and detail or nil, outcome = outcome ~= '' and outcome or nil}
 
 if not row then
-  if how == 'gone' then return 0 end
+  if how == 'gone' or how == 'untold' then return -1 end
   row = open(delivery)
   row.observed = delivery.observed
+  redis.call('HSET', key_of(row.id), 'mark:' .. delivery.mark, string.format('%d %d', row.attempt, row.leg))
   announce(row, 'dispatch.spawned', {name = 'new'})
 elseif not owns(row, delivery) then
   return 0
@@ -24,18 +26,23 @@ end
 if how == 'gone' then
   if row.ticket ~= delivery.token then
     -- It died before it could claim, so it never started.
-    if row.phase ~= 'queued' or row.node ~= delivery.node then return 0 end
+    if row.phase ~= 'queued' or row.node ~= delivery.node or row.spent_ticket == delivery.token then return 0 end
   end
-  row.gone = news.detail
+  row.gone, row.excused = row.gone or news.detail, row.excused or outcome == 'excused' or nil
   save(row)
   schedule(row, 'check', now)
   return 1
 end
 
 row.attempt, row.leg = delivery.attempt, delivery.leg
-if how == 'handed' or how == 'returned' then
+if how == 'untold' then
+  if row.phase ~= 'finishing' then return -1 end
+  vacate(row)
+  await_answer(row)
+elseif how == 'handed' or how == 'returned' then
   local ours_alone = how == 'returned' and row.sole_copy
   vacate(row)
+  row.spent_ticket = delivery.token
   row.phase = how == 'handed' and 'handed' or ours_alone and 'sending' or 'queued'
   save(row)
   if not row.held then announce(row, 'dispatch.queued', {}) end

@@ -1,0 +1,99 @@
+"""Tells the waiters of a dispatch that ended without its node: the failure, or the outcome that it had committed.
+
+This runs in the worker's main process, so it needs no free slot, and goes through Celery's own tracer, so that chains,
+chords, errbacks and `on_failure` hear of it just as they would from the task itself.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+from kombu.serialization import loads, prepare_accept_content
+
+from roundsman.errors import DispatchFailed
+from roundsman.node import link, outcomes
+from roundsman.node.fence import PASS_KEY, Passage
+from roundsman.node.site import Site
+from roundsman.node.stopping import end_earlier_attempts
+from roundsman.store import claims, ledger
+from roundsman.store.alarms import clear_alarm
+from roundsman.store.claims import OwedAnswer, Ticket
+from roundsman.store.messages import HEADER, Stamp, unpack
+from roundsman.store.nodes import Node
+from roundsman.store.rows import Row
+
+LEASE = 10.0
+"""Should this node die half-way, another tries after so long."""
+
+log = logging.getLogger("roundsman")
+
+
+def answer_all(task: Any, site: Site, node: Node, send_event: Callable[..., None]) -> None:
+    # Hooks that call `roundsman.current()` must not find whatever else this process is running.
+    link.in_context.set(link.Link())
+    token = uuid4().hex
+    while owed := site.reach.insist(claims.take_answer, task.name, token, LEASE):
+        row = owed.row
+        if row.previous and row.state != "stopped":
+            end_earlier_attempts(site.settings, row.id, row.attempt)
+        if row.failure and not row.revived and outcomes.stored_ending(task, row.id, row.first_seen):
+            said = "its waiters had an answer already, which stands"
+        elif _tell(task, site, node, token, owed, send_event):
+            said = f"its waiters were told by {node.name}"
+        else:
+            continue
+        site.reach.insist(ledger.answered, row, said)
+        site.reach.insist(clear_alarm, "answer_pending", row.id)
+
+
+def _tell(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]) -> bool:
+    row = owed.row
+    request = _request_of(task, node, owed)
+    stamp = Stamp.read(request.pop(HEADER, None)) or Stamp(token)
+    if not row.failure and not owed.outcome and outcomes.stored_ending(task, row.id, row.first_seen):
+        return True
+    here = {"node": node.token, "node_name": node.name, "host": node.host, "remember": row.keep}
+    ticket = msgspec.convert(msgspec.structs.asdict(row) | here | {"token": token, "mark": stamp.mark}, Ticket)
+    confirm = partial(site.reach.insist, claims.confirm, ticket)
+    replay = partial(_replay, task, row, owed.outcome)
+    request[PASS_KEY] = passage = Passage(task, request, stamp.mark, confirm, replay=replay, decided=True)
+    try:
+        traced = task.__trace__(row.id, request["args"], request["kwargs"], request)
+    except Exception:
+        log.exception("Roundsman could not store the answer of %s[%s], and will try again", task.name, row.id)
+        return passage.stored
+    if traced.info:
+        send_event("task-failed", uuid=row.id, exception=repr(traced.info.retval), traceback=None)
+    else:
+        send_event("task-succeeded", uuid=row.id, result=traced.retstr, runtime=traced.runtime)
+    return not passage.backend_failed
+
+
+def _replay(task: Any, row: Row, outcome: bytes) -> object:
+    if row.failure:
+        raise DispatchFailed(row.failure.message, row.failure.reason, row.id)
+    try:
+        value = outcomes.restore(task, outcome)
+    except Exception:
+        message = f"{task.name} {row.state}, but its node was lost before it stored the outcome, which was not kept"
+        raise DispatchFailed(message, "lost", row.id) from None
+    if row.state == "completed":
+        return value
+    raise task.backend.exception_to_python(value)
+
+
+def _request_of(task: Any, node: Node, owed: OwedAnswer) -> dict[str, Any]:
+    """As the worker would make it. With no message that this node can read, the task's own waiter is still told."""
+    request = {"id": owed.row.id, "task": task.name, "args": (), "kwargs": {}, "delivery_info": {}}
+    with suppress(Exception):
+        message = unpack(owed.message)
+        request |= message.headers | message.properties | {"properties": message.properties}
+        request["delivery_info"] = {"exchange": message.exchange, "routing_key": message.routing_key}
+        accept = prepare_accept_content(task.app.conf.accept_content)
+        args, kwargs, canvas = loads(message.body, message.content_type, message.content_encoding, accept=accept)
+        request |= {"args": args, "kwargs": kwargs, **(canvas or {})}
+    return request | {"hostname": node.name, "is_eager": False}

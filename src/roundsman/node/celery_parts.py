@@ -1,0 +1,115 @@
+"""The only module that touches Celery's private parts. It offers the seams; `fence` and `requests` say what goes there.
+
+A task's `run` alone is not enough of a fence: Celery writes states and publishes next steps before it, after it, and
+from the worker's main process. So we wrap the tracer around it, the backend and publisher beneath it, and the
+strategy that receives its messages.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any
+
+from billiard.einfo import ExceptionInfo
+from celery import states
+from celery.app.trace import TraceInfo, task_has_custom, trace_ok_t
+from celery.concurrency.base import BasePool
+from celery.exceptions import Ignore
+from celery.worker import state as worker_state
+from kombu.utils.imports import symbol_by_name
+
+Around = Callable[..., Any]
+"""Gets what it wraps, and then that function's own arguments."""
+
+
+def wrap_task(
+    task: Any, *, trace: Around, body: Around, before_start: Around, receive: Around, request_mixin: type
+) -> None:
+    """`trace`, `body` and `receive` get the task first; `receive` gets the consumer after it."""
+    original: Any = type(task)
+    tracers: list[Any] = [None]
+
+    def set_tracer(_task: Any, tracer: Any) -> None:
+        # Celery builds a new tracer in each pool process, and at each reconnection.
+        tracers[0] = tracer and partial(trace, task, tracer)
+
+    def start_strategy(_task: Any, app: Any, consumer: Any, **options: Any) -> Any:
+        return partial(receive, task, consumer, original.start_strategy(task, app, consumer, **options))
+
+    members = {
+        "__module__": original.__module__,
+        "__doc__": original.__doc__,
+        "__trace__": property(lambda _task: tracers[0], set_tracer),
+        "start_strategy": start_strategy,
+    }
+    if task_has_custom(task, "__call__"):
+        members["__call__"] = lambda _task, *args, **kwargs: body(task, partial(original.__call__, task), args, kwargs)
+    else:
+        run = task.run
+        task.run = wraps(run)(lambda *args, **kwargs: body(task, run, args, kwargs))
+    task.before_start = partial(before_start, task.before_start)
+    task.Request = type("Request", (request_mixin, symbol_by_name(task.Request)), {})
+    task.__class__ = type(original)(original.__name__, (original,), members)
+
+
+def wrap_backends(app: Any, *, store: Around, chord_part: Around, errbacks: Around) -> None:
+    """Each gets the backend first. Most backends are made anew for each thread."""
+
+    def wrap(backend: Any) -> Any:
+        if backend is not None and not vars(backend).get("_roundsman"):
+            backend._roundsman = True
+            backend.store_result = partial(store, backend, backend.store_result)
+            backend.on_chord_part_return = partial(chord_part, backend, backend.on_chord_part_return)
+            backend._call_task_errbacks = partial(errbacks, backend, backend._call_task_errbacks)
+        return backend
+
+    make = app._get_backend
+    app._get_backend = lambda: wrap(make())
+    for owner in (app, *app.tasks.values()):
+        wrap(owner._backend)
+
+
+def counts_chord_members_once(backend: Any) -> bool:
+    """Redis's backend keeps a set of the members' results, where others keep a counter."""
+    return bool(getattr(backend, "_chord_zset", False))
+
+
+def ignored_trace() -> Any:
+    """What a tracer returns for a task that raised `Ignore`: the worker acknowledges it, and stores nothing."""
+    try:
+        raise Ignore("another attempt owns this task")
+    except Ignore as error:
+        return trace_ok_t(ExceptionInfo(internal=True), TraceInfo(states.IGNORED, error), None, None)
+
+
+def error_of(info: Any) -> BaseException:
+    """The exception inside billiard's wrappers."""
+    error: BaseException = info.exception
+    return vars(error)["exc"] if type(error).__name__ == "ExceptionWithTraceback" else error
+
+
+def can_terminate(pool: Any) -> bool:
+    return type(pool).terminate_job is not BasePool.terminate_job
+
+
+def forget_request(request: Any) -> None:
+    """The worker lists requests by id, so forgetting one would hide a twin from `revoke` and `query_task`."""
+    worker_state.task_ready(request)
+    with suppress(RuntimeError):
+        for twin in tuple(worker_state.active_requests):
+            if twin.id == request.id:
+                worker_state.requests[twin.id] = twin
+
+
+class RevokeSeam:
+    """Celery announces every kind of revocation, expiry included, through one private method."""
+
+    def around_revocation(self, announce: Callable[[], None]) -> None:
+        raise NotImplementedError
+
+    def _announce_revoked(self, *args: Any, **kwargs: Any) -> None:
+        self.around_revocation(partial(super()._announce_revoked, *args, **kwargs))  # type: ignore[misc]
+
+
+def consumed_queues(consumer: Any) -> Iterable[Any]:
+    return list(getattr(getattr(consumer, "task_consumer", None), "queues", ()))

@@ -1,0 +1,148 @@
+"""A thread in the worker's main process that keeps the sidecar running, and does what only a Celery process can."""
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from roundsman.node import celery_parts, link
+from roundsman.node.admission import Admission
+from roundsman.node.answers import answer_all
+from roundsman.node.attempt import LiveAttempt
+from roundsman.node.channel import AnyMessage, Farewell, Interrupt, News, Register, Release, Status
+from roundsman.node.reach import Away
+from roundsman.node.sidecar import Brief
+from roundsman.node.site import Site
+from roundsman.node.terms import Terms
+from roundsman.store.nodes import Node, pinned_queue
+
+log = logging.getLogger("roundsman")
+
+
+class Courier:
+    def __init__(self, worker: Any, site: Site, node: Node, terms: Terms, admission: Admission, far_end: int) -> None:
+        self._worker, self._site, self._node, self._terms, self._admission = worker, site, node, terms, admission
+        self._brief = Brief(site.settings, node, str(site.folder), far_end, os.getpid())
+        self._told: Node | None = None
+        self._pins: list[str] = []
+        self._answering: dict[str, threading.Thread] = {}
+        self._stopping = False
+        self._sidecar = self._start_sidecar()
+
+    def start(self) -> None:
+        threading.Thread(target=self._serve, name="roundsman-node", daemon=True).start()
+
+    def say_draining(self) -> None:
+        self._node.draining = True
+        self._site.channel.send(Status(self._node))
+
+    def stop(self) -> None:
+        """Waits a little for the sidecar, since in a container it ends the moment that we do."""
+        if not self._stopping and os.getpid() == self._brief.main_pid:
+            self._stopping = True
+            self.say_draining()
+            self._site.channel.send(Farewell())
+            with suppress(subprocess.TimeoutExpired):
+                self._sidecar.wait(3)
+
+    def _start_sidecar(self) -> "subprocess.Popen[bytes]":
+        sidecar = subprocess.Popen(
+            [sys.executable, "-P", "-m", "roundsman.node.sidecar"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[self._brief.descriptor],
+            start_new_session=True,
+            env=_sidecar_environment(),
+        )
+        assert sidecar.stdin is not None
+        with suppress(BrokenPipeError), sidecar.stdin:
+            sidecar.stdin.write(msgspec.msgpack.encode(self._brief, enc_hook=str))
+        return sidecar
+
+    def _serve(self) -> None:
+        while not self._stopping:
+            try:
+                self._site.channel.wait(0.5)
+                for message in self._site.channel.receive():
+                    with suppress(Away):
+                        self._handle(message)
+                self._keep_up()
+            except Exception:
+                log.exception("Roundsman's thread in this worker met an error, and goes on")
+
+    def _keep_up(self) -> None:
+        if self._sidecar.poll() is not None and not self._stopping:
+            log.warning("Roundsman's sidecar ended with status %s, and is started again", self._sidecar.returncode)
+            self._sidecar = self._start_sidecar()
+        consumer, node = self._consumer(), self._node
+        node.queues = [queue.name for queue in celery_parts.consumed_queues(consumer)]
+        node.slots = getattr(self._worker, "max_concurrency", None) or self._worker.concurrency
+        node.pace = self._terms.pace
+        if node != self._told and self._site.channel.send(Status(node)):
+            self._told = msgspec.structs.replace(node)
+        for queue in set(self._pins) & set(node.queues):
+            if (pinned := pinned_queue(self._site.settings.namespace, node.host, queue)) not in node.queues:
+                consumer.call_soon(consumer.add_task_queue, pinned)
+
+    def _handle(self, message: AnyMessage) -> None:
+        match message:
+            case Release(token):
+                if (admitted := self._admission.admitted.get(token)) and admitted.request:
+                    admitted.request.release()
+            case Register(token):
+                self._admission.register(token)
+            case Interrupt(token):
+                self._interrupt(token)
+            case News(answers, pins, rulebook):
+                self._terms.follow(rulebook)
+                self._pins = pins
+                for name in answers:
+                    self._answer(name)
+
+    def _interrupt(self, token: str) -> None:
+        for attempt in link.in_process[:]:
+            if isinstance(attempt, LiveAttempt) and attempt.ticket.token == token:
+                greenlet = attempt.greenlet
+                frame = greenlet.gr_frame if greenlet else sys._current_frames().get(attempt.thread)
+                stack = reversed(traceback.extract_stack(frame)) if frame else ()
+                lines = [f'  File "{each.filename}", line {each.lineno} in {each.name}\n' for each in stack]
+                os.write(self._site.stack_file, f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n".encode())
+                if greenlet:
+                    greenlet.kill(link.Superseded, block=False)
+
+    def _answer(self, name: str) -> None:
+        """In a thread for each task, since an errback is the user's code and may take its time."""
+        task = self._worker.app.tasks.get(name) if name in self._terms.supervised else None
+        if task is None or task.__trace__ is None or (name in self._answering and self._answering[name].is_alive()):
+            return
+
+        def answer() -> None:
+            with suppress(Away):
+                answer_all(task, self._site, self._node, self._send_event)
+
+        self._answering[name] = threading.Thread(target=answer, name="roundsman-node-answers", daemon=True)
+        self._answering[name].start()
+
+    def _send_event(self, kind: str, **fields: object) -> None:
+        dispatcher = getattr(self._consumer(), "event_dispatcher", None)
+        with suppress(Exception):
+            if dispatcher and dispatcher.enabled:
+                dispatcher.send(kind, **fields)
+
+    def _consumer(self) -> Any:
+        return getattr(self._worker, "consumer", None)
+
+
+def _sidecar_environment() -> dict[str, str]:
+    """It must find this package wherever the worker did, and must not pass for a process that a task started."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ROUNDSMAN_")}
+    package_home = str(Path(__file__).parents[2])
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), package_home]))
+    return environment

@@ -1,0 +1,39 @@
+"""`roundsman.install(app)`. It does nothing until a worker of that app starts."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from celery import bootsteps
+
+from roundsman.core.policy import OPTION_NAMES
+from roundsman.errors import SettingsError
+from roundsman.settings import load_settings
+
+log = logging.getLogger("roundsman")
+
+
+def install(app: Any, *, config: str | Path | None = None, **settings: object) -> None:
+    """Have the workers of a Celery app supervised. Takes any setting, or any option of `[defaults]`, as a keyword."""
+    if not hasattr(app, "steps"):
+        raise SettingsError(f"install takes a Celery app, not {type(app).__name__}")
+    loaded = load_settings(config, **settings)
+    named = OPTION_NAMES & {*settings, *settings.get("defaults", ())}  # type: ignore[misc]
+    keywords = {name: loaded.defaults[name] for name in named}
+
+    class Roundsman(bootsteps.Step):  # type: ignore[misc]
+        def create(self, worker: Any) -> None:
+            # A web process that only sends tasks imports its app too, and need not pay for this.
+            from roundsman.node.worker import supervise
+
+            try:
+                supervise(worker, loaded, keywords)
+            except SettingsError as error:
+                sys.exit(f"roundsman: {error}")
+            except OSError as error:
+                log.error("Roundsman cannot start in this worker (%s), so its tasks run unsupervised", error)
+
+    steps = app.steps["worker"]
+    steps -= {step for step in steps if getattr(step, "name", None) == Roundsman.name}
+    steps.add(Roundsman)

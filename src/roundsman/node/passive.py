@@ -1,0 +1,32 @@
+"""Signs of work from a task that knows nothing of us: its log records and its prints."""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from roundsman.node import link
+from roundsman.node.fence import is_workers_own_thread
+
+
+def listen() -> None:
+    """Call it again whenever the standard streams may have been replaced."""
+    if not hasattr(logging.getLogRecordFactory(), "roundsman"):
+        logging.setLogRecordFactory(_noticing(logging.getLogRecordFactory()))
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            if not hasattr(stream.write, "roundsman"):
+                stream.write = _noticing(stream.write)  # type: ignore[method-assign]
+
+
+def _noticing(function: Callable[..., Any]) -> Callable[..., Any]:
+    def notice(*args: Any, **kwargs: Any) -> Any:
+        if link.in_process:
+            found = link.in_context.get() or (None if is_workers_own_thread() else link.find_link())
+            if found:
+                found.touch_passively()
+        return function(*args, **kwargs)
+
+    notice.roundsman = True  # type: ignore[attr-defined]
+    return notice

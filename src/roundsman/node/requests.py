@@ -1,0 +1,158 @@
+"""The fence in a worker's main process, which stores failures, timeouts and revocations on a task's behalf."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from billiard.exceptions import WorkerLostError
+from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
+
+from roundsman.node import celery_parts
+from roundsman.node.channel import Left
+from roundsman.node.fence import PASS_KEY, Pass
+from roundsman.node.outcomes import NOT_KEPT
+from roundsman.node.reach import Away
+from roundsman.node.site import Site
+from roundsman.store import claims
+from roundsman.store.claims import Delivery, Ending, Leaving
+
+if TYPE_CHECKING:
+    from celery.worker.request import Request as _Request
+else:
+    _Request = object
+
+
+@dataclass(eq=False)
+class Admitted:
+    """Rides on a message from `admission` to the request that Celery makes of it."""
+
+    site: Site
+    delivery: Delivery
+    kept: bytes
+    given: Pass
+    steered: Callable[[], bool]
+    """Whether the task's mode is still `recover`."""
+    request: Any = None
+
+
+class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
+    _admitted: Admitted | None = None
+    _released = False
+
+    def __init__(self, message: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(message, *args, **kwargs)
+        self._admitted = getattr(message, "roundsman", None)
+        if self._admitted:
+            self._admitted.request = self
+            self.request_dict[PASS_KEY] = msgspec.msgpack.encode(self._admitted.given)
+
+    def release(self) -> None:
+        """The dispatch is no longer this request's to speak for."""
+        self._released = True
+        celery_parts.forget_request(self)
+        self.acknowledge()
+
+    def on_failure(self, exc_info: Any, send_failed_event: bool = True, return_ok: bool = False) -> None:
+        def handle() -> None:
+            super(FencedRequest, self).on_failure(exc_info, send_failed_event, return_ok)
+
+        error = celery_parts.error_of(exc_info)
+        if self._released:
+            return
+        if self._admitted is None or isinstance(error, Terminated):
+            handle()
+        elif isinstance(error, WorkerLostError | SystemExit):
+            self._lost(handle, error)
+        elif return_ok:
+            handle()
+            if isinstance(error, Ignore):
+                celery_parts.forget_request(self)
+        elif isinstance(error, TimeLimitExceeded):
+            self._timed_out(handle)
+        else:
+            self._end(handle, "failed", type(error).__name__)
+
+    def on_timeout(self, soft: bool, timeout: float) -> None:
+        def handle() -> None:
+            super(FencedRequest, self).on_timeout(soft, timeout)
+
+        if soft:
+            handle()
+        else:
+            self._timed_out(handle)
+
+    def terminate(self, pool: Any, signal: Any = None) -> None:
+        if self._released:
+            return
+        # Before the kill, or the sidecar would report the death as a loss.
+        if self.time_start and celery_parts.can_terminate(pool):
+            self._commit("cancelled")
+        super().terminate(pool, signal)
+
+    def cancel(self, pool: Any, *args: Any, **kwargs: Any) -> None:
+        """Celery hands the task back, at a cold shutdown or on losing the broker."""
+        running = self._admitted and self.time_start and celery_parts.can_terminate(pool)
+        if running and self._gone("its node was shutting down, or had lost the broker", "excused") is False:
+            self.release()
+        elif not self._released:
+            super().cancel(pool, *args, **kwargs)
+
+    def around_revocation(self, announce: Callable[[], None]) -> None:
+        def announce_plainly() -> None:
+            # In Flower a custom state such as STUCK outranks REVOKED, and only RETRY gives way to any.
+            if self._admitted and self._admitted.delivery.attempt > 1:
+                self.send_event("task-retried")
+            announce()
+
+        self._end(announce_plainly, "cancelled", "revoked, or expired")
+
+    def _lost(self, handle: Callable[[], None], error: BaseException) -> None:
+        assert self._admitted is not None
+        owner = self._gone(f"its process on {self.hostname} died ({error})"[:200])
+        if owner is None or not self._admitted.steered():
+            # Nobody else will answer for it.
+            self._end(handle, "returned" if self._rejects_when_lost() else "failed", "WorkerLostError")
+        elif owner and self._rejects_when_lost() and not getattr(self.task, "retry_on_worker_lost", False):
+            self._released = True
+            celery_parts.forget_request(self)
+            self.reject(requeue=True)
+        else:
+            self.release()
+
+    def _timed_out(self, handle: Callable[[], None]) -> None:
+        acks = getattr(self.task, "acks_on_timeout", self.task.acks_on_failure_or_timeout)
+        self._end(handle, "returned" if self.task.acks_late and not acks else "failed", "TimeLimitExceeded", "timeout")
+
+    def _rejects_when_lost(self) -> bool:
+        return bool(self.task.acks_late and self.task.reject_on_worker_lost)
+
+    def _end(self, handle: Callable[[], None], how: Leaving, detail: str, outcome: str = "") -> None:
+        if self._admitted is None:
+            return handle()
+        if self._released or not self._commit("cancelled" if how == "cancelled" else "failed"):
+            return self.release()
+        site, delivery = self._admitted.site, self._admitted.delivery
+        try:
+            return handle()
+        finally:
+            try:
+                site.reach.call(claims.leave, delivery, how, detail, outcome)
+            except Away:
+                site.channel.send(Left(self._admitted.given.ticket, how, detail, outcome))
+
+    def _commit(self, state: Ending) -> bool:
+        if self._admitted is None:
+            return True
+        try:
+            return self._admitted.site.reach.insist(claims.commit, self._admitted.delivery, state, NOT_KEPT)
+        except Away:
+            return True
+
+    def _gone(self, how: str, excuse: str = "") -> bool | None:
+        """Whether this request owned the dispatch; None if the ledger cannot say."""
+        assert self._admitted is not None
+        try:
+            return self._admitted.site.reach.insist(claims.leave, self._admitted.delivery, "gone", how, excuse)
+        except Away:
+            return None

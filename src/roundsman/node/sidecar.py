@@ -1,0 +1,262 @@
+"""The sidecar: a small process beside each worker, so that nothing a task does to its interpreter can silence the node.
+
+It beats for the attempts whose processes live, forwards their reports, and ends the ones that the ledger has fenced.
+It has a session of its own, and outlives a killed worker for just long enough to clean up and say so.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from pathlib import Path
+
+import msgspec
+import redis
+
+from roundsman.core.events import Kind
+from roundsman.core.times import NEVER
+from roundsman.node import processes, stopping
+from roundsman.node.channel import Channel, Farewell, Left, News, Register, Release, Report, Status
+from roundsman.node.outbox import Outbox
+from roundsman.node.reach import TIMEOUT
+from roundsman.node.site import NODE_VARIABLE
+from roundsman.node.wards import Ward, Wards
+from roundsman.settings import Settings
+from roundsman.store import nodes
+from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.store.connection import Store
+from roundsman.store.nodes import Node
+
+TICK = 0.25
+GRACE = 5.0
+"""How long an attempt that is told to stop has to unwind by itself."""
+SLOT_HELD_AFTER = 1.0
+DEAD_WARD_LIFETIME = 30.0
+LINGER = 60.0
+"""How long it outlives its worker, if Redis is away and has yet to learn of work that finished."""
+
+
+class Brief(msgspec.Struct):
+    """What a worker tells its sidecar on standard input, where no other process can read the password."""
+
+    settings: Settings
+    node: Node
+    folder: str
+    descriptor: int
+    main_pid: int
+
+
+class Sidecar:
+    def __init__(self, brief: Brief) -> None:
+        self._brief, self._node, self._folder = brief, brief.node, Path(brief.folder)
+        self._store = Store(brief.settings, timeout=TIMEOUT)
+        self._channel = Channel(brief.descriptor)
+        self._main = processes.find(brief.main_pid)
+        self._wards = Wards(self._folder, brief.main_pid)
+        self._outbox = Outbox()
+        self._wake = threading.Event()
+        self._draining_channel = threading.Lock()
+        self._calls: deque[bytes] = deque()
+        self._beat_due = 0.0
+        self._farewell = False
+        self._news: News | None = None
+        self._stopped: set[Ward] = set()
+        self._holding_slots: set[Ward] = set()
+
+    def run(self) -> None:
+        for listener in (self._listen_to_worker, self._listen_to_supervisor):
+            threading.Thread(target=listener, daemon=True).start()
+        while os.getppid() == self._brief.main_pid:
+            self._wake.clear()
+            callers = [self._calls.popleft() for _ in range(len(self._calls))]
+            self._look()
+            if self._farewell and all(ward.condition == "dead" for ward in self._wards):
+                break
+            try:
+                self._report(callers)
+            except redis.RedisError:
+                self._outbox.offset = None
+                time.sleep(min(self._node.pace, TICK))
+            self._wake.wait(min(TICK, max(0.0, self._beat_due - time.monotonic())))
+        self._depart()
+
+    def _listen_to_worker(self) -> None:
+        while True:
+            if self._channel.wait(60):
+                self._drain_channel()
+                self._wake.set()
+                time.sleep(0.01)
+
+    def _listen_to_supervisor(self) -> None:
+        store = Store(self._brief.settings)
+        while True:
+            try:
+                if (caller := nodes.next_call(store, self._node.token, wait=4)) is not None:
+                    self._calls.append(caller)
+                    self._wake.set()
+            except redis.RedisError:
+                time.sleep(TICK)
+
+    def _drain_channel(self) -> None:
+        with self._draining_channel:
+            for message in self._channel.receive():
+                match message:
+                    case Report(event):
+                        self._outbox.add(event)
+                    case Left():
+                        self._outbox.endings.append(message)
+                    case Status(node):
+                        if msgspec.structs.replace(node, received=0) != msgspec.structs.replace(self._node, received=0):
+                            self._beat_due = 0.0
+                        self._node = node
+                    case Farewell():
+                        self._farewell = True
+
+    def _look(self) -> None:
+        """All that needs no Redis."""
+        left = [ward for ward in self._wards.scan() if ward.fenced_at and ward not in self._stopped]
+        if left:
+            processes.end(stopping.family_of(left, self._brief.settings))
+        self._wards.note_lineage()
+        self._bury([ward for ward in self._wards.attempts() if ward.condition == "dead" and not ward.dead_at])
+        now = time.monotonic()
+        self._kill([ward for ward in self._wards.attempts() if ward.fenced_at and now - ward.fenced_at > GRACE])
+        self._stopped = {ward for ward in self._stopped if ward.present}
+
+    def _bury(self, dead: list[Ward]) -> None:
+        for ward in dead:
+            ward.dead_at, self._beat_due = time.monotonic(), 0.0
+        if steered := [ward for ward in dead if not ward.occupant.ticket.observed]:
+            processes.end(stopping.family_of(steered, self._brief.settings))
+
+    def _report(self, callers: list[bytes]) -> None:
+        beating = bool(callers) or time.monotonic() >= self._beat_due
+        if beating:
+            self._drain_channel()
+            for ward in self._wards:
+                for event in ward.activity():
+                    self._outbox.add(event)
+        # Endings go first: a heartbeat that left out finished work would make it look lost.
+        if self._outbox:
+            self._outbox.flush(self._store)
+        if beating:
+            self._beat()
+            self._outbox.flush(self._store)
+            self._mind_held_slots()
+        if any(callers):
+            nodes.reply(self._store, self._node.token, callers)
+
+    def _beat(self) -> None:
+        wards = self._wards.attempts()
+        busy = sum(ward.condition != "dead" for ward in wards)
+        node = msgspec.structs.replace(self._node, busy=busy, frozen=processes.condition(self._main) != "alive")
+        sent = time.monotonic()
+        beat = nodes.beat(self._store, node, [(ward.occupant.ticket, ward.condition == "alive") for ward in wards])
+        heard = time.monotonic()
+        if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:
+            self._outbox.offset = beat.now + 0.0005 - (sent + heard) / 2
+        self._beat_due = heard + self._node.pace
+
+        for ward, order in zip(wards, beat.orders, strict=True):
+            self._obey(ward, order)
+        self._kill([ward for ward in wards if ward.order == "kill"])
+        for ward in wards:
+            if ward.condition == "dead":
+                self._report_dead(ward)
+        news = News(beat.answers, beat.pins, beat.rulebook)
+        if (news.answers or news != self._news) and self._channel.send(news):
+            self._news = news
+
+    def _obey(self, ward: Ward, order: str) -> None:
+        if order == "register":
+            self._channel.send(Register(ward.occupant.ticket.token))
+            self._beat_due = min(self._beat_due, time.monotonic() + TICK)
+        if order in ("kill", "stop") and not ward.fenced_at:
+            ward.fence()
+            if order == "stop":
+                processes.send(stopping.family_of([ward], self._brief.settings), signal.SIGTERM)
+        elif order != ward.order:
+            ward.alert()
+        ward.order = order
+
+    def _kill(self, wards: list[Ward]) -> None:
+        wards = [ward for ward in wards if ward not in self._stopped and ward.condition != "dead"]
+        if not wards:
+            return
+        self._stopped.update(wards)
+        for ward, stack in stopping.take_stacks(wards, self._folder, self._channel).items():
+            event = ward.event(Kind.STACK, time.monotonic())
+            event.detail = stack
+            self._outbox.add(event)
+        stopping.kill(wards, self._brief.settings)
+
+    def _report_dead(self, ward: Ward) -> None:
+        ticket = ward.occupant.ticket
+        if ward.order in ("kill", "stop"):
+            self._channel.send(Release(ticket.token))
+        if ward.order in ("kill", "stop", "over") or time.monotonic() - (ward.dead_at or NEVER) > DEAD_WARD_LIFETIME:
+            self._wards.forget(ward)
+        else:
+            self._outbox.endings.append(Left(ticket, "gone", f"its process on {ticket.node_name} died"))
+
+    def _mind_held_slots(self) -> None:
+        now = time.monotonic()
+        held = {ward for ward in self._stopped if ward.shared and now - (ward.fenced_at or now) > SLOT_HELD_AFTER}
+        if held - self._holding_slots:
+            ticket = next(iter(held - self._holding_slots)).occupant.ticket
+            message = (
+                f"a slot of {self._node.name} is held by attempt {ticket.attempt} of {ticket.id}, which is fenced, but "
+                f"which the {self._node.pool} pool cannot stop; restart the node to free it, or use the prefork pool"
+            )
+            raise_alarm(self._store, "slot_held", self._node.name, message, ticket.id)
+        elif self._holding_slots and not held:
+            clear_alarm(self._store, "slot_held", self._node.name)
+        self._holding_slots = held
+
+    def _depart(self) -> None:
+        self._drain_channel()
+        self._wards.scan()
+        finished_work = bool(self._outbox.endings)
+        orphans = self._wards.attempts()
+        self._end_orphans([ward for ward in orphans if not ward.occupant.ticket.observed])
+        how = "was shut down" if self._node.draining else "died"
+        excuse = "excused" if self._node.draining else ""
+        self._outbox.endings += [
+            Left(ward.occupant.ticket, "gone", f"its node {self._node.name} {how}", excuse) for ward in orphans
+        ]
+        shutil.rmtree(self._folder, ignore_errors=True)
+        deadline = time.monotonic() + (LINGER if finished_work else 0)
+        while True:
+            try:
+                nodes.depart(self._store, self._node, orderly=self._farewell)
+                self._outbox.flush(self._store)
+                clear_alarm(self._store, "slot_held", self._node.name)
+                return
+            except redis.RedisError:
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(TICK)
+
+    def _end_orphans(self, orphans: list[Ward]) -> None:
+        if not orphans:
+            return
+        for ward in orphans:
+            ward.condition = "dead"
+        stopping.kill(orphans, self._brief.settings)
+        if started := [ward.occupant.started for ward in orphans if ward.shared]:
+            ours = processes.marked(lambda environment: environment.get(NODE_VARIABLE) == self._node.token)
+            processes.end({process for process in ours if processes.started_since(process, min(started))})
+
+
+def main() -> None:
+    # A service manager signals every process of the unit, and we must stay for as long as the worker drains.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_IGN)
+    Sidecar(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Brief)).run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""How a sidecar ends a fenced attempt: it takes the stack, then kills the process and all that it started."""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from roundsman.core.redaction import redact
+from roundsman.node import processes
+from roundsman.node.channel import Channel, Interrupt
+from roundsman.node.site import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of
+from roundsman.node.slots import stack_path
+from roundsman.node.wards import Ward
+from roundsman.settings import Settings
+
+_STACK_WAIT = 0.3
+_MOST_FRAMES = 20
+_OUR_WRAPPER = re.compile(r'^  File ".*roundsman/node/fence\.py"', re.MULTILINE)
+
+
+def take_stacks(wards: Sequence[Ward], folder: Path, channel: Channel) -> dict[Ward, str]:
+    """Only for fenced attempts: the signal can cut short a system call, which would be meddling with any other."""
+    for ward in wards:
+        with suppress(OSError):
+            os.truncate(stack_path(folder, ward.occupant.pid), 0)
+    # A worker's own thread reads its neighbours' frames safely. It cannot run while the GIL is held, and just then the
+    # signal is safe too, for no other thread is moving.
+    shared = [ward for ward in wards if ward.shared]
+    for ward in shared:
+        channel.send(Interrupt(ward.occupant.ticket.token))
+    stacks = _collect(shared, folder)
+    rest = [ward for ward in wards if ward not in stacks and ward.process and ward.present]
+    for ward in rest:
+        assert ward.process is not None
+        processes.send([ward.process], STACK_SIGNAL)
+        if not ward.shared:
+            processes.send([ward.process], signal.SIGCONT)
+    return stacks | _collect(rest, folder)
+
+
+def kill(wards: Sequence[Ward], settings: Settings) -> None:
+    doomed = family_of(wards, settings)
+    for ward in wards:
+        if ward.process and not ward.shared:
+            # Stopped first, it cannot move on to another task between this look at its slot and the kill.
+            processes.send([ward.process], signal.SIGSTOP)
+            if ward.present:
+                doomed |= _own_children(ward)
+                processes.send([ward.process], signal.SIGKILL)
+                ward.condition = "dead"
+            else:
+                processes.send([ward.process], signal.SIGCONT)
+    processes.end(doomed)
+
+
+def family_of(wards: Sequence[Ward], settings: Settings) -> set[psutil.Process]:
+    """What these attempts started. In a shared process, whose child is whose is known only by the marker."""
+    markers = {marker_of(settings, ward.occupant.ticket.id, ward.occupant.ticket.attempt) for ward in wards}
+    found = processes.marked(lambda environment: environment.get(ATTEMPT_VARIABLE) in markers)
+    for ward in wards:
+        if not ward.shared or ward.condition == "dead":
+            found |= ward.family
+    return found
+
+
+def end_earlier_attempts(settings: Settings, dispatch_id: str, up_to: int) -> None:
+    """End what these attempts left on this host, in case their sidecar died with them."""
+    markers = {marker_of(settings, dispatch_id, attempt) for attempt in range(max(1, up_to - 100), up_to + 1)}
+
+    def earlier(environment: Mapping[str, str]) -> bool:
+        return environment.get(ATTEMPT_VARIABLE) in markers
+
+    processes.end(processes.marked(earlier))
+
+
+def _own_children(ward: Ward) -> set[psutil.Process]:
+    """Not those that an earlier task, or the process's own start-up, left running."""
+    assert ward.process is not None
+    with suppress(psutil.Error):
+        return {child for child in ward.process.children() if processes.started_since(child, ward.occupant.started)}
+    return set()
+
+
+def _collect(wards: Sequence[Ward], folder: Path) -> dict[Ward, str]:
+    stacks: dict[Ward, str] = {}
+    seen: dict[Ward, str | None] = {}
+    deadline = time.monotonic() + _STACK_WAIT
+    while len(stacks) < len(wards) and time.monotonic() < deadline:
+        time.sleep(0.002)
+        for ward in wards:
+            # A dump is written piecemeal, and is whole once it has stopped growing.
+            stack = _read_stack(stack_path(folder, ward.occupant.pid), ward.occupant.thread)
+            if stack and stack == seen.get(ward):
+                stacks[ward] = stack
+            seen[ward] = stack
+    return stacks
+
+
+def _read_stack(path: Path, thread: int) -> str | None:
+    with suppress(OSError):
+        for block in path.read_text(errors="replace").split("\n\n"):
+            head, _, frames = block.strip().partition("\n")
+            if f"{thread:x} " in head and frames:
+                own = _OUR_WRAPPER.split(frames)[0].splitlines()[:_MOST_FRAMES]
+                return redact("\n".join(["Stack (most recent call first):", *own]))
+    return None
