@@ -161,7 +161,7 @@ def _tool_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> 
 def _tool_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
     was_open = clocks.release(event.tool_use_id or "", at) or clocks.release(_oldest_call(clocks, event), at)
     clocks.count(event, at, 0 if was_open else 1)
-    attempt.clocks.release(UNHEARD, at)
+    attempt.unheard = False
 
 
 def _oldest_call(clocks: Clocks, end: Event) -> str:
