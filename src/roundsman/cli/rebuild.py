@@ -2,8 +2,8 @@
 
 import click
 
-from roundsman.cli.display import counted
 from roundsman.cli.options import config_option, json_option, open_store, print_json
+from roundsman.core.views.wording import counted
 from roundsman.supervisor import rebuild as rebuilding
 
 

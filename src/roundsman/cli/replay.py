@@ -6,12 +6,12 @@ from textwrap import indent
 
 import click
 
-from roundsman.cli.display import counted
 from roundsman.cli.logfile import read_log
 from roundsman.cli.options import config_option, json_option, now_option, plain, print_json
 from roundsman.core import replay as replaying
 from roundsman.core.times import format_duration, format_time
 from roundsman.core.views import DispatchView, VerdictView
+from roundsman.core.views.wording import counted
 from roundsman.settings import load_settings
 
 _WOULD = {

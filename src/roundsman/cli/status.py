@@ -9,22 +9,25 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from roundsman.cli.display import counted, duration, line, not_listening, open_console, state_text, table
+from roundsman.cli.display import line, open_console, state_text, table
 from roundsman.cli.options import config_option, json_option, open_store, print_json
 from roundsman.core.dispatches import Dispatch
 from roundsman.core.lifecycle import STATES, State
+from roundsman.core.session_agents import MAIN
 from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_view
+from roundsman.core.views.wording import counted, duration
 from roundsman.errors import Unreachable
 from roundsman.store import fleet, views
 from roundsman.store.alarms import open_alarms
 from roundsman.store.connection import Store
-from roundsman.store.listening import listening
+from roundsman.store.listening import listening, not_listening
 from roundsman.store.rejected import read_counts
 
 ROWS = 30
 REFRESH = 1.0
 _MAY_NEED_A_PERSON: tuple[State, ...] = ("awaiting_input", "suspended", "failed")
 _MOST_SEARCHED = 1000
+_WIDE = 120
 
 
 @click.command()
@@ -90,7 +93,7 @@ def _report(store: Store, states: set[State], task: str | None, limit: int) -> I
     if sessions := fleet.read_sessions(store, ids).values():
         total = len(sessions) if filtered else fleet.count_sessions(store)
         yield from ("", line(counted(total, "session"), "bold"))
-        yield from _sessions(fleet_view((), sessions, heard.now, store.settings.stale_after))
+        yield _sessions(fleet_view((), sessions, heard.now, store.settings.stale_after))
         yield from _more(total - len(sessions))
     yield from _unused_events(store)
 
@@ -107,7 +110,7 @@ def _for_a_person(
                     (line(view.dispatch_id), state_text(state), now - dispatch.attempt.since, view.needs_person)
                 )
     if rows:
-        listed = table("WHAT", "", "FOR", "WHY")
+        listed = table("WHAT", "", "FOR", "WHY", whole=3)
         for subject, kind, lasted, why in rows[:limit]:
             listed.add_row(subject, kind, duration(lasted), line(why))
         yield from (line("Needs a person", "bold red"), listed, *_more(len(rows) - limit), "")
@@ -122,12 +125,17 @@ def _live_first(store: Store, states: set[State], task: str | None, limit: int) 
 
 
 def _dispatches(dispatches: list[DispatchView]) -> RenderableType:
-    listed = table("ID", "TASK", "STATE", "ATTEMPT", "RAN", "QUIET", "LATEST")
+    """A Celery id takes half of a narrow terminal, so there the latest news goes under the task's name."""
+    wide = open_console().width >= _WIDE
+    listed = table("ID", "STATE", "QUIET", *(("RAN", "TASK", "LATEST") if wide else ("TASK",)), whole=4 if wide else 3)
     for each in dispatches:
-        times = (duration(each.elapsed_seconds), duration(each.activity.quiet_seconds if each.activity else None))
-        listed.add_row(
-            line(each.dispatch_id), line(each.task), state_text(each.state), str(each.attempt), *times, _latest(each)
+        state = Text.assemble(state_text(each.state), f" #{each.attempt}" if each.attempt > 1 else "")
+        quiet = duration(each.activity.quiet_seconds if each.activity else None)
+        task, latest = line(each.task), _latest(each)
+        rest = (
+            (duration(each.elapsed_seconds), task, latest) if wide else (Text("\n").join(filter(None, (task, latest))),)
         )
+        listed.add_row(line(each.dispatch_id), state, quiet, *rest)
     return listed
 
 
@@ -143,24 +151,19 @@ def _latest(dispatch: DispatchView) -> Text:
     return line((dispatch.detail or dispatch.progress or "")[:60])
 
 
-def _sessions(view: FleetView) -> Iterator[RenderableType]:
-    listed = table("SESSION", "AGENT", "LANE", "FOR", "CALLS", "FILES", "ISSUE", "BRANCH")
+def _sessions(view: FleetView) -> RenderableType:
+    listed = table("SESSION, AGENT", "LANE", "FOR", "WORK", whole=3)
     for session in view.sessions:
-        at_work = [agent for agent in session.agents[1:] if agent.lane != "done" and session.ended_at is None]
-        if not session.agents:
-            listed.add_row(line(session.session_id), "", state_text(session.lane))
-        for index, agent in enumerate(session.agents[:1] + at_work):
-            listed.add_row(
-                line("" if index else session.session_id),
-                line(agent.key),
-                state_text(agent.lane if index else session.lane),
-                duration((view.now - agent.since).total_seconds()),
-                str(agent.tool_call_count),
-                f"{agent.files_changed}{'+' * agent.files_overflow}",
-                line(agent.issue_ref),
-                line(agent.branch or session.branch),
-            )
-    yield listed
+        since = duration((view.now - (session.since or view.now)).total_seconds())
+        issues = sorted({agent.issue_ref for agent in session.agents if agent.issue_ref})
+        work = ", ".join(filter(None, (counted(session.tool_call_count, "call"), *issues, session.branch)))
+        listed.add_row(line(session.session_id), state_text(session.lane), since, line(work))
+        for agent in session.agents if session.ended_at is None else ():
+            if agent.key != MAIN and agent.lane != "done":
+                since = duration((view.now - agent.since).total_seconds())
+                work = ", ".join(filter(None, (counted(agent.tool_call_count, "call"), agent.last_tool)))
+                listed.add_row(Text.assemble("  ", line(agent.key)), state_text(agent.lane), since, line(work))
+    return listed
 
 
 def _more(count: int) -> Iterator[RenderableType]:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from roundsman.core.events import Gap
+from roundsman.core.views.wording import duration
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
 from roundsman.store.scripts import Script
@@ -37,6 +38,25 @@ def listening(store: Store) -> Listening:
     if cause or now - last > LAPSE:
         gaps.append(Gap(start=min(last, now), end=now, cause=cause.decode() or "not listening"))
     return Listening(now, [float(each) for each in heard_until], gaps, bool(paused), reducers)
+
+
+def not_listening(heard: Listening) -> str | None:
+    """Why no verdict can be reached now, if none can."""
+    since = heard.deaf_since
+    if since is None:
+        return None
+    lasted = f" for {duration(heard.now - since)}" if since else ""
+    if heard.paused:
+        return (
+            f"Supervision has been paused{lasted}, so all verdicts are held. `roundsman supervision resume` ends that."
+        )
+    if not heard.reducers:
+        return (
+            f"No supervisor is listening{lasted}, so what is shown may be out of date. Start one with `roundsman up`."
+        )
+    if heard.gaps[-1].cause == "paused":
+        return None
+    return f"Verdicts have been held{lasted} ({heard.gaps[-1].cause}), and what is shown may be out of date."
 
 
 def pause(store: Store) -> bool:

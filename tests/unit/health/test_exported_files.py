@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from roundsman.cli import health_files
 from roundsman.cli.health import health
-from roundsman.cli.health_text import percent
 from roundsman.cli.main import main
+from roundsman.core.health.columns import percent
 
 NOW = "2026-03-18T12:00:00Z"
 RUNS = [
