@@ -1,6 +1,7 @@
 """Reads fleet state. `store.journals` writes it, and keeps the indexes that these functions page through."""
 
 import heapq
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -19,6 +20,8 @@ Ageing = Literal["live", "ended", "sessions"]
 
 BATCH = 500
 _TIME_DIGITS = 13
+
+log = logging.getLogger(__name__)
 
 decode_dispatch = msgspec.json.Decoder(Dispatch).decode
 decode_session = msgspec.json.Decoder(Session).decode
@@ -149,5 +152,9 @@ def _read(store: Store, subject: str, ids: Iterable[str], decode: Callable[[byte
             pipe.hmget(states_key(store.keys, subject, shard), [each.encode(errors="replace") for each in some])
         replies = zip(by_shard.values(), pipe.execute(), strict=True)
         stored = {subject_id: data for some, reply in replies for subject_id, data in zip(some, reply, strict=True)}
-        found.update((subject_id, decode(stored[subject_id])) for subject_id in batch if stored[subject_id])
+        for subject_id in filter(stored.get, batch):
+            try:
+                found[subject_id] = decode(stored[subject_id])
+            except msgspec.DecodeError:
+                log.error("what is stored of %r cannot be read; `roundsman rebuild` restores it", subject_id)
     return found

@@ -6,9 +6,10 @@ from roundsman.store import fleet, journals
 from roundsman.store.history import history_keys
 from roundsman.store.keys import SHARDS
 from roundsman.store.shards import Commit
-from roundsman.store.streams import entry_id_of, most_events, place_of
+from roundsman.store.streams import entry_id_of, most_events, place_of, raw_command
 
 MOST_AT_ONCE = 1000
+ROOM_FOR_A_BACKLOG = 4
 
 
 def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list[str], list[str], bool]:
@@ -40,11 +41,15 @@ def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list
 
 
 def _trim_events(commit: Commit, shard: int, position: bytes, now: float) -> None:
-    """By age, only what is folded goes. By length anything may, and the reducer then finds out and counts it."""
+    """By age, only what is folded goes. By length, a backlog is given room, and what it loses past that is counted."""
     settings, key = commit.store.settings, commit.store.keys.events(shard)
+    most = most_events(settings)
+    backlog = min(most, MOST_AT_ONCE)
+    if len(raw_command(commit.store, "XRANGE", key, b"(" + position, "+", "COUNT", backlog)) == backlog:
+        most *= ROOM_FOR_A_BACKLOG
     expired = place_of(b"%d-0" % max(0, (now - settings.retention.events) * 1000))
     commit.add("XTRIM", key, "MINID", entry_id_of(min(expired, place_of(position) + 1)))
-    commit.add("XTRIM", key, "MAXLEN", most_events(settings))
+    commit.add("XTRIM", key, "MAXLEN", most)
 
 
 def _abandoned(commit: Commit, shard: int, silent: Sequence[str], now: float) -> list[str]:

@@ -116,6 +116,10 @@ class Commit:
         for name, value in notes.items():
             self.add("HSET", self._shards, f"{name}:{shard}", value)
 
+    def append(self, stream: str, entries: list[bytes]) -> None:
+        if entries:
+            self._commands += (len(entries) + 2, "ENTRIES", stream, *entries)
+
     def add(self, *command: object) -> None:
         if len(command) <= _MOST_ARGUMENTS:
             self._commands += (len(command), *command)

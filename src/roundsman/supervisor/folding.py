@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
+from redis import RedisError
+
 from roundsman.core import changes, dispatches, sessions
 from roundsman.core.changes import Change
 from roundsman.core.dispatches import Dispatch
 from roundsman.core.events import Event
+from roundsman.core.intake import SUPERVISOR_KINDS
 from roundsman.core.journal import Folded, Journal, Row, Subject
 from roundsman.core.sessions import Session
 from roundsman.errors import BadInput
@@ -19,6 +22,7 @@ from roundsman.store.connection import Store
 from roundsman.store.journals import DISPATCHES, SESSIONS, Listing
 from roundsman.store.keys import shard_of
 from roundsman.store.rejected import Rejected
+from roundsman.store.shards import Superseded
 from roundsman.store.streams import Entry
 
 S = TypeVar("S")
@@ -26,7 +30,10 @@ S = TypeVar("S")
 MOST_REMEMBERED = 2500
 """Dispatches, and as many sessions, that stay in memory for each shard. Any other is loaded when it has an event."""
 
-_FAULTS_OF_AN_EVENT = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+_OUTSIDE_TROUBLE = (RedisError, Superseded)
+"""Any other error is a mistake in the rules, and one dispatch must not bring the whole fleet's reducer down."""
+
+_KNOWN_KINDS = dispatches.KINDS | sessions.KINDS | SUPERVISOR_KINDS
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +105,9 @@ class ShardFolder:
                 batch.rejects.append(self._reject(place, str(error), sum(map(len, fields[1::2]))))
                 continue
             row = (round(event.ts, 6), event.event_id, place, event)
+            if event.kind not in _KNOWN_KINDS and streams.shards_of(event)[0] == self.shard:
+                reason = f"kind {event.kind!r:.60} is unknown to this release; it stays in the log, and changes nothing"
+                batch.rejects.append(self._reject(place, reason, len(fields[1])))
             if event.dispatch_id and of_dispatch(event):
                 by_dispatch[event.dispatch_id].append(row)
             if event.session_id and of_session(event):
@@ -114,7 +124,7 @@ class ShardFolder:
                 batch.dispatches.append((journal, before))
                 try:
                     batch.changes += _changes(journal.state, folded)
-                except _FAULTS_OF_AN_EVENT:
+                except Exception:
                     log.exception("a change to %r cannot be published", dispatch_id)
 
     def _fold_sessions(self, by_session: dict[str, list[Row]], batch: Batch) -> None:
@@ -141,7 +151,9 @@ class ShardFolder:
         journal = memory.journals.pop(subject_id, None) or Journal.begin(memory.subject, subject_id, rows[0])
         try:
             folded = journal.take(rows, self._fetch, self.store.settings.lateness)
-        except _FAULTS_OF_AN_EVENT:
+        except _OUTSIDE_TROUBLE:
+            raise
+        except Exception:
             log.exception("an event of %r cannot be folded", subject_id)
             return self._take_singly(memory, subject_id, rows, batch)
         memory.journals[subject_id] = journal
@@ -161,7 +173,9 @@ class ShardFolder:
             trial = journal.copy() if journal else Journal.begin(memory.subject, subject_id, row)
             try:
                 folded = trial.take([row], self._fetch, self.store.settings.lateness)
-            except _FAULTS_OF_AN_EVENT as error:
+            except _OUTSIDE_TROUBLE:
+                raise
+            except Exception as error:
                 batch.rejects.append(self._reject(row[2], f"folding it raised {type(error).__name__}; see the log", 0))
             else:
                 journal = memory.journals[subject_id] = trial

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def route(commit: Commit, entries: list[Entry], now: float) -> None:
     """Queue the move. Entries are deleted in the same step, so none is routed twice and no raw text stays behind."""
     store = commit.store
-    shard_keys = [store.keys.events(shard).encode() for shard in range(SHARDS)]
+    routed: list[list[bytes]] = [[] for _ in range(SHARDS)]
     oldest, rejects = now - store.settings.retention.events, []
     for entry_id, fields in entries:
         received_at = int(entry_id.partition(b"-")[0]) / 1000
@@ -36,7 +36,9 @@ def route(commit: Commit, entries: list[Entry], now: float) -> None:
             )
             continue
         for shard in streams.shards_of(event):
-            commit.add(b"XADD", shard_keys[shard], b"*", b"data", data)
+            routed[shard].append(data)
+    for shard, events in enumerate(routed):
+        commit.append(store.keys.events(shard), events)
     commit.add("XDEL", store.keys.inbox, *(entry_id for entry_id, _ in entries))
     set_aside(commit.pipe, store, rejects)
 

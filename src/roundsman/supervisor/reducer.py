@@ -4,14 +4,14 @@ It has one answer to every failure, from a dropped reply to a Redis that came ba
 and take its shards afresh from what Redis holds.
 """
 
-import hashlib
+import gc
 import logging
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from operator import itemgetter
 from uuid import uuid4
 
@@ -20,9 +20,8 @@ import redis
 
 from roundsman.core.changes import Change
 from roundsman.core.dispatches import Dispatch
-from roundsman.core.policy import Policy
 from roundsman.core.stuck import next_check
-from roundsman.errors import BadInput, Unreachable
+from roundsman.errors import Unreachable
 from roundsman.settings import Settings
 from roundsman.store import due, fleet, journals, rejected, retention, shards
 from roundsman.store.alarms import clear_alarm, raise_alarm
@@ -32,6 +31,7 @@ from roundsman.store.shards import Commit, Superseded
 from roundsman.store.streams import Entry, most_events, place_of
 from roundsman.supervisor import inbox
 from roundsman.supervisor.folding import Batch, ShardFolder
+from roundsman.supervisor.policies import Policies
 
 FIRST_READ = 64
 """Entries asked of each stream at once. A stream that gives so many is behind, and is then read by itself."""
@@ -81,8 +81,8 @@ class Reducer:
         self._epoch: bytes | None = None
         self._committed: dict[int, bytes] = {}
 
-    def step(self, wait: float = PULSE) -> int:
-        """One round, which waits so long at most for something to arrive. How many entries it took."""
+    def step(self, wait: float = PULSE) -> bool:
+        """One round, which waits so long at most for something to arrive. Whether there may be more to do."""
         with self.store.explained():
             try:
                 return self._step(wait)
@@ -90,7 +90,7 @@ class Reducer:
                 self._group, self._folders, self._pulsed_at = "", {}, -float("inf")
                 # The last two are what a read gets when its group has gone to another reducer.
                 if isinstance(error, Superseded) or str(error).startswith(("NOGROUP", "UNBLOCKED")):
-                    return 0
+                    return True
                 raise
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ class Reducer:
                 shards.leave(self.store, self.name)
         self.store.close()
 
-    def _step(self, wait: float) -> int:
+    def _step(self, wait: float) -> bool:
         if not self._group:
             self.store.check_format()
             self._group = f"reducer-{self.name}-{uuid4().hex[:6]}"
@@ -111,18 +111,20 @@ class Reducer:
         wait = min(wait, max(0.001, self._pulsed_at + PULSE - time.monotonic()))
         if not streams:
             time.sleep(wait)
-            return 0
+            return False
         if wait and (rest := self._worked_at + BREATH - time.monotonic()) > 0:
             time.sleep(rest)
         arrived = shards.read_new(self.store, self._group, streams, FIRST_READ, wait)
         if not arrived:
-            return 0
+            return False
         self._worked_at = time.monotonic()
-        routed = self._route(arrived.pop(self.store.keys.inbox, []))
+        self._route(arrived.pop(self.store.keys.inbox, []))
         work = [(by_key[key], entries) for key, entries in arrived.items()]
         self._fold([(folder, entries) for folder, entries in work if len(entries) < FIRST_READ])
-        caught_up = sum(self._catch_up(folder, entries) for folder, entries in work if len(entries) == FIRST_READ)
-        return routed + caught_up + sum(len(entries) for _, entries in work)
+        for folder, entries in work:
+            if len(entries) == FIRST_READ:
+                self._catch_up(folder, entries)
+        return True
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset
@@ -134,11 +136,11 @@ class Reducer:
         share = shards.pulse(self.store, self.name, self._group)
         self._pulsed_at = time.monotonic()
         self._clock_offset = share.now - self._pulsed_at
-        self._routes_inbox = share.routes_inbox
+        inbox_mended, self._routes_inbox = share.routes_inbox and not self._routes_inbox, share.routes_inbox
         self._folders = {shard: folder for shard, folder in self._folders.items() if shard in share.owned}
         for shard, position in share.taken.items():
             self._folders[shard] = ShardFolder(self.store, shard, position, self._keep_alive)
-        if share.taken or share.inbox_unusable:
+        if share.taken or share.inbox_unusable or inbox_mended:
             # On a full Redis an alarm cannot be raised, and that must not keep the shards from being trimmed.
             with suppress(redis.OutOfMemoryError):
                 self._tell_of_trouble(share)
@@ -158,8 +160,10 @@ class Reducer:
             raise_alarm(self.store, "data_lost", "redis", f"{lost}. {advice}")
             self._committed.clear()
         self._epoch = share.epoch or None
-        if share.inbox_unusable:
-            key = self.store.keys.inbox
+        key = self.store.keys.inbox
+        if share.routes_inbox:
+            clear_alarm(self.store, "inbox_unusable", key)
+        elif share.inbox_unusable:
             raise_alarm(self.store, "inbox_unusable", key, f"{key} is not a stream; delete it, and write with XADD")
 
     def _follow_settings(self) -> None:
@@ -209,7 +213,7 @@ class Reducer:
         if finished:
             self._swept_at = time.monotonic()
 
-    def _route(self, entries: list[Entry]) -> int:
+    def _route(self, entries: list[Entry]) -> None:
         asked, routed, deadline = FIRST_READ, 0, time.monotonic() + INBOX_TURN
         # One turn must not outrun the trimming of the shards.
         most = most_events(self.store.settings) // 2
@@ -223,15 +227,15 @@ class Reducer:
             self._keep_alive()
             asked, key = min(inbox.next_count(entries), most), self.store.keys.inbox
             entries = shards.read_new(self.store, self._group, [key], asked).get(key, [])
-        return routed
 
-    def _catch_up(self, folder: ShardFolder, first: list[Entry]) -> int:
+    def _catch_up(self, folder: ShardFolder, entries: list[Entry]) -> None:
         self._keep_alive()
         key = self.store.keys.events(folder.shard)
-        rest = shards.read_new(self.store, self._group, [key], LARGEST_BATCH).get(key, [])
-        self._note_trimming(folder)
-        self._fold([(folder, first + rest)])
-        return len(rest)
+        with _collector_paused():
+            entries += shards.read_new(self.store, self._group, [key], LARGEST_BATCH).get(key, [])
+            self._note_trimming(folder)
+            self._fold([(folder, entries)])
+            entries.clear()
 
     def _fold(self, work: list[tuple[ShardFolder, list[Entry]]]) -> None:
         if not work:
@@ -241,17 +245,20 @@ class Reducer:
         for (folder, entries), batch in zip(work, batches, strict=True):
             self._save(commit, folder.shard, batch)
             commit.advance(folder.shard, entries[-1][0], len(entries))
-        checks = {
-            journal.id: next_check(journal.state, self._policies.of(journal.state))
-            for batch in batches
-            for journal, _ in batch.dispatches
-        }
+        checks = {journal.id: self._next_check(journal.state) for batch in batches for journal, _ in batch.dispatches}
         due.schedule(commit.pipe, self.store.keys, "check", checks)
         self._publish(commit, [change for batch in batches for change in batch.changes])
         commit.run()
         for (folder, entries), batch in zip(work, batches, strict=True):
             folder.committed(entries[-1][0], batch)
             self._committed[folder.shard] = folder.position
+
+    def _next_check(self, dispatch: Dispatch) -> float:
+        try:
+            return next_check(dispatch, self._policies.of(dispatch))
+        except Exception:
+            log.exception("the next check of %r cannot be worked out", dispatch.dispatch_id)
+            return self._now()
 
     def _save(self, commit: Commit, shard: int, batch: Batch) -> None:
         journals.save_dispatches(commit, shard, batch.dispatches)
@@ -260,10 +267,9 @@ class Reducer:
         rejected.count(commit.pipe, self.store, {"too_late": batch.too_late})
 
     def _publish(self, commit: Commit, changes: list[tuple[int, Change]]) -> None:
-        key = self.store.keys.changes.encode()
-        for _, change in sorted(changes, key=itemgetter(0)):
-            commit.add(b"XADD", key, b"*", b"data", _encode(change))
         if changes:
+            key = self.store.keys.changes
+            commit.append(key, [_encode(change) for _, change in sorted(changes, key=itemgetter(0))])
             commit.add("XTRIM", key, "MAXLEN", self.store.settings.retention.max_changes)
 
     def _commit(self, *folders: ShardFolder) -> Commit:
@@ -273,24 +279,13 @@ class Reducer:
         return commit
 
 
-class Policies:
-    """The policy of each dispatch under one rulebook. Few are distinct, and working one out is slow."""
-
-    MOST = 10_000
-
-    def __init__(self, settings: Settings) -> None:
-        self.rulebook = settings.rulebook
-        self.fingerprint = hashlib.sha256(msgspec.json.encode(self.rulebook, order="sorted")).hexdigest()[:16].encode()
-        self._known: dict[tuple[str | None, bytes], Policy] = {}
-
-    def of(self, dispatch: Dispatch) -> Policy:
-        key = dispatch.task, _encode(dispatch.policy)
-        if key not in self._known:
-            if len(self._known) >= self.MOST:
-                self._known.clear()
-            try:
-                self._known[key] = self.rulebook.policy(dispatch.task, dispatch.policy)
-            except BadInput as error:
-                log.error("the options that %s declares cannot be used: %s", dispatch.task, error)
-                self._known[key] = self.rulebook.policy(dispatch.task)
-        return self._known[key]
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large batch makes many objects and no cycles. Looking for cycles among them would take a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,178 @@
+"""One reducer, from stream to stored state, against the floor of the same run: python -m tests.benchmarks.reducer
+
+The floor is XREADGROUP, `json.loads` and XACK over the same entries. Both costs are CPU time, Redis's included, which
+is what either takes on a quiet machine. Every event names a dispatch and its session, and they come in turn from all
+live sessions, each at two events in 20 s by their own times. The reducer has a process of its own, so its memory shows.
+"""
+
+import json
+import multiprocessing
+import random
+import statistics
+import tempfile
+import time
+from itertools import count
+
+import psutil
+
+from roundsman.core.calls import describe_call
+from roundsman.core.events import Event, Metrics
+from roundsman.settings import Retention, Settings
+from roundsman.store import streams
+from roundsman.store.connection import Store
+from roundsman.store.fleet import in_batches
+from roundsman.store.keys import SHARDS
+from roundsman.supervisor.reducer import Reducer
+from tests.support.servers import RedisServer
+
+ROUNDS = 3
+EVENTS_A_ROUND = 80_000
+REPEATED, OUT_OF_ORDER = 0.01, 0.02
+TURN = [
+    *["tool.started", "tool.completed"] * 3,
+    *["activity", "file.changed", "tool.started", "tool.completed", "tool.started", "tool.failed", "activity"],
+    *["tool.started", "tool.completed", "tool.started", "tool.completed", "activity", "cost.incurred"],
+    "dispatch.progressed",
+]
+"""What each session goes through, again and again: 70% tool calls, 15% activity, and 5% each of the rest."""
+TOOLS = [("Read", "file_path"), ("Edit", "file_path"), ("Grep", "pattern"), ("Bash", "command")]
+
+
+class Fleet:
+    def __init__(self, size, start):
+        self.size, self.start, self.random, self.numbers = size, start, random.Random(1), count()
+        self.calls = [
+            (
+                tool,
+                describe_call(tool, given),
+                describe_call(tool, given, f"result {'abcdefg'[n % 7] * n}", finished=True),
+            )
+            for n, (tool, field) in enumerate(TOOLS * 50)
+            for given in [{field: f"src/package/{'xyz'[n % 3] * (n % 11 + 1)}/module_{n}.py"}]
+        ]
+
+    def take(self, amount):
+        events = [self._event(next(self.numbers)) for _ in range(amount)]
+        for index in self.random.sample(range(amount - self.size), int(amount * OUT_OF_ORDER)):
+            events[index], events[index + self.size] = events[index + self.size], events[index]
+        for index in self.random.sample(range(amount), int(amount * REPEATED)):
+            events.insert(index, events[index])
+        return events
+
+    def _event(self, number):
+        step, member = divmod(number, self.size)
+        ts = self.start + 10 * number / self.size
+        ids = {"dispatch_id": f"{member:08x}-5b1c-4f0e-9a77-0c3d2e1f4a6b", "session_id": f"session-{member:028x}"}
+        common = {"event_id": f"{self.random.getrandbits(128):032x}", "ts": ts, "received_at": ts, **ids}
+        if step == 0:
+            return Event(**common, kind="dispatch.spawned", ledger=True, task="agents.fix", runtime="celery", node="n1")
+        place = step + member
+        kind = TURN[place % len(TURN)]
+        if kind.startswith("tool."):
+            call = place - (kind != "tool.started")
+            tool, started, ended = self.calls[(call * 7 + member) % len(self.calls)]
+            shown = started if kind == "tool.started" else ended
+            return Event(**common, kind=kind, tool_name=tool, tool_use_id=f"call-{call}", call=shown)
+        own = {
+            "file.changed": {"paths": [f"src/package/module_{place % 9}.py"]},
+            "cost.incurred": {"metrics": Metrics(cost_usd=0.02)},
+            "dispatch.progressed": {"name": f"step {step}"},
+        }
+        return Event(**common, kind=kind, **own.get(kind, {}))
+
+
+def serve(settings, orders):
+    """Fold for as long as there is something to fold, and then for the seconds that each order names."""
+    reducer = Reducer(lambda: settings)
+    while (idle := orders.recv()) is not None:
+        began, end = time.process_time(), time.monotonic() + idle
+        while reducer.step(0.25 if idle else 0) or time.monotonic() < end:
+            pass
+        orders.send(time.process_time() - began)
+    reducer.close()
+
+
+def redis_cpu(store):
+    used = store.redis.info("cpu")
+    return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
+def floor(store):
+    began, entries = time.process_time() + redis_cpu(store), 0
+    for key in map(store.keys.events, range(SHARDS)):
+        while reply := store.redis.xreadgroup("floor", "floor", {key: ">"}, count=1000):
+            for _, fields in reply[0][1]:
+                json.loads(fields[b"data"])
+            entries += store.redis.xack(key, "floor", *(entry_id for entry_id, _ in reply[0][1]))
+    return (time.process_time() + redis_cpu(store) - began) / entries, entries
+
+
+class Bench:
+    def __init__(self, size):
+        self.server = RedisServer(tempfile.mkdtemp()).start()
+        self.store = Store(Settings(redis_url=self.server.url, retention=Retention(max_events=10**7)), timeout=60)
+        self.fleet = Fleet(size, self.store.now())
+        self.orders, theirs = multiprocessing.Pipe()
+        self.process = multiprocessing.get_context("spawn").Process(target=serve, args=(self.store.settings, theirs))
+        self.process.start()
+
+    def fold(self, idle=0):
+        began = redis_cpu(self.store)
+        self.orders.send(idle)
+        own = self.orders.recv()
+        return own if idle else own + redis_cpu(self.store) - began
+
+    def feed(self, amount):
+        for events in in_batches(self.fleet.take(amount), 5000):
+            streams.append(self.store, events)
+
+    def warm_up(self):
+        self.feed(EVENTS_A_ROUND)
+        self.fold()
+        for shard in range(SHARDS):
+            self.store.redis.xgroup_create(self.store.keys.events(shard), "floor", "$")
+
+    def round(self):
+        """The reducer's speed as a share of the floor's, and its microseconds for one entry."""
+        self.feed(EVENTS_A_ROUND)
+        least, entries = floor(self.store)
+        cost = self.fold() / entries
+        return least / cost, 1e6 * cost
+
+    def stored_bytes(self):
+        """For each dispatch with its session, besides the streams."""
+        keys = [key for key in self.store.redis.scan_iter() if self.store.redis.type(key) != b"stream"]
+        return sum(self.store.redis.memory_usage(key, samples=0) for key in keys) / self.fleet.size
+
+    def close(self):
+        self.orders.send(None)
+        self.process.join()
+        self.store.close()
+        self.server.kill()
+
+
+def main():
+    small, large = benches = Bench(1000), Bench(10_000)
+    try:
+        for bench in benches:
+            bench.warm_up()
+        rounds = [(small.round(), large.round()) for _ in range(ROUNDS)]
+        for bench, results in zip(benches, zip(*rounds, strict=True), strict=True):
+            share, microseconds = map(statistics.median, zip(*results, strict=True))
+            print(
+                f"{bench.fleet.size:,} live sessions: {share:.2f} of the floor "
+                f"(target 0.35, at the least 0.25; {microseconds:.1f} µs an entry)"
+            )
+        slowdown = statistics.median(few[0] / many[0] for few, many in rounds)
+        print(f"slowdown from 1,000 to 10,000 sessions: {slowdown:.2f} x (target 1.25 or less)")
+        print(f"Redis for a dispatch and its session, past the horizon: {small.stored_bytes() / 1000:.1f} kB")
+        resident = psutil.Process(large.process.pid).memory_info().rss
+        print(f"reducer with 10,000 live dispatches and sessions: {resident / 1e6:.0f} MB (target 200)")
+        print(f"idle reducer: {100 * large.fold(idle=10) / 10:.2f}% of a core (target 0.3)")
+    finally:
+        for bench in benches:
+            bench.close()
+
+
+if __name__ == "__main__":
+    main()
