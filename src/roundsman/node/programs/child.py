@@ -110,7 +110,7 @@ class Child:
     def end(self) -> None:
         """Kill whatever is left of it. What it had written can still be read."""
         if not self._ended:
-            end_and_wait(self._everyone())
+            _end_and_wait(self._everyone())
             self._signal_group(signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_DYING)
@@ -155,7 +155,7 @@ class Child:
             os.killpg(self._process.pid, number)
 
 
-def end_and_wait(doomed: set[psutil.Process]) -> None:
+def _end_and_wait(doomed: set[psutil.Process]) -> None:
     """Once this returns, none of them writes to a file again."""
     doomed = doomed | processes.descendants(doomed)
     processes.end(doomed)

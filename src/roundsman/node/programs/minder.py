@@ -8,12 +8,11 @@ from typing import Any, Self
 
 from roundsman.core.events import Kind, Verdict
 from roundsman.errors import BadInput
-from roundsman.node import processes
 from roundsman.node.link import Link, find_link
-from roundsman.node.programs.child import Child, Output, end_and_wait
+from roundsman.node.programs.child import Child, Output
 from roundsman.node.programs.workspace import Workspace
 from roundsman.node.run import current_step
-from roundsman.node.site import ATTEMPT_VARIABLE, host_name
+from roundsman.node.site import host_name
 
 Word = str | os.PathLike[str]
 
@@ -37,8 +36,6 @@ class Minder:
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
-        if self.link.attempt > 1:
-            end_and_wait(processes.marked(self._is_of_an_earlier_attempt))
         if self._watches:
             self._workspace = Workspace(self.cwd)
         return self
@@ -88,13 +85,6 @@ class Minder:
             self.alive()
             time.sleep(TICK)
             self.link.obey()
-
-    def _is_of_an_earlier_attempt(self, environment: Mapping[str, str]) -> bool:
-        """Its own node ends an attempt's programs, but that node may be frozen, and they are in our workspace."""
-        match environment.get(ATTEMPT_VARIABLE, "").split(" ", 2), self.env.get(ATTEMPT_VARIABLE, "").split(" ", 2):
-            case [fleet, attempt, dispatch], [our_fleet, _, ours] if attempt.isdecimal():
-                return (fleet, dispatch) == (our_fleet, ours) and int(attempt) < self.link.attempt
-        return False
 
 
 def as_words(given: Iterable[Word], what: str) -> list[str]:
