@@ -1,0 +1,16 @@
+"""Which dispatches and sessions were heard of lately. Tool calls and lanes are not on the `changes` stream."""
+
+from collections.abc import Sequence
+
+from roundsman.store.connection import Store
+from roundsman.store.fleet import Ageing, heard_key
+
+_ROUNDING = 0.001
+
+
+def heard_since(store: Store, group: Ageing, since: Sequence[float]) -> list[str]:
+    """`since` has a time for each shard, as `Listening.heard_until` does."""
+    pipe = store.redis.pipeline(transaction=False)
+    for shard, moment in enumerate(since):
+        pipe.zrangebyscore(heard_key(store.keys, group, shard), moment - _ROUNDING, "+inf")
+    return [subject_id.decode() for ids in pipe.execute() for subject_id in ids]

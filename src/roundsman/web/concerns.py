@@ -1,0 +1,172 @@
+"""Whether a dispatch is in trouble, and if so: why, what was done, and what is left for a person."""
+
+from datetime import datetime
+from typing import Literal
+
+from roundsman.core.dispatches import Dispatch
+from roundsman.core.ladder import BY_OPERATOR
+from roundsman.core.views import DispatchView, RecoveryView, VerdictView, wording
+from roundsman.core.views.base import View, moment
+
+Kind = Literal["pending", "waiting", "stuck", "held", "failed", "recovering", "recovered"]
+
+FOR_A_PERSON: tuple[Kind, ...] = ("pending", "waiting", "stuck", "held", "failed")
+"""The most pressing first: what still blocks someone comes before what is over."""
+
+_DEEDS = {"compact_and_resume": "asked to compact", "requeue": "requeued", "park": "parked"}
+
+
+class Concern(View, kw_only=True):
+    kind: Kind
+    title: str
+    reason: str | None
+    at: datetime
+    why: str
+    evidence: str | None
+    done: str
+    left: str | None
+    """None when nothing is left for a person."""
+    offers: list[str]
+    """The triggers most likely to help."""
+
+
+def concern_of(dispatch: Dispatch, view: DispatchView) -> Concern | None:
+    if not (view.verdicts or view.recoveries or view.needs_person):
+        return None
+    verdict = view.verdicts[-1] if view.verdicts else None
+    current = verdict if verdict and verdict.attempt == view.attempt else None
+    if dispatch.ended:
+        found = _of_an_ending(view, current)
+    else:
+        found = _of_a_wait(dispatch, view) or _of_a_verdict(dispatch, view, current)
+    if found is None and verdict and any(each.done and each.action in _DEEDS for each in view.recoveries):
+        if not dispatch.ended:
+            return _concern("recovering", view.state.replace("_", " ").capitalize(), view, verdict)
+        if view.state == "completed":
+            return _concern("recovered", "Completed", view, verdict)
+    return found
+
+
+def triggers_for(view: DispatchView) -> list[str]:
+    """Those that can apply in its state. The supervisor has the last word, and says why when it declines."""
+    if view.runtime is None or view.state == "completed":
+        return []
+    if view.ended_at:
+        return ["requeue"]
+    compact = ["compact_and_resume"] if view.activity and view.state != "suspended" else []
+    hold = "resume" if view.state == "suspended" else "suspend"
+    unwatch = [] if view.runtime == "celery" else ["unwatch"]
+    return ["probe", "check", *compact, hold, "requeue", "stop", "cancel", "fail", *unwatch]
+
+
+def _of_an_ending(view: DispatchView, verdict: VerdictView | None) -> Concern | None:
+    own = [each for each in view.recoveries if each.attempt == view.attempt]
+    ending = next((each for each in reversed(own) if each.done and each.action == "fail"), None)
+    if own and own[-1].action == "answer" and not own[-1].done:
+        found = _concern("pending", "Answer pending", view, verdict)
+        found.left = "Its waiters have not been told yet. Start a worker that serves this task, and it will tell them."
+    elif ending and ending.reason not in (BY_OPERATOR, "failed"):
+        found = _concern("failed", "Failed for good", view, verdict)
+        found.left, found.offers = "Mend the cause, then requeue it with a full budget.", ["requeue"]
+    else:
+        return None
+    found.at = view.since
+    return found
+
+
+def _of_a_wait(dispatch: Dispatch, view: DispatchView) -> Concern | None:
+    if not view.needs_person:
+        return None
+    attempt, probe = dispatch.attempt, view.probe
+    found = _concern("waiting", "Waits for you", view, None)
+    found.why = _sentence(f"it {'is ' if view.needs_person.startswith('suspended') else ''}{view.needs_person}")
+    said = attempt.limit or attempt.prompt
+    if probe and probe.status == "stall":
+        found.at, found.evidence = probe.probed_at, probe.evidence
+    elif said:
+        found.at, found.evidence = moment(said.at), said.detail
+    if attempt.limit or view.state == "suspended":
+        found.kind, found.title = "held", "Usage limit" if attempt.limit else "Suspended"
+        found.left = "Restore the quota, then let it go on." if attempt.limit else "Resume it when it may go on."
+        found.offers = ["resume" if view.state == "suspended" else "requeue"] if view.runtime else []
+    else:
+        place = f" in {probe.handle}" if probe and probe.handle and view.runtime != "celery" else ""
+        found.left = f"Answer it{place}{f' on {view.node}' if view.node else ''}."
+        found.done = found.done if view.recoveries else "Nothing: Roundsman never answers for you."
+    return found
+
+
+def _of_a_verdict(dispatch: Dispatch, view: DispatchView, verdict: VerdictView | None) -> Concern | None:
+    if verdict is None or verdict.reason == "needs_input" or not _stands(dispatch, verdict):
+        return None
+    since = [each for each in view.recoveries if each.attempt == view.attempt and each.at >= verdict.at]
+    # A job that names a reason and does nothing has looked again, and found the trouble gone.
+    if since and (since[-1].done or since[-1].reason):
+        return None
+    found = _concern("stuck", "Stuck", view, verdict)
+    if view.runtime is None:
+        found.left = "It is known from reports alone, so see to it where it runs."
+    elif verdict.observed:
+        found.left = 'See to it by hand. With mode = "recover", Roundsman acts itself.'
+        found.done = _sentence(f"nothing. It {wording.decision(verdict)}")
+    elif verdict.action == "notify":
+        found.left, found.offers = "See to it where it runs, or fail it.", ["fail"]
+    elif since:
+        found.left, found.offers = "Look for the cause, or requeue it now.", ["requeue", "fail"]
+    else:
+        found.kind, found.title, found.done = "recovering", "Just found", _sentence(wording.decision(verdict))
+    return found
+
+
+def _stands(dispatch: Dispatch, verdict: VerdictView) -> bool:
+    """Whether the attempt has shown nothing since that would answer the verdict."""
+    attempt = dispatch.attempt
+    if verdict.reason == "overrun":
+        return True
+    if verdict.reason == "lost" and attempt.probe and attempt.probe.status == "progress":
+        return attempt.probe.probed_at < verdict.at.timestamp()
+    clocks = attempt.steps.get(verdict.step) if verdict.step else attempt.clocks
+    if clocks is None:
+        return False
+    if verdict.reason == "loop":
+        # Only progress sets the count back. Its clock will not do, since every tool call moves that on.
+        return clocks.progress_since <= verdict.at.timestamp() or (
+            clocks.activity >= (verdict.activity_since_progress or 1)
+        )
+    return clocks.active_at <= verdict.at.timestamp()
+
+
+def _concern(kind: Kind, title: str, view: DispatchView, verdict: VerdictView | None) -> Concern:
+    return Concern(
+        kind=kind,
+        title=title,
+        reason=verdict.reason if verdict else view.outcome,
+        at=verdict.at if verdict else view.since,
+        why=_sentence(verdict.summary if verdict else view.detail or view.state),
+        evidence=verdict.evidence if verdict else None,
+        done=_deeds(view.recoveries),
+        left=None,
+        offers=[],
+    )
+
+
+def _deeds(recoveries: list[RecoveryView]) -> str:
+    """The earlier ones counted, and the last in full."""
+    told = [each for each in recoveries if each.action != "answer"] or recoveries
+    if not told:
+        return "Nothing."
+    *earlier, last = told
+    counts = {deed: sum(each.done and each.action == action for each in earlier) for action, deed in _DEEDS.items()}
+    before = ", ".join(
+        f"{deed} {'once' if count == 1 else f'{count} times'}" for deed, count in counts.items() if count
+    )
+    detail = last.detail if last.done else f"no {last.action.replace('_', ' ')}: {last.detail}"
+    if last.done and last.action == "fail":
+        # The message for the waiters repeats the verdict, and then says what ruled a requeue out.
+        _, has_refusal, refusal = detail.rpartition(", and it")
+        detail = f"failed, because it{refusal}" if has_refusal else "failed"
+    return _sentence(f"{before}; then {detail}" if before else detail)
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."

@@ -1,0 +1,116 @@
+// The fleet by lane, with its search and filters.
+
+import { h } from "../dom.js";
+import { counted, duration, number, words } from "../format.js";
+import { badge, dispatchLink, laneName, sessionLink, tableHead, tableRows, toneOf } from "../parts.js";
+import { refine } from "../route.js";
+
+const TYPING_MS = 120;
+const NO_FILTERS = { q: "", lane: "", task: "", state: "", concern: "" };
+const CONCERNS = [
+  ["person", "needs a person"],
+  ["pending", "answer pending"],
+  ["waiting", "waits for you"],
+  ["stuck", "stuck"],
+  ["held", "held"],
+  ["failed", "failed for good"],
+  ["handled", "handled for you"],
+];
+const COLUMNS = [
+  ["Dispatch", (row) => (row.subject === "session" ? sessionLink(row.id) : dispatchLink(row.id, row.task)), ".name"],
+  ["State", (row) => row.state && badge(row.state), ".state"],
+  ["Attempt", (row) => row.attempt, ".figure.wide"],
+  ["Ran", (row) => duration(row.elapsed_seconds), ".figure.wide"],
+  ["Quiet", (row) => duration(row.quiet_seconds), ".figure"],
+  ["Node", (row) => row.node, ".node.wide"],
+  ["Latest", latest, ".wide"],
+];
+
+let typing;
+
+export function fleet(data, query) {
+  const filtered = Object.keys(NO_FILTERS).some((name) => query[name]);
+  return h(
+    "section",
+    { key: "fleet", id: "fleet", tabindex: -1 },
+    h("div.heading", h("h2", "Fleet"), filters(data, query, filtered)),
+    laneChips(data.fleet.counts, query.lane),
+    data.fleet.lanes.length ? lanes(data.fleet) : nothing(filtered),
+    pager(data.fleet),
+    data.unlisted > 0 &&
+      h("p.quiet", `${counted(data.unlisted, "older dispatch", "es")} not listed; `, h("code", "roundsman show ID")),
+  );
+}
+
+function filters(data, query, filtered) {
+  const oninput = ({ target }) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => target.isConnected && refine({ q: target.value }), TYPING_MS);
+  };
+  const placeholder = "Search id, task, node, issue…";
+  const states = Object.keys(data.states).map((state) => [state, words(state)]);
+  const tasks = [...new Set([...data.fleet.tasks, query.task])].filter(Boolean).map((task) => [task, task]);
+  return h(
+    "div.filters",
+    { role: "search" },
+    filtered && h("button", { onclick: () => refine(NO_FILTERS) }, "Clear filters"),
+    h("input", { id: "search", type: "search", "aria-label": "Search", placeholder, value: query.q ?? "", oninput }),
+    choice("task", "Any task", tasks, query),
+    choice("state", "Any state", states, query),
+    choice("concern", "Any concern", CONCERNS, query),
+  );
+}
+
+function choice(name, any, options, query) {
+  return h(
+    "select",
+    { key: name, "aria-label": `Filter by ${name}`, onchange: ({ target }) => refine({ [name]: target.value }) },
+    [["", any], ...options].map(([value, text]) => h("option", { key: value, value, selected: value === query[name] }, text)),
+  );
+}
+
+function laneChips(counts, chosen) {
+  const chip = ([lane, count]) =>
+    h(
+      `button.chip.${toneOf(lane)}`,
+      { key: lane, "aria-pressed": String(lane === chosen), onclick: () => refine({ lane: lane === chosen ? "" : lane }) },
+      `${laneName(lane)} `,
+      h("strong", number(count)),
+    );
+  return h("div.chips", { key: "chips", role: "group", "aria-label": "Lanes" }, Object.entries(counts).map(chip));
+}
+
+function lanes({ lanes: listed, counts, pages }) {
+  const body = ({ lane, rows }) => {
+    const all = pages === 1 && counts[lane] > rows.length;
+    const heading = h(
+      `th.${toneOf(lane)}`,
+      { colspan: COLUMNS.length, scope: "rowgroup" },
+      `${laneName(lane)} `,
+      h("span.quiet", number(counts[lane])),
+      all && h("button.more", { onclick: () => refine({ lane }) }, "Show all"),
+    );
+    const keyOf = (row) => `${row.subject} ${row.id}`;
+    return h("tbody", { key: lane }, h("tr.lane", heading), tableRows(COLUMNS, rows, keyOf));
+  };
+  return h("div.panel", { key: "lanes" }, h("table.lanes", tableHead(COLUMNS), listed.map(body)));
+}
+
+function latest(row) {
+  return [
+    row.concern?.reason && badge(row.concern.kind, words(row.concern.reason)),
+    row.issue_ref && h("span.badge", row.issue_ref),
+    row.subagents > 0 && h("span.badge", counted(row.subagents, "subagent")),
+    h("span.quiet", { title: row.latest }, row.latest),
+  ];
+}
+
+function nothing(filtered) {
+  return h("p.empty", filtered ? "Nothing matches." : "No dispatches. A task shows here once a worker has received it.");
+}
+
+function pager({ page, pages }) {
+  if (pages < 2) return null;
+  const turn = (label, to) => h("button", { disabled: to < 1 || to > pages, onclick: () => refine({ page: to }) }, label);
+  return h("div.pager", turn("Newer", page - 1), `Page ${number(page)} of ${number(pages)}`, turn("Older", page + 1));
+}
