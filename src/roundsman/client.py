@@ -115,6 +115,7 @@ class Client:
             listening.resume(store)
 
     # The triggers. Each waits for the supervisor's answer. With `attempt`, it acts only if that is still the latest.
+    # `reason` is a note of your own, for the record.
 
     def watch(self, dispatch_id: str, **target: object) -> Answer:
         """Supervise a worker that something else started. Takes the arguments of `roundsman.tasks.watch`."""
@@ -130,30 +131,29 @@ class Client:
         """With no id, checks every live dispatch."""
         return self._send("check", dispatch_id=dispatch_id)
 
-    def compact_and_resume(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("compact_and_resume", dispatch_id=dispatch_id, attempt=attempt)
+    def compact_and_resume(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("compact_and_resume", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def requeue(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("requeue", dispatch_id=dispatch_id, attempt=attempt)
+    def requeue(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("requeue", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def fail(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("fail", dispatch_id=dispatch_id, attempt=attempt)
+    def fail(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("fail", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def suspend(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("suspend", dispatch_id=dispatch_id, attempt=attempt)
+    def suspend(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("suspend", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def resume(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("resume", dispatch_id=dispatch_id, attempt=attempt)
+    def resume(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("resume", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def stop(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("stop", dispatch_id=dispatch_id, attempt=attempt)
+    def stop(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("stop", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def cancel(self, dispatch_id: str, attempt: int | None = None) -> Answer:
-        return self._send("cancel", dispatch_id=dispatch_id, attempt=attempt)
+    def cancel(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
+        return self._send("cancel", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def health_report(self, **options: object) -> Answer:
-        """Takes the arguments of `roundsman.tasks.health_report`."""
-        return self._send("health_report", **options)
+    def health_report(self, window: float | str = "24h", *, task: str | None = None) -> Answer:
+        return self._send("health_report", window=window, task=task)
 
     def _send(self, name: str, /, **arguments: Any) -> Answer:
         # Celery takes long to import, and a client that only reads never needs it.

@@ -17,6 +17,7 @@ import psutil
 
 from roundsman.core.calls import describe_call
 from roundsman.core.events import Event, Metrics
+from roundsman.core.intake import export_event
 from roundsman.settings import Retention, Settings
 from roundsman.store import streams
 from roundsman.store.connection import Store
@@ -97,9 +98,9 @@ def redis_cpu(store):
     return used["used_cpu_sys"] + used["used_cpu_user"]
 
 
-def floor(store):
+def floor(store, keys):
     began, entries = time.process_time() + redis_cpu(store), 0
-    for key in map(store.keys.events, range(SHARDS)):
+    for key in keys:
         while reply := store.redis.xreadgroup("floor", "floor", {key: ">"}, count=1000):
             for _, fields in reply[0][1]:
                 json.loads(fields[b"data"])
@@ -135,14 +136,34 @@ class Bench:
     def round(self):
         """The reducer's speed as a share of the floor's, and its microseconds for one entry."""
         self.feed(EVENTS_A_ROUND)
-        least, entries = floor(self.store)
+        least, entries = floor(self.store, map(self.store.keys.events, range(SHARDS)))
         cost = self.fold() / entries
         return least / cost, 1e6 * cost
 
-    def stored_bytes(self):
-        """For each dispatch with its session, besides the streams."""
-        keys = [key for key in self.store.redis.scan_iter() if self.store.redis.type(key) != b"stream"]
-        return sum(self.store.redis.memory_usage(key, samples=0) for key in keys) / self.fleet.size
+    def inbox_round(self):
+        """As `round`, for raw events, whose input and output the reducer has to redact and fingerprint first."""
+        pipe = self.store.redis.pipeline(transaction=False)
+        pipe.xgroup_destroy(self.store.keys.inbox, "floor").xgroup_create(self.store.keys.inbox, "floor", "$")
+        for number, event in enumerate(self.fleet.take(EVENTS_A_ROUND // 8)):
+            raw = export_event(event)
+            if raw.pop("call", None):
+                raw["input"] = (
+                    f"pytest -q tests/test_{number}.py" if event.tool_name == "Bash" else f"src/m_{number}.py"
+                )
+                raw["output"] = None if event.kind == "tool.started" else f"{number} passed in 1.2s"
+            pipe.xadd(self.store.keys.inbox, {"data": json.dumps(raw)})
+        pipe.execute()
+        least, entries = floor(self.store, [self.store.keys.inbox])
+        cost = self.fold() / entries
+        return least / cost, 1e6 * cost
+
+    def stored_kilobytes(self):
+        """For each dispatch and for each session, besides the streams."""
+        client, sizes = self.store.redis, [0, 0]
+        for key in client.scan_iter():
+            if client.type(key) != b"stream":
+                sizes[b"sessions" in key] += client.memory_usage(key, samples=0) / self.fleet.size / 1000
+        return sizes
 
     def close(self):
         self.orders.send(None)
@@ -165,9 +186,13 @@ def main():
             )
         slowdown = statistics.median(few[0] / many[0] for few, many in rounds)
         print(f"slowdown from 1,000 to 10,000 sessions: {slowdown:.2f} x (target 1.25 or less)")
-        print(f"Redis for a dispatch and its session, past the horizon: {small.stored_bytes() / 1000:.1f} kB")
+        dispatch, session = small.stored_kilobytes()
+        print(f"Redis, after 50 minutes' events: {dispatch:.1f} kB a dispatch (target 6), {session:.1f} kB a session")
+        share, microseconds = map(statistics.median, zip(*(small.inbox_round() for _ in range(ROUNDS)), strict=True))
+        print(f"raw events through the inbox: {share:.2f} of the floor ({microseconds:.0f} µs an event)")
         resident = psutil.Process(large.process.pid).memory_info().rss
         print(f"reducer with 10,000 live dispatches and sessions: {resident / 1e6:.0f} MB (target 200)")
+        large.fold(idle=4)
         print(f"idle reducer: {100 * large.fold(idle=10) / 10:.2f}% of a core (target 0.3)")
     finally:
         for bench in benches:

@@ -8,7 +8,7 @@ from tests.support.waiting import until
 
 
 def pulse(store):
-    shards.pulse(store, "reducer", "group")
+    shards.Link(store).pulse("reducer", "group")
 
 
 def logged_gaps(store):

@@ -218,21 +218,21 @@ def test_a_reducer_that_lost_its_shard_in_the_middle_of_a_batch_writes_nothing(s
     assert [each["state"] for each in changes(store)] == ["running", "progressed", "completed"]
 
 
-@pytest.mark.parametrize("dropped", ["XREADGROUP", "EVALSHA"])
-def test_a_dropped_reply_loses_nothing_and_repeats_nothing(store, reducer, monkeypatch, dropped):
+@pytest.mark.parametrize(("owner", "method"), [(shards.Link, "read_new"), (shards.Commit, "run")])
+def test_a_dropped_reply_loses_nothing_and_repeats_nothing(store, reducer, monkeypatch, owner, method):
     reducer.feed(ledger("spawned"))
     post(store, kind="activity", dispatch_id="d1", ts=T0 + 1)
     streams.append(store, [event("dispatch.progressed", 0.5)])
-    execute, lost = reducer.store.redis.execute_command, []
+    call, lost = getattr(owner, method), []
 
-    def lose_reply(*args, **options):
-        reply = execute(*args, **options)
-        if args[0] in (dropped, dropped.encode()) and (dropped != "EVALSHA" or "ENTRIES" in args) and len(lost) < 2:
-            lost.append(reply)
+    def lose_reply(*args):
+        result = call(*args)
+        if len(lost) < 2 and (method == "run" or result):
+            lost.append(result)
             raise redis.TimeoutError
-        return reply
+        return result
 
-    monkeypatch.setattr(reducer.store.redis, "execute_command", lose_reply)
+    monkeypatch.setattr(owner, method, lose_reply)
     while len(lost) < 2:
         with pytest.raises(Unreachable):
             reducer.drain()

@@ -7,7 +7,8 @@ from there, with the events fetched back from the log. The oldest checkpoint is 
 
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -197,8 +198,11 @@ class Journal(Generic[S]):
 
     def _without_repeats(self, rows: list[Row], fetch: Fetch) -> list[Row]:
         """The rows that are new, or that sort before their twin and so will take its place."""
-        refs = b"".join(self._segments(0))
-        suspects = [(row, place) for row in rows for place in _places_of(zlib.crc32(row[1].encode()), refs)]
+        by_mark = defaultdict(list)
+        for row in rows:
+            by_mark[zlib.crc32(row[1].encode())].append(row)
+        refs = _REF.iter_unpack(b"".join(self._segments(0)))
+        suspects = [(row, place) for mark, place in refs if mark in by_mark for row in by_mark[mark]]
         twins = fetch([place for _, place in suspects]) if suspects else []
         repeats = {
             row[1]
@@ -255,13 +259,6 @@ def _first_of_each(rows: list[Row]) -> list[Row]:
         if held is not row and held[0] == row[0] and order_key(row[3]) < order_key(held[3]):
             first[row[1]] = row
     return list(first.values())
-
-
-def _places_of(mark: int, refs: bytes) -> Iterator[int]:
-    needle, at = mark.to_bytes(4), -1
-    while (at := refs.find(needle, at + 1)) >= 0:
-        if at % _REF.size == 0:
-            yield _REF.unpack_from(refs, at)[1]
 
 
 def _news(moves: list[tuple[Row, Any]], new: list[Row], told: Any, final: Any) -> list[tuple[Row, Any]]:

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from redis.exceptions import NoScriptError
+
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
 from roundsman.store.listening import LAPSE, MOST_GAPS
 from roundsman.store.scripts import Script
-from roundsman.store.streams import Entry, most_events, place_of, raw_command
+from roundsman.store.streams import Entry, most_events, place_of
 
 LEASE = 2.0
 """A reducer that has been silent for this long loses its shards to the others."""
@@ -39,10 +41,37 @@ class Share(NamedTuple):
     """The position of each shard that has become ours just now."""
 
 
-def pulse(store: Store, name: str, group: str) -> Share:
-    """`name` is the reducer's for life. A new `group` makes it take its shards afresh, from what is committed."""
-    now, epoch, inbox, owned, taken = _PULSE(store, store.keys.inbox, SHARDS, name, group, LEASE, LAPSE, MOST_GAPS)
-    return Share(float(now), epoch, inbox == 1, inbox == -1, owned, dict(taken))
+class Link:
+    """A reducer's own connection, for the two commands that it sends even when idle.
+
+    Going round redis-py's client and pool saves a third of an idle reducer's CPU time.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._connection: Any = None
+
+    def pulse(self, name: str, group: str) -> Share:
+        """`name` is the reducer's for life. A new `group` makes it take its shards afresh, from what is committed."""
+        keys = self._store.keys
+        args = (0, keys.prefix, keys.inbox, SHARDS, name, group, LEASE, LAPSE, MOST_GAPS)
+        try:
+            now, epoch, inbox, owned, taken = self._call("EVALSHA", _PULSE.sha, *args)
+        except NoScriptError:
+            now, epoch, inbox, owned, taken = self._call("EVAL", _PULSE.source, *args)
+        return Share(float(now), epoch, inbox == 1, inbox == -1, owned, dict(taken))
+
+    def read_new(self, group: str, streams: list[str], count: int, wait: float = 0.0) -> dict[str, list[Entry]]:
+        # Nothing needs acknowledging: a group starts from the committed position, and is dropped after any failure.
+        block = ("BLOCK", max(1, round(wait * 1000))) if wait > 0 else ()
+        options = ("GROUP", group, "reducer", "COUNT", count, *block, "NOACK")
+        reply = self._call("XREADGROUP", *options, "STREAMS", *streams, *[b">"] * len(streams))
+        return {key.decode(): entries for key, entries in reply or () if entries}
+
+    def _call(self, *command: object) -> Any:
+        self._connection = self._connection or self._store.redis.connection_pool.get_connection()
+        self._connection.send_command(*command)
+        return self._connection.read_response()
 
 
 def leave(store: Store, name: str) -> None:
@@ -62,14 +91,6 @@ def end_of_log(store: Store, shard: int) -> tuple[bytes, int] | None:
         return None
     stream = store.redis.xinfo_stream(store.keys.events(shard))
     return stream["last-generated-id"], stream.get("entries-added", 0)
-
-
-def read_new(store: Store, group: str, streams: list[str], count: int, wait: float = 0.0) -> dict[str, list[Entry]]:
-    # Nothing needs acknowledging: a group starts from the committed position, and is dropped after any failure.
-    block = ("BLOCK", max(1, round(wait * 1000))) if wait > 0 else ()
-    options = ("GROUP", group, "reducer", "COUNT", count, *block, "NOACK")
-    reply = raw_command(store, "XREADGROUP", *options, "STREAMS", *streams, *[">"] * len(streams))
-    return {key.decode(): entries for key, entries in reply or () if entries}
 
 
 def read_note(store: Store, name: str, shard: int) -> bytes | None:

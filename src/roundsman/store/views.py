@@ -51,7 +51,7 @@ def read_fleet(
 
 def read_dispatch(store: Store, dispatch_id: str) -> DispatchView:
     if not (found := view_each(store, fleet.read_dispatches(store, [dispatch_id]).values())):
-        raise UnknownDispatch(f"no dispatch has the id {dispatch_id!r:.100}; `roundsman status` lists those on record")
+        raise UnknownDispatch.of(dispatch_id)
     return found[0]
 
 

@@ -6,7 +6,7 @@ import logging
 import msgspec
 
 from roundsman.core.dispatches import Dispatch
-from roundsman.core.policy import Policy
+from roundsman.core.policy import Declared, Policy
 from roundsman.errors import BadInput
 from roundsman.settings import Settings
 
@@ -24,13 +24,16 @@ class Policies:
         self._known: dict[tuple[str | None, bytes], Policy] = {}
 
     def of(self, dispatch: Dispatch) -> Policy:
-        key = dispatch.task, _encode(dispatch.policy)
+        return self.for_task(dispatch.task, dispatch.policy)
+
+    def for_task(self, task: str | None, declared: Declared | None) -> Policy:
+        key = task, _encode(declared)
         if key not in self._known:
             if len(self._known) >= MOST_REMEMBERED:
                 self._known.clear()
             try:
-                self._known[key] = self.rulebook.policy(dispatch.task, dispatch.policy)
+                self._known[key] = self.rulebook.policy(task, declared)
             except BadInput as error:
-                log.error("the options that %s declares cannot be used: %s", dispatch.task, error)
-                self._known[key] = self.rulebook.policy(dispatch.task)
+                log.error("the options that %s declares cannot be used: %s", task, error)
+                self._known[key] = self.rulebook.policy(task)
         return self._known[key]

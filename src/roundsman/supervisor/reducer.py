@@ -41,7 +41,7 @@ INBOX_TURN = 1.0
 """Seconds for which a full inbox is routed before the shards are folded."""
 BREATH = 0.004
 """Under steady load, events gather for this long so that several share one commit."""
-SWEEP_EVERY = 10.0
+SWEEP_WHEN_BUSY, SWEEP_WHEN_IDLE = 3.0, 60.0
 RETRY_AFTER = 0.2
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ class Reducer:
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
         self.store = Store(settings())
+        self._link = shards.Link(self.store)
         self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid4().hex[:6]}"
         self._group = ""
         self._folders: dict[int, ShardFolder] = {}
@@ -91,6 +92,8 @@ class Reducer:
                 # The last two are what a read gets when its group has gone to another reducer.
                 if isinstance(error, Superseded) or str(error).startswith(("NOGROUP", "UNBLOCKED")):
                     return True
+                # After a failover, only a new connection finds the new master.
+                self.store.close()
                 raise
 
     def close(self) -> None:
@@ -114,7 +117,7 @@ class Reducer:
             return False
         if wait and (rest := self._worked_at + BREATH - time.monotonic()) > 0:
             time.sleep(rest)
-        arrived = shards.read_new(self.store, self._group, streams, FIRST_READ, wait)
+        arrived = self._link.read_new(self._group, streams, FIRST_READ, wait)
         if not arrived:
             return False
         self._worked_at = time.monotonic()
@@ -133,7 +136,7 @@ class Reducer:
         """Pulse if it is time to, and take on or let go of shards as told. Long work calls this as it goes."""
         if time.monotonic() - self._pulsed_at < PULSE - 0.005:
             return
-        share = shards.pulse(self.store, self.name, self._group)
+        share = self._link.pulse(self.name, self._group)
         self._pulsed_at = time.monotonic()
         self._clock_offset = share.now - self._pulsed_at
         inbox_mended, self._routes_inbox = share.routes_inbox and not self._routes_inbox, share.routes_inbox
@@ -198,7 +201,8 @@ class Reducer:
 
     def _sweep_if_due(self) -> None:
         kept = self.store.settings.retention
-        every = max(PULSE, min(SWEEP_EVERY, min(kept.events, kept.ended, kept.sessions, kept.history) / 4))
+        longest = SWEEP_WHEN_BUSY if self._worked_at > self._swept_at else SWEEP_WHEN_IDLE
+        every = max(PULSE, min(longest, min(kept.events, kept.ended, kept.sessions, kept.history) / 4))
         if time.monotonic() - self._swept_at < every:
             return
         finished = True
@@ -226,13 +230,13 @@ class Reducer:
                 break
             self._keep_alive()
             asked, key = min(inbox.next_count(entries), most), self.store.keys.inbox
-            entries = shards.read_new(self.store, self._group, [key], asked).get(key, [])
+            entries = self._link.read_new(self._group, [key], asked).get(key, [])
 
     def _catch_up(self, folder: ShardFolder, entries: list[Entry]) -> None:
         self._keep_alive()
         key = self.store.keys.events(folder.shard)
         with _collector_paused():
-            entries += shards.read_new(self.store, self._group, [key], LARGEST_BATCH).get(key, [])
+            entries += self._link.read_new(self._group, [key], LARGEST_BATCH).get(key, [])
             self._note_trimming(folder)
             self._fold([(folder, entries)])
             entries.clear()
