@@ -20,6 +20,10 @@ class Unreachable(RoundsmanError):
 class UnknownDispatch(RoundsmanError, LookupError):
     """No dispatch has that id."""
 
+    @classmethod
+    def of(cls, dispatch_id: str) -> "UnknownDispatch":
+        return cls(f"no dispatch has the id {dispatch_id!r:.100}; `roundsman status` lists those on record")
+
 
 class AgentError(RoundsmanError):
     """An agent CLI gave no answer.

@@ -33,7 +33,6 @@ class Requeue(Struct, frozen=True, kw_only=True):
     delay: float = 0.0
     account: str | None = None
     """The next attempt is parked until this account's limit resets."""
-    unpin: bool = False
 
 
 def consents(policy: Policy, standing: Standing, reason: str) -> bool:
@@ -77,7 +76,6 @@ def plan_requeue(policy: Policy, standing: Standing, reason: str, why: str, jitt
         requeues=requeues,
         streak=standing.streak + standing.started,
         delay=delay,
-        unpin=policy.relocate,
     )
 
 
@@ -96,7 +94,7 @@ def plan_park(policy: Policy, standing: Standing, why: str, account: str, delay:
 
 def plan_revival(policy: Policy) -> Requeue:
     recovery = _done(policy, "requeue", "requeued by an operator, with a full budget", BY_OPERATOR, 0)
-    return Requeue(detail=recovery.detail, recovery=recovery, requeues=0, streak=0, unpin=True)
+    return Requeue(detail=recovery.detail, recovery=recovery, requeues=0, streak=0)
 
 
 def _charged(standing: Standing) -> bool:

@@ -193,12 +193,12 @@ def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterato
         quiet = max(quiet, policy.tool_timeout)
     own = attempt.clocks
     for hold in own.holds.values():
-        yield _ceiling(hold, policy, children_until, None)
+        yield _ceiling(hold, policy, max(children_until, own.called_at), None)
     if not own.holds and not attempt.steps:
         yield _Rule("inactivity", "requeue", max(own.active_at, children_until), quiet, "it showed no activity for {}")
     for step, clocks in attempt.steps.items():
         for hold in clocks.holds.values():
-            yield _ceiling(hold, policy, children_until, step)
+            yield _ceiling(hold, policy, max(children_until, clocks.called_at), step)
         if not clocks.holds and COMPACTION not in own.holds:
             since, summary = max(clocks.active_at, children_until), f"step {_literal(step)} showed no activity for {{}}"
             yield _Rule("inactivity", "requeue", since, quiet, summary, step=step)
@@ -208,13 +208,14 @@ def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterato
             yield from _looping(attempt, clocks, policy, step)
 
 
-def _ceiling(hold: Hold, policy: Policy, children_until: float, step: str | None) -> _Rule:
+def _ceiling(hold: Hold, policy: Policy, busy_until: float, step: str | None) -> _Rule:
+    """While a child lives or other calls go on, an open call may be the one that holds them, or have ended unheard."""
     if hold.kind == "compaction":
         return _Rule("inactivity", "requeue", hold.since, policy.compact_timeout, "its compaction took over {}")
     summary = f"its {hold.kind} {_literal(hold.name)} stayed open for over {{}}"
     if hold.timeout is not None:
         return _Rule("inactivity", "requeue", hold.since, hold.timeout, summary, step=step)
-    return _Rule("inactivity", "requeue", max(hold.since, children_until), policy.tool_timeout, summary, step=step)
+    return _Rule("inactivity", "requeue", max(hold.since, busy_until), policy.tool_timeout, summary, step=step)
 
 
 def _looping(attempt: Attempt, clocks: Clocks, policy: Policy, step: str | None) -> Iterator[_Rule]:

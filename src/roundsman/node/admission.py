@@ -178,7 +178,7 @@ class Admission:
             policy=terms.declared,
             queue=self._queues[route],
             parent=headers.get("parent_id") if headers.get("parent_id") != dispatch_id else None,
-            eta=_eta(headers.get("eta")),
+            starts_in=_time_until(headers.get("eta")),
             late=bool(task.acks_late or getattr(task, "retry_on_worker_lost", False)),
             throttled=bool(task.rate_limit),
         )
@@ -211,9 +211,9 @@ def _queue_of(consumer: Any, exchange: str, routing_key: str) -> str | None:
     return str(exact[0].alias or exact[0].name) if len(exact) == 1 else None
 
 
-def _eta(text: object) -> float | None:
+def _time_until(eta: object) -> float | None:
     try:
-        return datetime.fromisoformat(str(text)).timestamp() if text else None
+        return datetime.fromisoformat(str(eta)).timestamp() - time.time() if eta else None
     except (ValueError, OverflowError):
         return None
 

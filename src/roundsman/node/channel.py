@@ -47,6 +47,10 @@ class Farewell(Message):
     """The worker is ending in good order."""
 
 
+class Started(Message):
+    """To the worker: the sidecar is running."""
+
+
 class Release(Message):
     """To the worker: this delivery is over, so acknowledge it and store nothing for it."""
 
@@ -73,7 +77,7 @@ class News(Message):
     rulebook: bytes
 
 
-AnyMessage = Report | Left | Status | Farewell | Release | Register | Interrupt | News
+AnyMessage = Report | Left | Status | Farewell | Started | Release | Register | Interrupt | News
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 

@@ -37,6 +37,9 @@ class Courier:
         self._sidecar = self._start_sidecar()
 
     def start(self) -> None:
+        """No task starts before there is a sidecar to beat for it."""
+        self._site.channel.wait(10)
+        self._keep_up()
         threading.Thread(target=self._serve, name="roundsman-node", daemon=True).start()
 
     def say_draining(self) -> None:

@@ -9,9 +9,12 @@ from celery import bootsteps
 
 from roundsman.core.policy import OPTION_NAMES
 from roundsman.errors import SettingsError
-from roundsman.settings import load_settings
+from roundsman.settings import Settings, load_settings
 
 log = logging.getLogger("roundsman")
+
+installed: list[Settings] = []
+"""What `install` was last given in this process, so that triggers sent from it find the same supervisor."""
 
 
 def install(app: Any, *, config: str | Path | None = None, **settings: object) -> None:
@@ -19,6 +22,7 @@ def install(app: Any, *, config: str | Path | None = None, **settings: object) -
     if not hasattr(app, "steps"):
         raise SettingsError(f"install takes a Celery app, not {type(app).__name__}")
     loaded = load_settings(config, **settings)
+    installed[:] = [loaded]
     named = OPTION_NAMES & {*settings, *settings.get("defaults", ())}  # type: ignore[misc]
     keywords = {name: loaded.defaults[name] for name in named}
 

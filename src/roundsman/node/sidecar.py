@@ -19,7 +19,7 @@ import redis
 from roundsman.core.events import Kind
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
-from roundsman.node.channel import Channel, Farewell, Left, News, Register, Release, Report, Status
+from roundsman.node.channel import Channel, Farewell, Left, News, Register, Release, Report, Started, Status
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import TIMEOUT
 from roundsman.node.site import NODE_VARIABLE
@@ -62,6 +62,7 @@ class Sidecar:
         self._calls: deque[bytes] = deque()
         self._beat_due = 0.0
         self._farewell = False
+        self._fed_at = time.monotonic()
         self._news: News | None = None
         self._stopped: set[Ward] = set()
         self._holding_slots: set[Ward] = set()
@@ -69,6 +70,7 @@ class Sidecar:
     def run(self) -> None:
         for listener in (self._listen_to_worker, self._listen_to_supervisor):
             threading.Thread(target=listener, daemon=True).start()
+        self._channel.send(Started())
         while os.getppid() == self._brief.main_pid:
             self._wake.clear()
             callers = [self._calls.popleft() for _ in range(len(self._calls))]
@@ -111,7 +113,7 @@ class Sidecar:
                     case Status(node):
                         if msgspec.structs.replace(node, received=0) != msgspec.structs.replace(self._node, received=0):
                             self._beat_due = 0.0
-                        self._node = node
+                        self._node, self._fed_at = node, time.monotonic()
                     case Farewell():
                         self._farewell = True
 
@@ -152,8 +154,11 @@ class Sidecar:
     def _beat(self) -> None:
         wards = self._wards.attempts()
         busy = sum(ward.condition != "dead" for ward in wards)
-        node = msgspec.structs.replace(self._node, busy=busy, frozen=processes.condition(self._main) != "alive")
         sent = time.monotonic()
+        if busy >= self._node.slots:
+            self._fed_at = sent
+        frozen = processes.condition(self._main) != "alive"
+        node = msgspec.structs.replace(self._node, busy=busy, idle_for=round(sent - self._fed_at, 1), frozen=frozen)
         beat = nodes.beat(self._store, node, [(ward.occupant.ticket, ward.condition == "alive") for ward in wards])
         heard = time.monotonic()
         if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:

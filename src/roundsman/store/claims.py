@@ -60,7 +60,8 @@ class Delivery(Ticket, kw_only=True):
     policy: str | None = None
     queue: str | None = None
     parent: str | None = None
-    eta: float | None = None
+    starts_in: float | None = None
+    """Its `eta`, as a span, since the node will judge it by a clock of its own."""
     late: bool = False
     throttled: bool = False
 

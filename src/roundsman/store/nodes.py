@@ -30,6 +30,8 @@ class Node(Record):
     slots: int = 0
     busy: int = 0
     received: int = 0
+    idle_for: float = 0.0
+    """For how long it has had a free slot and received nothing."""
     queues: list[str] = []
     pace: float = 0.0
     """Seconds between its heartbeats."""

@@ -71,6 +71,8 @@ class Row(Record, kw_only=True):
     late: bool = False
     """The task asks Celery to run it again if its worker is lost."""
     throttled: bool = False
+    sent_by_us: bool = False
+    """The message in the broker is our own, and no node has received it yet."""
     not_before: float | None = None
 
     checkpointed: bool = False

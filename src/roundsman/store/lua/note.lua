@@ -7,7 +7,7 @@ if not row or row.attempt ~= attempt then return 0 end
 
 local note = attempt .. ' ' .. recovery
 if action == '=' then
-  if row.note == note then return 0 end
+  if row.note == note or row.phase == 'settled' then return 0 end
 elseif not row.action or row.action == action then
   return 0
 else

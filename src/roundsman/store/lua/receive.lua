@@ -14,7 +14,8 @@ local function hold(name)
   vacate(row)
   row.phase, row.node, row.node_name, row.host = 'queued', delivery.node, delivery.node_name, delivery.host
   row.task, row.policy, row.observed, row.late = delivery.task, delivery.policy, delivery.observed, delivery.late
-  row.queue, row.not_before, row.throttled = row.pin and row.queue or delivery.queue, delivery.eta, delivery.throttled
+  row.queue, row.throttled = row.pin and row.queue or delivery.queue, delivery.throttled
+  row.not_before = delivery.starts_in and now + delivery.starts_in
   if row.held then row.phase, row.node, row.node_name = 'sending', nil, nil end
   save(row, 'message', message, mark, string.format('%d %d', row.attempt, row.leg))
   if row.held then return {'refuse', 0, 0} end

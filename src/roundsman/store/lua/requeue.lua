@@ -30,7 +30,6 @@ fence(row)
 row.attempt, row.phase, row.job = row.attempt + 1, 'sending', order.job
 row.requeues, row.streak, row.not_before = order.requeues, order.streak, now + (order.delay or 0)
 row.held, row.account = order.account and true, order.account
-if order.unpin then row.pin = nil end
 if order.carrier then
   row.phase, row.not_before = 'queued', nil
   redis.call('HSET', key, 'mark:' .. order.carrier, string.format('%d %d', row.attempt, row.leg))

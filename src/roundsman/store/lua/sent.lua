@@ -5,6 +5,7 @@ local row = load(id)
 if not row or row.attempt ~= attempt or row.phase ~= 'sending' or row.held then return 0 end
 
 row.phase, row.entered, row.previous, row.not_before = started and 'running' or 'queued', now, nil, nil
+row.sent_by_us = true
 if target ~= '' then row.target = target end
 save(row)
 if started then announce(row, 'dispatch.spawned', {}) end

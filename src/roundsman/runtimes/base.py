@@ -1,0 +1,79 @@
+"""What the supervisor needs of a place where attempts live."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from roundsman.core.events import Event, Probe, Verdict
+from roundsman.core.policy import Policy
+from roundsman.store.connection import Store
+from roundsman.store.rows import Row
+
+
+class Subject(NamedTuple):
+    row: Row
+    policy: Policy
+    last: Probe | None = None
+    """The last result that differed from the one before it."""
+
+
+class Sighting(NamedTuple):
+    probe: Probe
+    next_at: float
+    """When to probe again."""
+    events: Sequence[Event] = ()
+    """What else the look showed, such as activity."""
+
+
+@dataclass
+class Postponed(Exception):
+    """The next attempt cannot be started yet."""
+
+    why: str
+    retry_in: float
+    alarm: str | None = None
+    """The code of the alarm to raise, if this needs a person."""
+
+
+class Runtime:
+    """Every method may be called twice, or again after being cut off, and must then have its effect once."""
+
+    bound_to_host = False
+    """Its probes and recoveries must run on the row's `host`."""
+    has_waiters = False
+    """A node claims each attempt, and tells the waiters of its end."""
+
+    def __init__(self, store: Store, app: Any) -> None:
+        self.store = store
+        self.app = app
+
+    def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
+        """One for each, in order. It sends no input, and what fails comes back as `unknown`."""
+        raise NotImplementedError
+
+    def catch_up(self, rows: Sequence[Row]) -> set[str]:
+        """Have reports that are on their way written to the log. The ids for which none can be outstanding."""
+        return {row.id for row in rows}
+
+    def cannot_compact(self, row: Row) -> str | None:
+        """Why not, if it cannot."""
+        raise NotImplementedError
+
+    def cannot_restart(self, row: Row) -> str | None:
+        """Why not, if it cannot. A stuck attempt is then left alone, and an alarm is raised."""
+        return None
+
+    def compact(self, row: Row, verdict: Verdict) -> None:
+        """Carry out the compaction that the ledger has recorded as asked for."""
+        raise NotImplementedError
+
+    def notify(self, row: Row) -> None:
+        """The ledger has suspended the attempt, or let it go on."""
+
+    def stop(self, row: Row) -> None:
+        """End `row.previous`, the fenced attempt, and all that it started."""
+        raise NotImplementedError
+
+    def restart(self, row: Row, policy: Policy) -> str:
+        """Start `row.attempt`, or raise `Postponed`. Returns the new `target`, if that has changed."""
+        raise NotImplementedError

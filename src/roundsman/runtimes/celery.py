@@ -1,0 +1,162 @@
+"""Attempts that are Celery tasks. They are probed through the heartbeats of their node's sidecar, and steered by it."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+from uuid import uuid4
+
+from roundsman.core.events import Probe, Verdict
+from roundsman.core.policy import Policy
+from roundsman.runtimes.base import Postponed, Runtime, Sighting, Subject
+from roundsman.store import nodes
+from roundsman.store.messages import HEADER, Stamp, unpack
+from roundsman.store.nodes import Node
+from roundsman.store.rows import Row, read_field
+
+IDLE_AFTER = 1.0
+"""A node with a free slot that has received nothing for this long would have taken what was in its queue."""
+SLOWEST_PROBE = 600.0
+_MOST_TO_WAKE = 20
+
+
+class CeleryRuntime(Runtime):
+    has_waiters = True
+
+    def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
+        owners = nodes.read_nodes(self.store, {subject.row.node for subject in subjects if subject.row.node})
+        fleet = cache(lambda: list(nodes.read_nodes(self.store).values()))
+        backlog = cache(partial(queue_length, self.app))
+        sightings = []
+        for row, policy, _ in subjects:
+            sighting = _sight(row, policy, owners.get(row.node or ""), now)
+            waited = now - max(row.entered, row.not_before or 0.0)
+            if row.phase == "queued" and sighting.probe.status == "not_started" and waited >= policy.start_timeout:
+                sighting.probe.passed_over = _passed_over(row, fleet(), backlog, now)
+            sightings.append(sighting)
+        return sightings
+
+    def catch_up(self, rows: Sequence[Row]) -> set[str]:
+        answered = nodes.call(self.store, {row.node for row in rows if row.node}, wait=1.0)
+        return {row.id for row in rows if row.node in answered or not row.node}
+
+    def cannot_compact(self, row: Row) -> str | None:
+        return None if row.compactable else "the task has not offered to compact, by run.on_compact or otherwise"
+
+    def compact(self, row: Row, verdict: Verdict) -> None:
+        self.notify(row)
+
+    def notify(self, row: Row) -> None:
+        nodes.call(self.store, [row.node] if row.node else [])
+
+    def stop(self, row: Row) -> None:
+        token = row.previous and row.previous.node
+        node = nodes.read_nodes(self.store, [token]).get(token) if token else None
+        if token and not (node and node.gone):
+            # A silent node may be only frozen, with a sidecar that answers at once; or dead, and not worth the wait.
+            beating = node is not None and self.store.now() - node.beat < 2 * node.pace + 0.2
+            nodes.call(self.store, [token], wait=3.0 if beating else 0.1)
+
+    def wake_answerers(self, row: Row) -> bool:
+        """Whether there is any node that might tell the waiters."""
+        now = self.store.now()
+        heard = [node for node in nodes.read_nodes(self.store).values() if node.heard(now)]
+        heard.sort(key=lambda node: not node.serves(row.queue, now))
+        nodes.call(self.store, [node.token for node in heard[:_MOST_TO_WAKE]])
+        return bool(heard)
+
+    def restart(self, row: Row, policy: Policy) -> str:
+        kept = read_field(self.store, row.id, "message")
+        if not kept:
+            raise Postponed("its message was not kept, so it cannot be sent again; fail it", 600.0, "cannot_send")
+        message, queue = unpack(kept), self._queue_for(row, policy)
+        message.headers[HEADER] = str(Stamp(uuid4().hex, row.attempt, row.leg))
+        if row.streak or row.revived or row.checkpointed or row.previous:
+            # It began in time. Expiring now would revoke it, and the rest of its chain would never hear.
+            message.headers["expires"] = None
+        with self.app.producer_or_acquire() as producer:
+            producer.publish(
+                message.body,
+                exchange="" if queue else message.exchange,
+                routing_key=queue or message.routing_key,
+                headers=message.headers,
+                content_type=message.content_type,
+                content_encoding=message.content_encoding,
+                retry=True,
+                retry_policy={"max_retries": 2, "interval_start": 0, "interval_step": 0.2},
+                **message.properties,
+            )
+        return ""
+
+    def _queue_for(self, row: Row, policy: Policy) -> str | None:
+        if not row.pin or not row.queue:
+            return row.queue
+        now, pinned = self.store.now(), nodes.pinned_queue(self.store.settings.namespace, row.pin, row.queue)
+        there = [node for node in nodes.read_nodes(self.store).values() if node.host == row.pin]
+        nodes.pin(self.store, row.pin, row.queue)
+        if any(node.serves(pinned, now) for node in there):
+            return pinned
+        if able := [node.token for node in there if node.serves(row.queue, now)]:
+            nodes.call(self.store, able)
+            raise Postponed(f"it waits for {row.pin} to take up its own queue", 0.25)
+        if policy.relocate:
+            return row.queue
+        raise Postponed(
+            f"its conversation and workspace are on {row.pin}, where no node is running; start one there, "
+            "or set relocate = true to let it start afresh elsewhere",
+            2.0,
+            "host_gone",
+        )
+
+
+def queue_length(app: Any, queue: str) -> int | None:
+    """How many messages wait in one of the broker's queues; None if it cannot say."""
+    try:
+        with app.pool.acquire(block=True, timeout=2) as connection:
+            connection.ensure_connection(max_retries=0)
+            with connection.channel() as channel:
+                try:
+                    return int(channel.queue_declare(queue, passive=True).message_count)
+                except connection.channel_errors:
+                    # On Redis an empty queue does not exist.
+                    return 0
+    except Exception:
+        return None
+
+
+def _sight(row: Row, policy: Policy, node: Node | None, now: float) -> Sighting:
+    probe = Probe(probed_at=now, status="not_started", handle=row.node_name)
+    period = min(policy.heartbeat_timeout, SLOWEST_PROBE)
+    if row.phase == "queued":
+        period = min(period, max(policy.start_timeout / 4, 0.25))
+    if row.node is None:
+        return Sighting(probe, now + (period if row.sent_by_us else max(period, 60.0)))
+
+    running = row.phase != "queued"
+    heard = max((row.beat if running else node and node.beat) or 0.0, row.entered)
+    probe.heartbeat_at = heard
+    # A node that has yet to learn of a shorter timeout is not held to it.
+    overdue = heard + max(policy.heartbeat_timeout, 2 * node.pace if node else 0.0)
+    if row.gone or (node and node.gone and (not running or now - node.beat > 1)):
+        probe.status, probe.evidence = "gone", row.gone or f"its node {row.node_name} ended"
+    elif now >= overdue:
+        probe.status, probe.stall_reason, probe.silent = "unknown", "stale_heartbeat", True
+    elif running:
+        probe.status = "progress"
+    if probe.status in ("gone", "unknown"):
+        return Sighting(probe, now + period)
+    # Probes that fall due on the same tick share a job. Only a heartbeat that stays put is probed at its very deadline.
+    due, tick = min(overdue, now + period), period / 8
+    on_tick = math.floor(due / tick) * tick
+    return Sighting(probe, on_tick if on_tick > now else due)
+
+
+def _passed_over(row: Row, fleet: list[Node], backlog: Callable[[str], int | None], now: float) -> bool:
+    """Waiting behind busy slots is only a long queue. It is stuck if a node could have started it, and has not."""
+    able = [node for node in fleet if node.serves(row.queue, now) and row.pin in (None, node.host)]
+    idle = any(node.idle_for >= IDLE_AFTER for node in able)
+    if row.node:
+        return idle and not row.throttled
+    if row.sent_by_us and row.queue:
+        return (idle and backlog(row.queue) == 0) or (row.pin is not None and not able)
+    return False

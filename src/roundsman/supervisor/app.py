@@ -1,0 +1,92 @@
+"""The supervisor's own Celery app. It shares the fleet's broker, and nothing else."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from celery import Celery
+
+from roundsman.settings import Settings
+from roundsman.store.connection import sentinel_master
+
+
+def jobs_queue(settings: Settings) -> str:
+    """Recoveries and triggers."""
+    return settings.namespace
+
+
+def rounds_queue(settings: Settings) -> str:
+    """Routine probes and checks, apart, so that a slow one never delays a recovery."""
+    return f"{settings.namespace}.rounds"
+
+
+def host_queue(settings: Settings, host: str) -> str:
+    return f"{settings.namespace}.host.{host}"
+
+
+class App(Celery):  # type: ignore[misc]
+    """Settings are read when it is first used. The fleet's `CELERY_*` variables do not apply to it."""
+
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        super().__init__("roundsman", set_as_current=False, fixups=[])
+        self._read_settings = settings
+        self.add_defaults(lambda: _configuration(self.settings))
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self._read_settings()
+
+    @property
+    def broker_url(self) -> str:
+        return _celery_url(self.settings.broker_url or self.settings.redis_url)
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(url or self.broker_url, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(url or self.broker_url, **options)
+
+    @property
+    def backend_cls(self) -> str:
+        return _celery_url(self.settings.celery.get("result_backend") or self.settings.redis_url)
+
+    @backend_cls.setter
+    def backend_cls(self, _unused: object) -> None:
+        pass
+
+
+def _configuration(settings: Settings) -> dict[str, Any]:
+    master = {"master_name": name} if (name := sentinel_master(settings)) else {}
+    # With the fleet's own keys, our worker would redeliver the fleet's messages by our visibility timeout.
+    own_keys = {f"{name}_key": f"{settings.namespace}:{name}" for name in ("unacked", "unacked_index", "unacked_mutex")}
+    given = dict(settings.celery)
+    transport = {"socket_timeout": 10, "socket_connect_timeout": 3} | master | given.pop("broker_transport_options", {})
+    sentinels = {key: value for key, value in transport.items() if key in ("master_name", "sentinel_kwargs")}
+    return {
+        "broker_url": _celery_url(settings.broker_url or settings.redis_url),
+        "broker_transport_options": transport | own_keys | {"visibility_timeout": 300},
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "broker_pool_limit": 32,
+        "result_backend_transport_options": sentinels,
+        "result_expires": 3600,
+        "task_default_queue": jobs_queue(settings),
+        "task_acks_late": True,
+        "worker_prefetch_multiplier": 32,
+        "worker_send_task_events": True,
+        "worker_hijack_root_logger": False,
+        "worker_redirect_stdouts": False,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        # A broadcast that is meant for the fleet, such as `add_consumer` or `shutdown`, must not reach us.
+        "worker_enable_remote_control": False,
+        "beat_scheduler": "roundsman.supervisor.scheduler:Scheduler",
+        **given,
+    }
+
+
+def _celery_url(url: str) -> str:
+    if url.startswith("unix://"):
+        return "redis+socket://" + url.removeprefix("unix://").replace("db=", "virtual_host=")
+    if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
+        return f"{url}{'&' if '?' in url else '?'}ssl_cert_reqs=required"
+    return ";".join(part.partition("?")[0] for part in url.split(";")) if url.startswith("sentinel://") else url

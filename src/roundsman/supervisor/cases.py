@@ -1,0 +1,146 @@
+"""Gathers all that is known of some dispatches: the ledger's row, fleet state, and a fresh probe."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from uuid import uuid4
+
+from roundsman.core.dispatches import Dispatch
+from roundsman.core.events import Event, Kind, Probe
+from roundsman.core.policy import Policy
+from roundsman.core.stuck import Judgement, judge
+from roundsman.runtimes.base import Sighting, Subject
+from roundsman.store import fleet, streams
+from roundsman.store.keys import shard_of
+from roundsman.store.listening import Listening, listening
+from roundsman.store.rows import Row, read_rows
+from roundsman.supervisor.context import Context
+
+REDUCER_WAIT = 1.0
+
+
+@dataclass
+class Case:
+    id: str
+    row: Row | None
+    """None for a dispatch that we know only from reports."""
+    dispatch: Dispatch | None
+    policy: Policy
+    sighting: Sighting | None = None
+    changed: bool = False
+    """The probe's result differs from the last."""
+
+    @property
+    def in_step(self) -> bool:
+        """Fleet state has caught up with the ledger."""
+        row, dispatch = self.row, self.dispatch
+        if dispatch is None or row is None:
+            return dispatch is not None
+        started = bool(dispatch.attempt.running_since)
+        same_phase = row.ended or started == (row.phase in ("running", "finishing"))
+        return dispatch.attempt.number == row.attempt and same_phase and (row.ended or not dispatch.ended)
+
+
+def gather(context: Context, ids: Sequence[str]) -> list[Case]:
+    context.settings()
+    rows, dispatches = read_rows(context.store, ids), fleet.read_dispatches(context.store, ids)
+    cases = []
+    for each in ids:
+        row, dispatch = rows.get(each), dispatches.get(each)
+        policy = context.policy(row) if row else context.policies.of(dispatch) if dispatch else Policy()
+        cases.append(Case(each, row, dispatch, policy))
+    return cases
+
+
+def probe(context: Context, cases: Iterable[Case], now: float) -> None:
+    """Look at each that is live and within reach. What has changed goes into the log, and into the case."""
+    by_runtime: dict[str, list[tuple[Case, Subject]]] = defaultdict(list)
+    for case in cases:
+        if case.row and not case.row.ended and not context.is_elsewhere(case.row):
+            by_runtime[case.row.runtime].append((case, Subject(case.row, case.policy, last_probe(case))))
+    events: list[Event] = []
+    for pairs in by_runtime.values():
+        sightings = context.runtime(pairs[0][1].row).probe([subject for _, subject in pairs], now)
+        for (case, _), sighting in zip(pairs, sightings, strict=True):
+            events += take_in(case, sighting)
+    if events:
+        streams.append(context.store, events)
+
+
+def take_in(case: Case, sighting: Sighting) -> list[Event]:
+    """The events to append for a sighting."""
+    assert case.row is not None
+    found, last = sighting.probe, last_probe(case)
+    case.sighting, case.changed = sighting, last is None or _gist(last) != _gist(found)
+    if not case.changed:
+        return list(sighting.events)
+    if case.dispatch and case.in_step:
+        case.dispatch.attempt.probe = found
+    event = Event(event_id=uuid4().hex, ts=found.probed_at, kind=Kind.PROBE, dispatch_id=case.id, probe=found)
+    event.attempt = case.row.attempt
+    return [*sighting.events, event]
+
+
+def last_probe(case: Case) -> Probe | None:
+    return case.dispatch.attempt.probe if case.dispatch and case.in_step else None
+
+
+def judge_case(context: Context, case: Case, heard: Listening) -> Judgement:
+    assert case.dispatch is not None
+    judgement = judge(case.dispatch, case.policy, heard.now, heard.gaps)
+    if judgement.verdict and judgement.verdict.reason == "inactivity":
+        children = fleet.read_dispatches(context.store, fleet.children_of(context.store, case.id)).values()
+        until = max((child.attempt.entered_at if child.ended else heard.now for child in children), default=0.0)
+        if until:
+            return judge(case.dispatch, case.policy, heard.now, heard.gaps, until)
+    return judgement
+
+
+def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[tuple[Case, Judgement]]:
+    """Judge afresh, from everything that has happened up to this moment. `suspects` pairs each with its reason.
+
+    A case is left out if that cannot be had: its node or the reducer is behind, or supervision is paused.
+    """
+    asked: dict[str, list[Row]] = defaultdict(list)
+    for case, reason in suspects:
+        # A lost attempt has nobody to ask, and its heartbeat is read below.
+        if case.row and reason not in ("lost", "not_started"):
+            asked[case.row.runtime].append(case.row)
+    behind = {row.id for rows in asked.values() for row in rows}
+    for rows in asked.values():
+        behind -= context.runtime(rows[0]).catch_up(rows)
+
+    ids = [case.id for case, _ in suspects]
+    heard = _await_reducer(context, ids)
+    cases = gather(context, ids) if heard else []
+    probe(context, cases, heard.now if heard else 0.0)
+    if any(case.sighting and case.sighting.events for case in cases):
+        heard = _await_reducer(context, ids)
+        cases = gather(context, ids)
+    if heard is None:
+        return []
+    judged = [(case, judge_case(context, case, heard)) for case in cases if case.in_step]
+    return [(case, found) for case, found in judged if case.id not in behind or _is_lost(found)]
+
+
+def _await_reducer(context: Context, ids: Sequence[str]) -> Listening | None:
+    """How things stood when it was called, once fleet state holds all of that; None if we are not listening."""
+    shards = {shard_of(each) for each in ids}
+    first = heard = listening(context.store)
+    deadline = time.monotonic() + REDUCER_WAIT
+    while heard.deaf_since is None and not heard.paused and time.monotonic() < deadline:
+        if all(heard.heard_until[shard] >= first.now for shard in shards):
+            return first
+        time.sleep(0.003)
+        heard = listening(context.store)
+    return None
+
+
+def _is_lost(judgement: Judgement) -> bool:
+    return judgement.verdict is not None and judgement.verdict.reason == "lost"
+
+
+def _gist(found: Probe) -> tuple[object, ...]:
+    since = found.heartbeat_at if found.silent else None
+    return found.status, found.stall_reason, found.screen, found.passed_over, since

@@ -1,0 +1,57 @@
+"""From what the stuck rules propose to what will be done, given consent, budget and what the runtime can do."""
+
+import msgspec
+
+from roundsman.core import ladder
+from roundsman.core.events import Recovery, Verdict
+from roundsman.core.ladder import Standing
+from roundsman.store import ledger, nodes
+from roundsman.store.rows import Row
+from roundsman.supervisor.cases import Case
+from roundsman.supervisor.context import Context
+
+
+def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool = False) -> Verdict:
+    row, action, summary = case.row, verdict.action, verdict.summary
+    if row is None:
+        # Known only from reports: there is nothing to steer it by.
+        return msgspec.structs.replace(verdict, action="notify")
+    runtime = context.runtime(row)
+    if action == "compact_and_resume" and runtime.cannot_compact(row):
+        action = "requeue"
+    if action == "requeue" and row.phase != "finishing":
+        if why := runtime.cannot_restart(row):
+            action, summary = "notify", f"{summary}, and {why}"
+        elif refusal_of(context, case, row, verdict.reason, free=free):
+            action = "fail"
+    if action == "fail" and row.phase == "finishing":
+        # Its body has ended, and an outcome that exists is worth more than a failure.
+        action = "requeue"
+    return msgspec.structs.replace(verdict, action=action, summary=summary)
+
+
+def standing_of(context: Context, row: Row, reason: str, *, free: bool = False) -> Standing:
+    if reason == "lost" and row.node:
+        owner = nodes.read_nodes(context.store, [row.node]).get(row.node)
+        free = free or (owner is not None and owner.draining and (owner.gone or not row.gone))
+    return row.standing(free=free)
+
+
+def refusal_of(context: Context, case: Case, row: Row, reason: str, *, free: bool = False) -> str | None:
+    policy = case.policy
+    if not context.runtime(row).has_waiters and policy.rerun is None:
+        # Whoever gave a watch the means to restart its worker has consented.
+        policy = msgspec.structs.replace(policy, rerun=True)
+    return ladder.refusal(policy, standing_of(context, row, reason, free=free), reason)
+
+
+def is_same_trouble(owed: Verdict, found: Verdict) -> bool:
+    """A hung attempt that has since died, say, still needs what it was owed."""
+    return not found.observed and (owed.reason == found.reason or (owed.action, found.action) == ("requeue", "requeue"))
+
+
+def dismiss(context: Context, row: Row, owed: Verdict) -> Recovery:
+    detail = f"nothing was done: on a second look, {owed.reason} no longer holds"
+    recovery = Recovery(action=owed.action, done=False, detail=detail, reason=owed.reason)
+    ledger.redirect(context.store, row, recovery, None)
+    return recovery

@@ -1,0 +1,86 @@
+"""Does what the ledger says is still owed: stop the fenced attempt, start the next, have the waiters told.
+
+It reads nothing but the row, so whichever job runs it finishes what any earlier one left half done.
+"""
+
+from roundsman.core.events import Recovery
+from roundsman.runtimes.base import Postponed
+from roundsman.runtimes.celery import CeleryRuntime
+from roundsman.store import due, gates, ledger
+from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.store.rows import Row, read_row
+from roundsman.supervisor.context import Context
+
+ANSWER_WAIT = 5.0
+SCOUT_WAIT = 0.5
+
+
+def follow_up(context: Context, dispatch_id: str) -> str:
+    """Says where that leaves the dispatch."""
+    store = context.store
+    row = read_row(store, dispatch_id)
+    if row and row.previous and row.phase in ("sending", "answering"):
+        context.runtime(row).stop(row)
+    if row and row.held and row.account and _release(context, row, row.account):
+        row = read_row(store, dispatch_id)
+    if row and row.phase == "answering":
+        return _have_answered(context, row)
+    if row is None or row.phase != "sending" or row.held:
+        return "nothing is owed for now"
+    if (row.not_before or 0.0) > store.now():
+        due.make_due(store, "check", {row.id: row.not_before or 0.0})
+        return "it waits out its backoff"
+    return _start(context, row)
+
+
+def _start(context: Context, row: Row) -> str:
+    store, runtime = context.store, context.runtime(row)
+    try:
+        target = runtime.restart(row, context.policy(row))
+    except Postponed as postponed:
+        if postponed.alarm:
+            ledger.note(store, row, Recovery(action="requeue", done=False, detail=postponed.why))
+            raise_alarm(store, postponed.alarm, row.id, f"{row.id}: {postponed.why}", row.id)
+        due.make_due(store, "check", {row.id: store.now() + postponed.retry_in})
+        return postponed.why
+    ledger.sent(store, row, started=not runtime.has_waiters, target=target)
+    if row.pin:
+        clear_alarm(store, "host_gone", row.id)
+    return f"attempt {row.attempt} is on its way"
+
+
+def _have_answered(context: Context, row: Row) -> str:
+    store, runtime = context.store, context.runtime(row)
+    if not isinstance(runtime, CeleryRuntime):
+        ledger.answered(store, row)
+        return "it has ended"
+    if runtime.wake_answerers(row) and store.now() - row.entered < ANSWER_WAIT:
+        return "a node is telling its waiters"
+    detail = f"the answer is pending: no node that knows {row.task} is running to tell its waiters"
+    if ledger.note(store, row, Recovery(action="answer", done=False, detail=detail)):
+        raise_alarm(store, "answer_pending", row.id, f"{row.id}: {detail}; start one", row.id)
+    return detail
+
+
+def _release(context: Context, row: Row, account: str) -> bool:
+    """After a reset one dispatch goes first, and the rest once it has not been refused."""
+    store, now = context.store, context.store.now()
+    resets_at = max(gates.account_resets_at(store, account), row.not_before or 0.0)
+    if resets_at > now or not _way_is_clear(context, row, account, now):
+        due.make_due(store, "check", {row.id: max(resets_at, now + SCOUT_WAIT)})
+        return False
+    recovery = Recovery(action="resume", done=True, detail=f"the limit of {account} has reset", reason="usage_limit")
+    released = ledger.let_go(store, row, recovery)
+    context.runtime(row).notify(row)
+    return released
+
+
+def _way_is_clear(context: Context, row: Row, account: str, now: float) -> bool:
+    scout = gates.scout_of(context.store, account, gates.Scout(row.id, now))
+    ahead = None if scout.dispatch_id == row.id else read_row(context.store, scout.dispatch_id)
+    if ahead is None or ahead.ended:
+        return True
+    if ahead.phase != "running" or ahead.held or ahead.action:
+        return False
+    proving = min(context.policy(ahead).heartbeat_timeout, 30.0)
+    return now - max(ahead.entered, scout.since) > proving

@@ -1,0 +1,63 @@
+"""The supervisor's processes, and how each is run."""
+
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from celery import beat
+
+from roundsman.settings import Settings
+from roundsman.supervisor import upkeep
+from roundsman.supervisor.app import host_queue, jobs_queue, rounds_queue
+from roundsman.supervisor.context import Context, context_of
+from roundsman.supervisor.reducer import run_reducer
+from roundsman.supervisor.scheduler import Scheduler
+
+THREADS = 8
+
+
+class Part(NamedTuple):
+    run: Callable[[Context, threading.Event], None]
+    duties: Sequence[upkeep.Duty] = ()
+
+
+def run_part(app: Any, name: str) -> None:
+    """Until SIGTERM or SIGINT."""
+    context, part, stop = context_of(app), PARTS[name], threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    threading.Thread(target=upkeep.keep_up, args=(context, name, part.duties, stop), daemon=True).start()
+    part.run(context, stop)
+
+
+def _beat(context: Context, stop: threading.Event) -> None:
+    service = beat.Service(context.app, scheduler_cls=Scheduler)
+    threading.Thread(target=lambda: stop.wait() and service.stop(), daemon=True).start()
+    service.start()
+
+
+def _worker(name: str, queue: Callable[[Settings, str], str]) -> Callable[[Context, threading.Event], None]:
+    def run(context: Context, _stop: threading.Event) -> None:
+        settings = context.settings()
+        worker = context.app.Worker(
+            hostname=f"{settings.namespace}-{name}@{context.host}",
+            queues=[queue(settings, context.host)],
+            pool_cls="threads",
+            concurrency=THREADS,
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+        )
+        worker.start()
+
+    return run
+
+
+PARTS = {
+    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake)),
+    "jobs": Part(_worker("jobs", lambda settings, _: jobs_queue(settings))),
+    "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
+    "reducer": Part(lambda context, stop: run_reducer(context.settings, stop)),
+    "host": Part(_worker("host", host_queue)),
+}

@@ -1,0 +1,192 @@
+"""The recovery jobs. Each decides from a fresh look, changes the ledger once, and leaves the rest to `follow_up`."""
+
+import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+from roundsman.core import ladder
+from roundsman.core.events import Recovery, Verdict
+from roundsman.core.ladder import BY_OPERATOR
+from roundsman.core.times import format_duration
+from roundsman.store import gates, ledger
+from roundsman.store.rows import Row
+from roundsman.supervisor import cases as casework
+from roundsman.supervisor.cases import Case
+from roundsman.supervisor.context import Context
+from roundsman.supervisor.decisions import choose_action, dismiss, is_same_trouble, refusal_of, standing_of
+from roundsman.supervisor.follow_up import follow_up
+from roundsman.supervisor.veto import is_vetoed
+
+LEAST_PARKING = 1.0
+
+
+class Order(NamedTuple):
+    """One job's view of the dispatch that it is to act on."""
+
+    context: Context
+    case: Case
+    row: Row
+    job: str | None
+    verdict: Verdict | None = None
+    """None when an operator asks."""
+    note: str | None = None
+
+    @property
+    def reason(self) -> str:
+        return self.verdict.reason if self.verdict else BY_OPERATOR
+
+    @property
+    def why(self) -> str:
+        return self.verdict.summary if self.verdict else self.note or "an operator asked for it"
+
+
+Act = Callable[[Order], Recovery | None]
+"""Gives None if the row changed under it."""
+
+
+def on_verdict(context: Context, case: Case, row: Row, action: str) -> Recovery:
+    """Carry out what is owed, if on a second look it still is."""
+    owed = row.owed_verdict
+    if owed is None:
+        return declined(action, "no verdict is waiting to be acted on")
+    for fresh, judgement in casework.look_again(context, [(case, owed.reason)]):
+        found, row = judgement.verdict, fresh.row or row
+        if row.owed_verdict != owed:
+            break
+        if found is None or not is_same_trouble(owed, found):
+            return dismiss(context, row, owed)
+        verdict = choose_action(context, fresh, found, free=_on_trial(context, row))
+        if verdict.action not in _ACTS:
+            return dismiss(context, row, owed)
+        if recovery := _ACTS[verdict.action](Order(context, fresh, row, None, verdict)):
+            return recovery
+    return declined(action, "not all reports are in, or it has just changed; the next check decides")
+
+
+def compact_and_resume(order: Order) -> Recovery | None:
+    context, row = order.context, order.row
+    runtime = context.runtime(row)
+    why_not = "it is not running" if row.phase != "running" or row.held else runtime.cannot_compact(row)
+    if why_not or row.compaction:
+        return declined("compact_and_resume", why_not or "it has been asked to compact already")
+    verdict = order.verdict or Verdict(
+        reason="context_full", action="compact_and_resume", at=context.store.now(), summary=order.why
+    )
+    if not ledger.ask_to_compact(context.store, row, verdict, order.job):
+        return None
+    runtime.compact(row, verdict)
+    return Recovery(action="compact_and_resume", done=True, detail="asked to compact and resume", reason=order.reason)
+
+
+def requeue(order: Order) -> Recovery | None:
+    context, row, policy = order.context, order.row, order.case.policy
+    if why_not := context.runtime(row).cannot_restart(row):
+        return declined("requeue", why_not)
+    free = order.verdict is not None and _on_trial(context, row)
+    if row.ended:
+        plan = ladder.plan_revival(policy)
+    elif row.phase != "finishing" and (refused := _refusal(order, free)):
+        return _end(order, "failed", refused)
+    else:
+        jitter = random.random() if order.verdict else None
+        plan = ladder.plan_requeue(
+            policy, standing_of(context, row, order.reason, free=free), order.reason, order.why, jitter
+        )
+    if not ledger.requeue(context.store, row, plan, job=order.job):
+        return None
+    follow_up(context, row.id)
+    return plan.recovery
+
+
+def fail(order: Order) -> Recovery | None:
+    judged = order.verdict and order.reason != "overrun"
+    return _end(order, "failed", refusal_of(order.context, order.case, order.row, order.reason) if judged else None)
+
+
+def stop(order: Order) -> Recovery | None:
+    return _end(order, "stopped")
+
+
+def cancel(order: Order) -> Recovery | None:
+    return _end(order, "cancelled")
+
+
+def suspend(order: Order) -> Recovery | None:
+    context, row = order.context, order.row
+    if row.held and not row.account:
+        return declined("suspend", "it is suspended already")
+    running = row.phase in ("running", "finishing")
+    detail = "suspended; it is held at its next call to run" if running else "suspended before its start"
+    recovery = Recovery(action="suspend", done=True, detail=detail, reason=BY_OPERATOR)
+    if not ledger.hold(context.store, row, recovery):
+        return None
+    context.runtime(row).notify(row)
+    return recovery
+
+
+def resume(order: Order) -> Recovery | None:
+    context, row = order.context, order.row
+    if not row.held:
+        return declined("resume", "it is not suspended")
+    recovery = Recovery(action="resume", done=True, detail="resumed", reason=BY_OPERATOR)
+    if not ledger.let_go(context.store, row, recovery):
+        return None
+    context.runtime(row).notify(row)
+    follow_up(context, row.id)
+    return recovery
+
+
+def park(order: Order) -> Recovery | None:
+    """A task that may run again gives up its slot until the reset. Any other is held where it is."""
+    context, row, verdict, policy = order.context, order.row, order.verdict, order.case.policy
+    assert verdict is not None
+    now, account, standing = context.store.now(), verdict.account or row.task, row.standing()
+    # Expect to be refused once more just after the stated time, and then do not hurry back.
+    delay = (verdict.resets_at or now) - now
+    delay = delay if delay > 0 else max(LEAST_PARKING, policy.backoff)
+    gates.limit_account(context.store, account, now + delay)
+    if context.runtime(row).has_waiters and ladder.consents(policy, standing, verdict.reason):
+        plan = ladder.plan_park(policy, standing, verdict.summary, account, delay)
+        done, recovery = ledger.requeue(context.store, row, plan), plan.recovery
+    else:
+        detail = f"held where it is for {format_duration(delay)}, until the limit of {account} resets"
+        recovery = Recovery(action="park", done=True, detail=detail, reason=verdict.reason)
+        done = ledger.hold(context.store, row, recovery, account=account, delay=delay)
+        context.runtime(row).notify(row)
+    follow_up(context, row.id)
+    return recovery if done else None
+
+
+def declined(action: str, why: str) -> Recovery:
+    return Recovery(action=action, done=False, detail=why)
+
+
+def _refusal(order: Order, free: bool) -> str | None:
+    refused = refusal_of(order.context, order.case, order.row, order.reason, free=free)
+    vetoed = not refused and order.verdict and is_vetoed(order.context, order.case, order.verdict)
+    return "before_requeue vetoed its requeue" if vetoed else refused
+
+
+def _end(order: Order, state: str, refused: str | None = None) -> Recovery | None:
+    row = order.row
+    if state == "failed":
+        reason = order.verdict.reason if order.verdict else state
+        action, message = "fail", ladder.failure_message(row.task, reason, order.why, refused)
+    else:
+        action, reason, message = (
+            {"stopped": "stop", "cancelled": "cancel"}[state],
+            state,
+            f"{row.task} was {state}: {order.why}",
+        )
+    recovery = Recovery(action=action, done=True, detail=message, reason=reason)
+    if not ledger.end(order.context.store, row, state, recovery):
+        return None
+    follow_up(order.context, row.id)
+    return recovery
+
+
+def _on_trial(context: Context, row: Row) -> bool:
+    return row.id in gates.trials(context.store)
+
+
+_ACTS: dict[str, Act] = {"compact_and_resume": compact_and_resume, "requeue": requeue, "fail": fail, "park": park}

@@ -1,0 +1,92 @@
+"""Celery beat's scheduler. Its schedule is the due index, so any number of beats may run."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+import redis
+from celery import beat
+from kombu.exceptions import OperationalError
+
+from roundsman.store import due
+from roundsman.supervisor.app import rounds_queue
+from roundsman.supervisor.context import context_of
+
+BATCH = 500
+LEASE = 10.0
+"""A probe or check that has not reported back by then falls due again."""
+FEW = 5
+SHOWN_AT_FIRST = 100.0
+SHOWN_PER_SECOND = 0.1
+"""Single jobs show in Flower, which keeps only so many tasks. Past this allowance they go as silent batches."""
+LONGEST_SLEEP = 1.0
+BUSY_PAUSE = 0.2
+"""While batches keep coming, they are let grow for this long."""
+_BUSY_AFTER = 10
+
+log = logging.getLogger(__name__)
+
+
+class Scheduler(beat.Scheduler):  # type: ignore[misc]
+    def __init__(self, app: Any, *args: Any, **kwargs: Any) -> None:
+        self._context = context_of(app)
+        self._wakes: Any = None
+        self._allowance, self._refilled = SHOWN_AT_FIRST, time.monotonic()
+        self._recent = 0.0
+        self._failing = False
+        super().__init__(app, *args, **kwargs)
+
+    def setup_schedule(self) -> None:
+        """There is no fixed schedule."""
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        """Send what is due, and sleep until more is. The sleep is here, where a new deadline can cut it short."""
+        try:
+            self._listen()
+            taken, now, next_at = due.take(self._context.store, BATCH, LEASE)
+            took_at = time.monotonic()
+            for duty, ids in taken.items():
+                self._send(duty, ids)
+            self._failing = False
+            full = any(len(ids) == BATCH for ids in taken.values())
+            self._sleep(took_at - now, now if full else next_at, busy=self._recent > _BUSY_AFTER and not full)
+        except (redis.RedisError, OperationalError, OSError) as error:
+            if not self._failing:
+                log.warning("beat waits for Redis or the broker (%s)", type(error).__name__)
+            self._failing = True
+            self.close()
+            return 0.25
+        return 0.0
+
+    def close(self) -> None:
+        wakes, self._wakes = self._wakes, None
+        with suppress(redis.RedisError):
+            wakes and wakes.close()
+
+    def _send(self, duty: str, ids: list[str]) -> None:
+        now = time.monotonic()
+        elapsed, self._refilled = now - self._refilled, now
+        self._allowance = min(SHOWN_AT_FIRST, self._allowance + elapsed * SHOWN_PER_SECOND)
+        self._recent = max(0.0, self._recent - elapsed * _BUSY_AFTER / 2) + bool(ids)
+        self._recent = min(self._recent, 2.0 * _BUSY_AFTER)
+        queue = rounds_queue(self._context.settings())
+        if len(ids) > min(FEW, self._allowance):
+            self._context.send(f"{duty}_batch", queue, dispatch_ids=ids)
+            return
+        self._allowance -= len(ids)
+        for dispatch_id in ids:
+            self._context.send(duty, queue, dispatch_id=dispatch_id)
+
+    def _listen(self) -> None:
+        if self._wakes is None:
+            self._wakes = self._context.store.redis.pubsub(ignore_subscribe_messages=True)
+            self._wakes.subscribe(due.wake_channel(self._context.store.keys))
+
+    def _sleep(self, offset: float, next_at: float, *, busy: bool) -> None:
+        """`offset` turns Redis's time into the monotonic clock's."""
+        if busy:
+            time.sleep(BUSY_PAUSE)
+        until = min(next_at + offset + 0.001, time.monotonic() + LONGEST_SLEEP)
+        while message := self._wakes.get_message(timeout=max(0.0, until - time.monotonic())):
+            until = min(until, float(message["data"]) + offset + 0.001)

@@ -1,0 +1,46 @@
+"""Small duties that belong to no one dispatch. Every process of the supervisor has a thread for those of its part."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+import msgspec
+import redis
+
+from roundsman.store import nodes, presence
+from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.supervisor.braking import Brake
+from roundsman.supervisor.context import Context
+
+Duty = Callable[[Context], None]
+
+log = logging.getLogger(__name__)
+
+
+def keep_up(context: Context, part: str, duties: Sequence[Duty], stop: threading.Event) -> None:
+    while True:
+        for duty in (lambda context: presence.say_present(context.store, part, context.host), *duties):
+            try:
+                duty(context)
+            except redis.RedisError:
+                break
+            except Exception:
+                log.exception("an upkeep duty failed, and will be tried again")
+        if stop.wait(presence.EVERY):
+            return
+
+
+def share_settings(context: Context) -> None:
+    rulebook = context.settings().rulebook
+    if nodes.read_rulebook(context.store) != msgspec.json.encode(rulebook):
+        nodes.publish_rulebook(context.store, rulebook)
+        now = context.store.now()
+        nodes.call(context.store, [token for token, node in nodes.read_nodes(context.store).items() if node.heard(now)])
+    if context.trouble:
+        raise_alarm(context.store, "settings", context.host, f"the last good settings stay in force: {context.trouble}")
+    else:
+        clear_alarm(context.store, "settings", context.host)
+
+
+def review_brake(context: Context) -> None:
+    Brake(context).review()

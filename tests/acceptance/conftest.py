@@ -1,0 +1,67 @@
+from contextlib import suppress
+
+import pytest
+from redis import RedisError
+
+from roundsman.store.streams import LogReader, encode_event
+from tests.support.fleet import QUICK, Fleet, Site
+from tests.support.servers import RedisServer
+
+
+@pytest.fixture(scope="session")
+def shared_site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    redis = RedisServer(folder).start()
+    site = Site(folder, redis)
+    try:
+        site.up()
+        yield site
+    finally:
+        site.close()
+        redis.kill()
+
+
+@pytest.fixture
+def fleet(shared_site, tmp_path):
+    """Nodes of the test's own, beside a supervisor that it shares and must not disturb."""
+    fleet, began = Fleet(shared_site, tmp_path), shared_site.store.now()
+    yield fleet
+    _show_events(shared_site, began)
+    fleet.close()
+    _show_logs(*fleet.nodes, shared_site.supervisor)
+
+
+@pytest.fixture
+def own_fleet(tmp_path):
+    """Makes a fleet with its own Redis, and no supervisor until the test calls `fleet.site.up()`."""
+    made = []
+
+    def make(settings=QUICK, *, durable=False, **urls):
+        folder = tmp_path / f"site{len(made)}"
+        folder.mkdir()
+        redis = RedisServer(folder, durable=durable).start()
+        urls = {name: url(redis) if callable(url) else url for name, url in urls.items()}
+        made.append(Fleet(Site(folder, redis, settings, **urls), folder))
+        return made[-1]
+
+    yield make
+    for fleet in made:
+        _show_events(fleet.site, 0)
+        fleet.close()
+        fleet.site.close()
+        fleet.site.redis.kill()
+        _show_logs(*fleet.site.processes)
+
+
+def _show_logs(*processes):
+    """pytest shows this only for a test that failed."""
+    for process in processes:
+        print(f"--- {process.log.name}\n{process.output()[-2500:]}")
+
+
+def _show_events(site, since):
+    log = LogReader(site.store)
+    log.skip_to(since)
+    with suppress(RedisError):
+        for event in [event for event in log.read() if event.kind not in ("round", "activity")][-50:]:
+            print(encode_event(event).decode().partition('"ts":')[2][7:400])

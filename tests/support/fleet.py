@@ -1,0 +1,226 @@
+"""A real fleet for a test: Redis, `roundsman up` and Celery workers, each a process of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+import psutil
+from celery import Celery
+
+from roundsman import Client
+from roundsman.errors import UnknownDispatch
+from roundsman.settings import load_settings
+from roundsman.store import presence
+from roundsman.store.connection import Store
+from roundsman.store.listening import listening
+from roundsman.store.nodes import read_nodes
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+QUICK = """
+[defaults]
+heartbeat_timeout = 3
+backoff = 0.1
+"""
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def never_subscribe(app):
+    """Results are polled for. A subscription does not outlive a restart of Redis, and would be left for a finalizer."""
+    consumer = app.backend.result_consumer
+    consumer.consume_from = consumer.cancel_for = consumer.start = lambda *_, **__: None
+
+
+class Process:
+    """Leads a process group of its own, which is how a service manager or a container would signal it."""
+
+    def __init__(self, command, env, log):
+        self.log = log
+        with log.open("ab") as output:
+            options = {"stdout": output, "stderr": output, "stdin": subprocess.DEVNULL, "start_new_session": True}
+            self.popen = subprocess.Popen(command, env=env, cwd=log.parent, **options)
+        self.pid = self.popen.pid
+        self._family = set()
+
+    def family(self):
+        with suppress(psutil.Error):
+            if self.popen.poll() is None:
+                self._family |= {psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)}
+        return self._family
+
+    def signal(self, number):
+        """To the main process alone."""
+        self.family()
+        self.popen.send_signal(number)
+
+    def signal_group(self, number):
+        self.family()
+        os.killpg(self.pid, number)
+
+    def signal_all(self, number):
+        """To every descendant too, a node's sidecar included: what befalls the whole machine."""
+        for process in sorted(self.family(), key=lambda process: -process.pid):
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+    def kill(self):
+        self.signal_all(signal.SIGSTOP)
+        self.signal_all(signal.SIGKILL)
+        self.popen.wait()
+
+    def wait(self):
+        return self.popen.wait(45)
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+
+class Site:
+    """One Redis, one settings file, and the supervisor's processes."""
+
+    def __init__(self, folder, redis, settings=QUICK, *, broker_url=None, backend_url=None, redis_url=None):
+        self.folder, self.redis, self.processes = folder, redis, []
+        self.redis_url = redis_url or redis.url
+        self.broker_url, self.backend_url = broker_url or self.redis_url, backend_url or self.redis_url
+        self.config = folder / "roundsman.toml"
+        self.configure(settings)
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROUNDSMAN_")}
+        self.env |= {"ROUNDSMAN_CONFIG": str(self.config), "PYTHONPATH": str(ROOT), "C_FORCE_ROOT": "1"}
+        self.env["PYTHONWARNINGS"] = "ignore:You're running the worker"
+        self.env |= {"FLEET_BROKER": self.broker_url, "FLEET_BACKEND": self.backend_url}
+        self.store = Store(load_settings(self.config))
+        self.client = Client(config=self.config)
+        self.supervisor = None
+
+    def configure(self, settings):
+        fresh = self.config.with_suffix(".new")
+        fresh.write_text(f'redis_url = "{self.redis_url}"\nbroker_url = "{self.broker_url}"\n{settings}')
+        fresh.replace(self.config)
+
+    def start(self, name, *command, env=None):
+        process = Process([sys.executable, "-m", *command], self.env | (env or {}), self.folder / f"{name}.log")
+        self.processes.append(process)
+        return process
+
+    def up(self, only="beat,jobs,reducer"):
+        began = self.store.now()
+        process = self.start(f"up-{len(self.processes)}", "roundsman", "up", "--only", only)
+        for part in [*only.split(","), *(["rounds"] if "jobs" in only else [])]:
+            until(lambda part=part: self._present_since(part, began), f"{part} to start")
+        if "reducer" in only:
+            until(lambda: listening(self.store).deaf_since is None, "the reducer to listen")
+        self.supervisor = process
+        return process
+
+    def _present_since(self, part, moment):
+        members = self.store.redis.zrangebyscore(self.store.keys.private("presence"), moment, "+inf")
+        return any(member.startswith(f"{part} ".encode()) for member in members) and presence.hosts_of(self.store, part)
+
+    def command(self, *arguments, env=None):
+        command = [sys.executable, "-m", "roundsman", *arguments]
+        return subprocess.run(command, env=self.env | (env or {}), capture_output=True, text=True, timeout=60)
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+        self.client.close()
+        self.store.close()
+
+
+class Fleet:
+    """One test's nodes, on a queue of their own. The tasks are in `tests.support.tasks`."""
+
+    def __init__(self, site, folder):
+        self.site, self.folder, self.client, self.nodes = site, folder, site.client, []
+        self.queue = f"work-{uuid4().hex[:8]}"
+        self.app = Celery(broker=site.broker_url, backend=site.backend_url, set_as_current=False)
+        self.app.conf.update(task_default_queue=self.queue, accept_content=["json", "pickle", "msgpack"])
+        never_subscribe(self.app)
+
+    def node(self, pool="prefork", slots=2, *options, app="tests.support.tasks", env=None, wait=True, **conf):
+        """`conf` goes to the node's Celery app."""
+        name = f"node{len(self.nodes) + 1}-{self.queue}@test"
+        env = {"FLEET_FOLDER": str(self.folder), "TMPDIR": str(self.folder), **(env or {})}
+        env["FLEET_CONF"] = json.dumps({"task_default_queue": self.queue, **conf})
+        arguments = ["-A", app, "worker", "-n", name, "-P", pool, "-c", str(slots), "-l", "INFO", "-E"]
+        node = self.site.start(name, "celery", "-q", *arguments, "--without-mingle", "--without-gossip", *options, env=env)
+        node.name = name
+        self.nodes.append(node)
+        if wait:
+            until(lambda: self._is_ready(node), f"{name} to start")
+        return node
+
+    def _is_ready(self, node):
+        assert node.popen.poll() is None, node.output()
+        return " ready." in node.output()
+
+    def heartbeat(self, node):
+        return next((each for each in read_nodes(self.site.store).values() if each.name == node.name), None)
+
+    def task(self, name, *args, **kwargs):
+        return self.app.signature(name, args, kwargs)
+
+    def send(self, name, *args, **kwargs):
+        return self.task(name, *args, **kwargs).apply_async()
+
+    def result(self, sent, timeout=30):
+        result = self.app.AsyncResult(sent.id)
+        until(result.ready, f"the result of {sent.id}", timeout)
+        return result.get(timeout=5)
+
+    def notes(self, what=None, sent=None):
+        """What the tasks wrote down of themselves, on disk, where no fault of ours can reach it."""
+        path = self.folder / "notes.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        notes = [json.loads(line) for line in lines]
+        return [note for note in notes if what in (None, note["what"]) and (sent is None or note["id"] == sent.id)]
+
+    def noted(self, what, sent=None, count=1):
+        """Wait for the `count`th such note."""
+        return until(lambda: self.notes(what, sent)[count - 1 :], f"{what} to be noted {count} times")[0]
+
+    def open(self, gate="gate"):
+        (self.folder / gate).touch()
+
+    def view(self, sent):
+        with suppress(UnknownDispatch):
+            return self.client.dispatch(getattr(sent, "id", sent))
+        return None
+
+    def seen(self, sent, condition, what="fleet state to show it"):
+        return until(lambda: (view := self.view(sent)) and condition(view) and view, what)
+
+    def ended(self, sent, state="completed"):
+        return self.seen(sent, lambda view: view.state == state, f"it to show as {state}")
+
+    def reasons(self, sent):
+        return [verdict.reason for verdict in self.view(sent).verdicts]
+
+    def alarms(self, code, subject=None):
+        return [each for each in self.client.alarms() if each.code == code and subject in (None, each.subject)]
+
+    def outlast(self, seconds):
+        """Let the supervisor listen for so long, and then judge everything: what it would do by now, it has."""
+        deadline = self.site.store.now() + seconds
+        until(lambda: min(listening(self.site.store).heard_until) > deadline, "the time to pass", seconds + 45)
+        self.client.check()
+
+    def close(self):
+        for node in self.nodes:
+            node.kill()
+        for note in self.notes("spawned"):
+            with suppress(psutil.Error):
+                if str(self.folder) in " ".join(psutil.Process(note["child"]).cmdline()):
+                    os.kill(note["child"], signal.SIGKILL)
+        self.app.close()
