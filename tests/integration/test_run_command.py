@@ -1,5 +1,6 @@
 """`run_command` with real programs and no supervisor."""
 
+import signal
 import subprocess
 import sys
 
@@ -58,6 +59,14 @@ def test_a_line_of_100_mb_is_cut_to_its_end_and_counts_as_activity():
 
 def test_input_that_is_never_read_does_not_block():
     assert run_command(["true"], input=b"x" * 10_000_000).returncode == 0
+
+
+def test_a_program_can_be_interrupted_though_its_worker_cannot():
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        assert run_command(["sh", "-c", "kill -INT $$"], check=False).returncode == -signal.SIGINT
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_descendants_end_with_it_wherever_they_went():

@@ -1,19 +1,15 @@
 """`roundsman node`, a ready worker for a machine that hosts agents, and `roundsman run`, which sends it work."""
 
-import ctypes
 import os
-import signal
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import click
 
+from roundsman.cli import children
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.cli.textfiles import read_text
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
@@ -23,7 +19,6 @@ if TYPE_CHECKING:
     from roundsman.store.connection import Store
 
 WAIT_FOR_A_NODE = 10.0
-_PR_SET_PDEATHSIG = 1
 
 
 @click.command()
@@ -47,21 +42,11 @@ def node(concurrency: int) -> None:
         f"--queues={','.join(queues)}",
         f"--hostname=agents-{os.getpid()}@{host}",
     ]
-    with _serving_panes():
+    panes = children.start([*children.ROUNDSMAN, "up", "--only", "host"])
+    try:
         app.worker_main(["worker", *options, "--loglevel=INFO", "--without-mingle", "--without-gossip"])
-
-
-@contextmanager
-def _serving_panes() -> Iterator[None]:
-    libc = ctypes.CDLL(None)
-    # Elsewhere than on Linux, it outlives a node that is killed outright.
-    end_with_us = (lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)) if sys.platform == "linux" else None
-    command = [sys.executable, "-m", "roundsman", "up", "--only", "host"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=end_with_us) as server:
-        try:
-            yield
-        finally:
-            server.terminate()
+    finally:
+        children.end([panes])
 
 
 @click.command()
@@ -103,9 +88,11 @@ def run(
 def _app(settings: Settings) -> Any:
     from roundsman.node.programs.app import configure
     from roundsman.supervisor.app import App
+    from roundsman.supervisor.triggers import require_broker
 
     app = App(lambda: settings)
     configure(app, settings.namespace)
+    require_broker(app)
     return app
 
 
@@ -120,10 +107,7 @@ def _request(agent: str, prompt: str, args: tuple[str, ...], cwd: str | None) ->
 
 
 def _send(app: Any, store: "Store", request: dict[str, Any], host: str | None, detach: bool) -> str:
-    from kombu.exceptions import OperationalError
-
     from roundsman.node.programs.app import TASK, agents_queue
-    from roundsman.store.connection import without_password
 
     queue = agents_queue(store.settings.namespace, host)
     if not _is_served(store, queue, 0 if detach else WAIT_FOR_A_NODE):
@@ -134,12 +118,8 @@ def _send(app: Any, store: "Store", request: dict[str, Any], host: str | None, d
     dispatch_id = str(uuid4())
     # Without a state of its own, an id that waits cannot be told from one that was mistyped.
     app.backend.store_result(dispatch_id, None, "SENT")
-    try:
-        # Celery would show the prompt in its logs and events.
-        shown = f"{{'agent': {request['agent']!r}}}"
-        app.send_task(TASK, kwargs=request, task_id=dispatch_id, queue=queue, kwargsrepr=shown)
-    except OperationalError:
-        raise Unreachable(f"cannot reach the broker at {without_password(app.broker_url)}; check broker_url") from None
+    # Celery would show the prompt in its logs and events.
+    app.send_task(TASK, kwargs=request, task_id=dispatch_id, queue=queue, kwargsrepr=repr({"agent": request["agent"]}))
     return dispatch_id
 
 

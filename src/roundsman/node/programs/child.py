@@ -9,6 +9,7 @@ import termios
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -42,7 +43,7 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
-                preexec_fn=_take_terminal if terminal else None,
+                preexec_fn=partial(_prepare, terminal) if terminal or _ignores_interrupts() else None,
             )
             self._cleanup = cleanup.pop_all()
         for name in ("stdin", "stdout", "stderr"):
@@ -164,6 +165,14 @@ def _end_and_wait(doomed: set[psutil.Process]) -> None:
         time.sleep(0.005)
 
 
-def _take_terminal() -> None:
-    """Runs between fork and exec. A password is asked for at the controlling terminal, not on standard input."""
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+def _ignores_interrupts() -> bool:
+    """Celery's pool processes do, and a program would inherit that."""
+    return signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+
+
+def _prepare(terminal: bool) -> None:
+    """Runs between fork and exec."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if terminal:
+        # A password is asked for at the controlling terminal, not on standard input.
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)

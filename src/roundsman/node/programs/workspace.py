@@ -2,14 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import watchfiles
 from pathspec import GitIgnoreSpec
+from watchfiles._rust_notify import RustNotify
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger("roundsman")
 
 EVERY = 0.5
 """Seconds over which changes are gathered into one report."""
@@ -26,42 +28,46 @@ class Workspace:
         above = [self._folder, *self._folder.parents]
         self._top = next((each for each in above if (each / ".git").exists()), self._folder)
         self._is_notable = watchfiles.DefaultFilter()
-        self._batches: Generator[set[tuple[watchfiles.Change, str]], None, None] = watchfiles.watch(
-            self._folder,
-            watch_filter=None,
-            debounce=1,
-            step=1,
-            rust_timeout=1,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        )
-        self._asked_at = -EVERY
-        self.changes()
+        self._asked_at = time.monotonic()
+        self._watcher: RustNotify | None = None
+        try:
+            # Not `watchfiles.watch`, which logs every batch, ignored files too; and a task's log records are activity.
+            self._watcher = RustNotify([str(self._folder)], False, False, 300, True, True)
+        except (OSError, RuntimeError) as error:
+            self._give_up(error)
 
     def changes(self) -> list[str]:
         """Some of the files that have changed since the last answer, leaving out those that git would ignore."""
-        if time.monotonic() < self._asked_at + EVERY:
+        if not self._watcher or time.monotonic() < self._asked_at + EVERY:
             return []
         self._asked_at = time.monotonic()
         try:
-            batch = next(self._batches, set())
+            batch = self._watcher.watch(1, 1, 1, None)
         except (OSError, RuntimeError) as error:
-            logger.warning("Changes in %s will not count as activity: %s", self._folder, error)
+            self._give_up(error)
             return []
+        if batch == "signal":
+            raise KeyboardInterrupt
         rules = cache(_read_rules)
         found: set[str] = set()
-        for change, name in list(batch)[:_MOST_EXAMINED]:
+        for change, name in list(batch)[:_MOST_EXAMINED] if isinstance(batch, set) else ():
             path = Path(name)
             if path.is_relative_to(self._folder) and not path.is_dir():
                 inside = str(path.relative_to(self._folder))
-                if self._is_notable(change, inside) and not self._is_ignored(path, rules):
+                if self._is_notable(watchfiles.Change(change), inside) and not self._is_ignored(path, rules):
                     found.add(inside)
             if len(found) == MOST_PATHS:
                 break
         return sorted(found)
 
     def close(self) -> None:
-        self._batches.close()
+        if self._watcher:
+            self._watcher.close()
+            self._watcher = None
+
+    def _give_up(self, error: Exception) -> None:
+        log.warning("Changes in %s will not count as activity: %s", self._folder, error)
+        self.close()
 
     def _is_ignored(self, path: Path, rules: Callable[[Path], GitIgnoreSpec]) -> bool:
         """The nearest file of rules that mentions the path decides."""
@@ -73,9 +79,7 @@ class Workspace:
 
 
 def _read_rules(file: Path) -> GitIgnoreSpec:
-    try:
+    with suppress(OSError, ValueError):
         if file.is_file() and file.stat().st_size <= _LARGEST_IGNORE_FILE:
             return GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", errors="replace").splitlines())
-    except (OSError, ValueError) as error:
-        logger.debug("Passing over %s: %s", file, error)
     return GitIgnoreSpec.from_lines([])
