@@ -1,0 +1,1 @@
+"""`roundsman demo`."""
