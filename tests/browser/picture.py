@@ -37,7 +37,7 @@ def _troubles():
     looping.tell("subagent.stopped", agent_role="reviewer", outcome="ok")
     figures = {"inactivity_ms": 4000, "no_progress_ms": 410_000, "activity_since_progress": 28}
     looping.after(420).tool("Bash", "pytest").judge("loop", "compact_and_resume", LOOPED, evidence=LOOP, **figures)
-    looping.recover("compact_and_resume", "asked to compact and resume")
+    looping.recover("compact_and_resume", "compacted and resumed")
     for left in (1, 0):
         looping.after(560).judge("loop", "requeue", LOOPED, evidence=LOOP, **figures).requeue(left).after(45).start()
     looping.tell("cost.incurred", metrics=Metrics(cost_usd=3.84)).tool("Edit")
@@ -50,7 +50,7 @@ def _troubles():
     lost = _story("agents.research", 1500).start().after(1380)
     lost.judge("lost", "requeue", "no heartbeat came from celery@worker-5 for 30s").requeue().after(2).start()
     hung = _story("reports.weekly", 2400, agent=False).start().after(900)
-    hung.judge("inactivity", "requeue", "no activity for 10m", evidence=STACK).requeue().start().after(200)
+    hung.judge("inactivity", "requeue", "it showed no activity for 10m", evidence=STACK).requeue().start().after(200)
     return [release, looping, child, pane, lost.after(110).tool("Grep"), hung.ledger("completed")]
 
 

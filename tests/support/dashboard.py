@@ -41,7 +41,7 @@ class Site(NamedTuple):
             reply = connection.getresponse()
             return Reply(reply.status, reply.headers, reply.read())
 
-    def read(self, page, **query):
+    def read(self, page, /, **query):
         reply = self.request("GET", f"/api/{page}?{urlencode(query)}")
         assert reply.status == 200, reply.body
         return reply.json

@@ -13,7 +13,7 @@ Kind = Literal["pending", "waiting", "stuck", "held", "failed", "recovering", "r
 FOR_A_PERSON: tuple[Kind, ...] = ("pending", "waiting", "stuck", "held", "failed")
 """The most pressing first: what still blocks someone comes before what is over."""
 
-_DEEDS = {"compact_and_resume": "asked to compact", "requeue": "requeued", "park": "parked"}
+_DEEDS = {"compact_and_resume": "compacted", "requeue": "requeued", "park": "parked"}
 
 
 class Concern(View, kw_only=True):
@@ -137,12 +137,13 @@ def _stands(dispatch: Dispatch, verdict: VerdictView) -> bool:
 
 
 def _concern(kind: Kind, title: str, view: DispatchView, verdict: VerdictView | None) -> Concern:
+    """With no verdict, the why is the message for its waiters, less the task and reason that it opens with."""
     return Concern(
         kind=kind,
         title=title,
         reason=verdict.reason if verdict else view.outcome,
         at=verdict.at if verdict else view.since,
-        why=_sentence(verdict.summary if verdict else view.detail or view.state),
+        why=_sentence(verdict.summary if verdict else (view.detail or view.state).split("): ", 1)[-1]),
         evidence=verdict.evidence if verdict else None,
         done=_deeds(view.recoveries),
         left=None,

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from roundsman.store import fleet
 from roundsman.store.connection import Store
@@ -11,10 +12,14 @@ from roundsman.store.heard import heard_since
 from roundsman.store.listening import Listening
 from roundsman.web.rows import DispatchRow, SessionRow, dispatch_row, session_row
 
+R = TypeVar("R")
+
 MOST_ENDED = 20_000
 """Of ended dispatches, of failed ones besides, and of sessions: the latest so many. Every live dispatch is held."""
-RELOAD_AFTER = 60.0
-"""Retention and `roundsman rebuild` change what is stored with nothing being heard, so all is read again this often."""
+TRIM_AFTER = 60.0
+"""Retention drops things with nothing being heard, so the ids are listed again this often."""
+RELOAD_AFTER = 900.0
+"""`roundsman rebuild` changes things with nothing being heard, so all is read again this often."""
 
 
 @dataclass(frozen=True)
@@ -33,29 +38,35 @@ class Mirror:
         self._lock = threading.Lock()
         self._snapshot = Snapshot()
         self._heard_until: list[float] = []
-        self._reload_at = 0.0
+        self._trim_at = self._reload_at = 0.0
 
     def look(self, heard: Listening, stored: int) -> Snapshot:
         """Holds all that was folded by the time of `heard`. `stored` is how many dispatches Redis has."""
         with self._lock:
+            began = time.monotonic()
             many_are_gone = stored < 0.9 * len(self._snapshot.dispatches)
-            if many_are_gone or time.monotonic() >= self._reload_at:
-                self._snapshot = self._load(heard.now)
-                self._reload_at = time.monotonic() + RELOAD_AFTER
+            if many_are_gone or began >= self._reload_at:
+                self._snapshot = self._listed(Snapshot(), heard.now)
+                self._trim_at, self._reload_at = began + TRIM_AFTER, began + RELOAD_AFTER
+            elif began >= self._trim_at:
+                self._snapshot = self._listed(self._caught_up(heard.now), heard.now)
+                self._trim_at = began + TRIM_AFTER
             else:
-                self._snapshot = self._catch_up(heard.now)
+                self._snapshot = self._caught_up(heard.now)
             self._heard_until = heard.heard_until
             return self._snapshot
 
-    def _load(self, now: float) -> Snapshot:
+    def _listed(self, known: Snapshot, now: float) -> Snapshot:
+        """Just what the indexes list, reading only what is not `known`."""
         store = self._store
         failed, _ = fleet.page_of_ids(store, ["failed"], limit=MOST_ENDED)
         ids = {*fleet.live_dispatch_ids(store), *fleet.ended_dispatch_ids(store, MOST_ENDED), *failed}
-        dispatches = self._dispatches(ids, now)
-        hosts = {row.session_id for row in dispatches.values() if row.session_id and row.ended_at is None}
-        return Snapshot(dispatches, self._sessions({*hosts, *fleet.session_ids(store, MOST_ENDED)}, now))
+        dispatches = _among(known.dispatches, ids) | self._dispatches(ids - known.dispatches.keys(), now)
+        ids = {row.session_id for row in dispatches.values() if row.session_id and row.ended_at is None}
+        ids.update(fleet.session_ids(store, MOST_ENDED))
+        return Snapshot(dispatches, _among(known.sessions, ids) | self._sessions(ids - known.sessions.keys(), now))
 
-    def _catch_up(self, now: float) -> Snapshot:
+    def _caught_up(self, now: float) -> Snapshot:
         store, since, known = self._store, self._heard_until, self._snapshot
         dispatches = self._dispatches({*heard_since(store, "live", since), *heard_since(store, "ended", since)}, now)
         sessions = self._sessions(heard_since(store, "sessions", since), now)
@@ -75,3 +86,7 @@ class Mirror:
             for session_id, session in fleet.read_sessions(self._store, some).items()
             if session.started_at is not None
         }
+
+
+def _among(rows: dict[str, R], ids: set[str]) -> dict[str, R]:
+    return {each: row for each, row in rows.items() if each in ids}

@@ -83,7 +83,10 @@ async function send(name, target) {
 }
 
 function told(answer) {
-  if (answer.status) return ["good", words([answer.status, answer.stall_reason].filter(Boolean).join(": "))];
+  if (answer.status) {
+    const tone = ["progress", "running"].includes(answer.status) ? "good" : "warn";
+    return [tone, `its status is ${words([answer.status, answer.stall_reason].filter(Boolean).join(": "))}`];
+  }
   if (answer.done === false) return ["warn", `not done: ${answer.detail}`];
   return ["good", answer.detail ?? "done"];
 }

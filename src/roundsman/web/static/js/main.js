@@ -34,7 +34,10 @@ function drawFrame(trouble) {
 
 function draw(identity, title, content) {
   document.title = `${plain(title)} · Roundsman`;
+  const focused = document.activeElement;
   patch(page, h("div", { key: identity }, content));
+  // An element that is moved to another place in its list loses the focus.
+  if (focused !== document.activeElement && page.contains(focused)) focused.focus({ preventScroll: true });
   if (shown !== null && shown !== identity) {
     scrollTo(0, 0);
     (page.querySelector("[autofocus]") ?? page).focus({ preventScroll: true });

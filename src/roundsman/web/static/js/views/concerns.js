@@ -11,9 +11,11 @@ export const concernBadge = (concern) => badge(concern.kind, concern.title);
 
 const part = (name, ...content) => h("div", h("h3", name), content);
 
+/** The first lines that say anything. A stack's frames lose their folders, which would push the rest out of sight. */
 function excerpt(text) {
   const lines = (text ?? "").split(/\r?\n/).filter((line) => /[\p{L}\p{N}]/u.test(line));
-  return evidence(lines.slice(0, EXCERPT_LINES).join("\n"));
+  const shortened = lines.slice(0, EXCERPT_LINES).map((line) => line.replace(/^(\s*File ")[^"]*\//, "$1"));
+  return evidence(shortened.join("\n"));
 }
 
 export function concernCard(card, now, more) {
