@@ -1,3 +1,4 @@
+import socket
 from contextlib import suppress
 
 import pytest
@@ -51,6 +52,14 @@ def own_fleet(tmp_path):
         fleet.site.close()
         fleet.site.redis.kill()
         _show_logs(*fleet.site.processes)
+
+
+@pytest.fixture
+def closed_port():
+    """Ours for the length of the test, with nothing listening."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 def _show_logs(*processes):

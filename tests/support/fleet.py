@@ -154,7 +154,9 @@ class Fleet:
         env = {"FLEET_FOLDER": str(self.folder), "TMPDIR": str(self.folder), **(env or {})}
         env["FLEET_CONF"] = json.dumps({"task_default_queue": self.queue, **conf})
         arguments = ["-A", app, "worker", "-n", name, "-P", pool, "-c", str(slots), "-l", "INFO", "-E"]
-        node = self.site.start(name, "celery", "-q", *arguments, "--without-mingle", "--without-gossip", *options, env=env)
+        node = self.site.start(
+            name, "celery", "-q", *arguments, "--without-mingle", "--without-gossip", *options, env=env
+        )
         node.name = name
         self.nodes.append(node)
         if wait:
@@ -192,6 +194,27 @@ class Fleet:
 
     def open(self, gate="gate"):
         (self.folder / gate).touch()
+
+    def kill_process_of(self, sent):
+        os.kill(self.noted("started", sent)["pid"], signal.SIGKILL)
+
+    def gone(self, *pids):
+        until(lambda: not any(map(is_running, pids)), "the processes to end")
+
+    def deliver_again(self, sent):
+        """Have the broker give out an unacknowledged message anew, as it does when its visibility timeout passes."""
+        with self.app.connection_for_write() as connection, connection.channel() as channel:
+            for tag, message in channel.client.hgetall("unacked").items():
+                if sent.id.encode() in message:
+                    channel.qos.restore_by_tag(tag)
+
+    def skewed_clock(self, seconds):
+        """A folder for PYTHONPATH, with which a process and its children have the wrong time of day."""
+        folder = self.folder / "skew"
+        folder.mkdir()
+        skew = f"import time\nreal = time.time\ntime.time = lambda: real() + {seconds}\n"
+        (folder / "sitecustomize.py").write_text(skew)
+        return folder
 
     def view(self, sent):
         with suppress(UnknownDispatch):

@@ -15,12 +15,15 @@ from pathlib import Path
 
 from celery import Celery, Task, current_task, group, shared_task, signals
 from celery.exceptions import Reject
+from kombu.common import Broadcast
 
 import roundsman
 
 app = Celery("fleet", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
 app.conf.update(accept_content=["json", "pickle", "msgpack"], broker_connection_retry_on_startup=True)
 app.conf.update(json.loads(os.environ["FLEET_CONF"]))
+if name := os.environ.get("FLEET_BROADCAST"):
+    app.conf.task_queues = [Broadcast(name)]
 if not os.environ.get("FLEET_BARE"):
     roundsman.install(app)
 
@@ -96,6 +99,21 @@ def working(gate="gate"):
     finally:
         note("unwound")
     return run.attempt
+
+
+@task("gated_again", roundsman=RERUN)
+def gated_again():
+    note("started")
+    wait_for("gate" if attempt() == 1 else "second")
+    return attempt()
+
+
+@task("stalls", roundsman=IMPATIENT)
+def stalls():
+    """Silent until it is let recover, and then at work."""
+    wait_for("recover")
+    wait_for(each=roundsman.current().activity)
+    return attempt()
 
 
 @task("kills_its_node", acks_late=True, reject_on_worker_lost=True, roundsman={"max_requeues": 2})
@@ -298,7 +316,8 @@ def loops(cure, bare=False):
         else:
             with run.tool("search", {"q": "the same"}) as call:
                 call.output = "no results"
-        if cure in ("polling", "ignores") and run.compaction_requested and cure == "polling":
+        requested = cure in ("polling", "ignores") and run.compaction_requested
+        if requested and cure == "polling":
             compact(run.last_verdict)
             run.compacted()
         time.sleep(0.01 if bare else 0.05)
@@ -361,7 +380,8 @@ def replaces(self, shape):
 @task("rejects", acks_late=True, roundsman={"max_requeues": 0})
 def rejects():
     note("started")
-    if len((FOLDER / "notes.jsonl").read_text().splitlines()) == 1:
+    if not (FOLDER / "rejected").exists():
+        (FOLDER / "rejected").touch()
         raise Reject("not now", requeue=True)
     return attempt()
 

@@ -28,7 +28,7 @@ def keep_error(task: Any, error: Exception) -> bytes:
 
 def restore(task: Any, kept: bytes) -> Any:
     """Only the serializers that this app would have used are accepted: the ledger cannot make a node unpickle."""
-    serializer, body = msgspec.msgpack.decode(kept, type=tuple[str, bytes | str])
+    serializer, body = msgspec.msgpack.decode(kept, type=tuple[str, bytes])
     if serializer not in (task.app.conf.result_serializer, task.serializer):
         raise ValueError(f"the outcome was kept by the {serializer} serializer, which this node does not use")
     content_type, encoding, _ = dumps(None, serializer)
@@ -43,7 +43,7 @@ def _keep(value: object, serializer: str) -> bytes:
     with suppress(Exception):
         body = dumps(value, serializer)[2]
         if len(body) <= LARGEST_MESSAGE:
-            return msgspec.msgpack.encode((serializer, body))
+            return msgspec.msgpack.encode((serializer, body.encode() if isinstance(body, str) else body))
     return NOT_KEPT
 
 

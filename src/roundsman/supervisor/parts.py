@@ -3,6 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from celery import beat
@@ -11,8 +12,11 @@ from roundsman.settings import Settings
 from roundsman.supervisor import upkeep
 from roundsman.supervisor.app import host_queue, jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context, context_of
+from roundsman.supervisor.notices.relay import Relay
 from roundsman.supervisor.reducer import run_reducer
 from roundsman.supervisor.scheduler import Scheduler
+from roundsman.supervisor.watchdog.consumers import ConsumerWatch
+from roundsman.supervisor.watchdog.processes import ProcessWatch
 
 THREADS = 8
 
@@ -20,6 +24,7 @@ THREADS = 8
 class Part(NamedTuple):
     run: Callable[[Context, threading.Event], None]
     duties: Sequence[upkeep.Duty] = ()
+    routines: Sequence[Callable[[Context], upkeep.Routine]] = ()
 
 
 def run_part(app: Any, name: str) -> None:
@@ -28,6 +33,8 @@ def run_part(app: Any, name: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     threading.Thread(target=upkeep.keep_up, args=(context, name, part.duties, stop), daemon=True).start()
+    for make in part.routines:
+        threading.Thread(target=upkeep.repeat, args=(make(context), stop), daemon=True).start()
     part.run(context, stop)
 
 
@@ -54,10 +61,13 @@ def _worker(name: str, queue: Callable[[Settings, str], str]) -> Callable[[Conte
     return run
 
 
+# Whichever part is the last one left can still raise an alarm about the others, and send it.
+_LOOKOUT = (ProcessWatch, partial(Relay, standing_by=True))
+
 PARTS = {
-    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake)),
-    "jobs": Part(_worker("jobs", lambda settings, _: jobs_queue(settings))),
+    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), _LOOKOUT),
+    "jobs": Part(_worker("jobs", lambda settings, _: jobs_queue(settings)), (), (ProcessWatch, ConsumerWatch, Relay)),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
-    "reducer": Part(lambda context, stop: run_reducer(context.settings, stop)),
+    "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _LOOKOUT),
     "host": Part(_worker("host", host_queue)),
 }

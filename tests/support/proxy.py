@@ -1,0 +1,57 @@
+"""A loopback proxy before a test's own Redis, which can lose the reply to a command that Redis has carried out."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from roundsman.store import claims, ledger
+
+
+class Proxy:
+    def __init__(self, port):
+        self._port = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.waiting = []
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def drop_first_reply_to(self, *names):
+        """Each is the name of one of the ledger's scripts."""
+        self.waiting = [
+            getattr(claims, f"_{name.upper()}", None) or getattr(ledger, f"_{name.upper()}") for name in names
+        ]
+        with socket.create_connection(("127.0.0.1", self._port)) as redis:
+            for script in self.waiting:
+                redis.sendall(
+                    b"*3\r\n$6\r\nSCRIPT\r\n$4\r\nLOAD\r\n$%d\r\n%s\r\n" % (len(script.source), script.source)
+                )
+                redis.recv(100)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _serve(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as redis:
+            dropping = threading.Event()
+            threading.Thread(target=self._reply, args=(redis, client, dropping), daemon=True).start()
+            while data := client.recv(65536):
+                for script in [script for script in self.waiting if script.sha.encode() in data]:
+                    self.waiting.remove(script)
+                    dropping.set()
+                redis.sendall(data)
+            redis.shutdown(socket.SHUT_RDWR)
+
+    def _reply(self, redis, client, dropping):
+        with suppress(OSError):
+            while (data := redis.recv(65536)) and not dropping.is_set():
+                client.sendall(data)
+            client.shutdown(socket.SHUT_RDWR)
