@@ -5,16 +5,17 @@ import pytest
 
 from tests.agents.homes import make_home, make_workspace
 from tests.agents.mock_model import MockModel
+from tests.support.fleet import Fleet, Site
+from tests.support.servers import RedisServer
+
+_IDLE_TUNNELS = ("sit0", "tunl0", "gre", "erspan0", "ip6tnl0", "ip6gre0", "ip_vti0", "ip6_vti0")
+"""Some kernels put these, unconfigured, in every network namespace."""
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _only_loopback():
     if [name for _, name in socket.if_nameindex() if not name.startswith(_IDLE_TUNNELS)] != ["lo"]:
         pytest.exit("these tests start real agent CLIs and must have no network; run them with tests/agents/run")
-
-
-_IDLE_TUNNELS = ("sit0", "tunl0", "gre", "erspan0", "ip6tnl0", "ip6gre0", "ip_vti0", "ip6_vti0")
-"""Some kernels put these, unconfigured, in every network namespace."""
 
 
 @pytest.fixture
@@ -34,3 +35,32 @@ def place(tmp_path, model):
 @pytest.fixture(params=["claude", "codex", "gemini"])
 def agent(request):
     return request.param
+
+
+@pytest.fixture
+def policy():
+    """Lines for `[defaults]`; a test gives its own by parametrizing this."""
+    return ""
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    redis = RedisServer(folder).start()
+    site = Site(folder, redis)
+    try:
+        site.up()
+        yield site
+    finally:
+        site.close()
+        redis.kill()
+
+
+@pytest.fixture
+def fleet(site, tmp_path, policy):
+    site.configure(f"[defaults]\nbackoff = 2\n{policy}\n")
+    fleet = Fleet(site, tmp_path)
+    yield fleet
+    fleet.close()
+    for process in (*fleet.nodes, site.supervisor):
+        print(f"--- {process.log.name}\n{process.output()[-3000:]}")

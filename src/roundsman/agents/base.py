@@ -95,9 +95,13 @@ class Turn(Exchange):
 class Compaction(Exchange):
     """An exchange that shortens a session's history."""
 
+    def again(self) -> bool:
+        """Asked each time the process has ended. True means that it is ready to be started once more."""
+        return False
+
     @abstractmethod
     def proven(self) -> bool:
-        """Asked once the process has ended. An exit status or a claim of success is no proof."""
+        """Asked at the very end. An exit status or a claim of success is no proof."""
 
 
 class Agent(ABC):

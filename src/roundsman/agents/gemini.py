@@ -25,6 +25,7 @@ from roundsman.agents.reports import (
 from roundsman.core.calls import describe_call
 
 _HOME = "GEMINI_CLI_HOME"
+_PAUSE = "Pause here. Use no tools, and answer only: paused."
 _LONGEST_ANSWER = 16 * 1024 * 1024
 
 
@@ -96,8 +97,9 @@ def _stop_in(error: Json) -> Ending | None:
 class GeminiCompaction(Compaction):
     """Headless Gemini has no command for this, but compacts before a request once past `model.compressionThreshold`.
 
-    That setting has no flag or variable. So that the user's file stays as it is, this one process gets a home folder
-    of links to the real one, with a copy of the settings. The proof is a new summary in the session's file.
+    That setting has no flag or variable. So that the user's file stays as it is, these processes get a home folder
+    of links to the real one, with a copy of the settings. Gemini summarises only up to the start of a turn, so a first
+    process closes the turn in hand, and a second compacts. The proof is a new summary in the session's file.
     """
 
     def __init__(self, session_id: str, args: Sequence[str], home: str, scratch: str) -> None:
@@ -105,7 +107,7 @@ class GeminiCompaction(Compaction):
 
         from roundsman.agents.settings_text import SettingsText
 
-        super().__init__(_command(args, session_id), "Pause here. Use no tools, and answer only: paused.")
+        super().__init__(_command(args, session_id), _PAUSE)
         real, copy = Path(home, ".gemini"), Path(scratch, ".gemini")
         copy.mkdir()
         for source, target, own in ((Path(home), Path(scratch), ".gemini"), (real, copy, "settings.json")):
@@ -113,9 +115,10 @@ class GeminiCompaction(Compaction):
                 if entry.name != own:
                     (target / entry.name).symlink_to(entry.absolute())
         file = real / "settings.json"
-        settings = SettingsText(file.read_text("utf-8-sig") if file.exists() else "").values
-        settings["model"] = table(settings.get("model")) | {"compressionThreshold": 1e-6, "maxSessionTurns": 1}
-        (copy / "settings.json").write_text(json.dumps(settings))
+        self._settings = SettingsText(file.read_text("utf-8-sig") if file.exists() else "").values
+        self._copy = copy / "settings.json"
+        self._set(maxSessionTurns=1)
+        self._turn_closed = False
         self.env = {_HOME: scratch}
         self._files = list(real.glob(f"tmp/*/chats/session-*{session_id[:8]}.json*"))
         self._before = self._summaries()
@@ -124,8 +127,19 @@ class GeminiCompaction(Compaction):
         self.over |= record.get("type") == "result"
         return iter(())
 
+    def again(self) -> bool:
+        if self._turn_closed:
+            return False
+        self._set(compressionThreshold=1e-6)
+        self._turn_closed, self.over, self.unsent = True, False, _PAUSE
+        return True
+
     def proven(self) -> bool:
         return self._summaries() > self._before
+
+    def _set(self, **of_the_model: float) -> None:
+        self._settings["model"] = table(self._settings.get("model")) | of_the_model
+        self._copy.write_text(json.dumps(self._settings))
 
     def _summaries(self) -> int:
         # Gemini itself puts these words in the model's mouth after each summary.

@@ -68,6 +68,7 @@ def test_gemini_compacts_with_a_copy_of_its_settings_and_is_proven_by_a_new_summ
 
     compaction = find_agent("gemini").compaction(SESSION, [], {"HOME": str(home)}, str(scratch))
 
+    assert [compaction.again(), compaction.again()] == [True, False]
     seen = Path(compaction.env["GEMINI_CLI_HOME"], ".gemini")
     copy = json.loads((seen / "settings.json").read_text())
     assert (copy["tools"], copy["model"]["name"]) == ({"exclude": ["web_fetch"]}, "m")

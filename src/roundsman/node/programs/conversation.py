@@ -227,6 +227,8 @@ class Conversation:
             with tempfile.TemporaryDirectory(prefix="roundsman-", ignore_cleanup_errors=True) as scratch:
                 compaction = self._agent.compaction(self._memory.session_id, self._args, self._minder.env, scratch)
                 end = carry_out(self._minder, compaction, take_costs)
+                while compaction.again():
+                    end = carry_out(self._minder, compaction, take_costs)
                 if compaction.proven():
                     return None
         except (OSError, ValueError) as error:
