@@ -80,7 +80,7 @@ class Run:
     @property
     def last_verdict(self) -> VerdictInfo | None:
         """Why the previous attempt was ended, or why this one was asked to compact."""
-        return _info(self._link.last_verdict) if self._link.last_verdict else None
+        return verdict_info(self._link.last_verdict) if self._link.last_verdict else None
 
     def activity(self) -> None:
         """Say that work is going on. It is cheap enough for a tight loop."""
@@ -166,7 +166,7 @@ class Run:
         verdict = self._link.compaction
         compaction = _compactions.get(self._link) if verdict else None
         if verdict and compaction and compaction.callback and compaction.under_way.acquire(blocking=False):
-            self._compact(compaction, compaction.callback, _info(verdict))
+            self._compact(compaction, compaction.callback, verdict_info(verdict))
 
     def _compact(
         self, compaction: _Compaction, callback: Callable[[VerdictInfo], object], verdict: VerdictInfo
@@ -208,7 +208,7 @@ def current_step() -> str | None:
     return _step.get()
 
 
-def _info(verdict: Verdict) -> VerdictInfo:
+def verdict_info(verdict: Verdict) -> VerdictInfo:
     return VerdictInfo(msgspec.structs.asdict(verdict), at=format_time(verdict.at))
 
 

@@ -1,0 +1,321 @@
+"""Unit-test a supervised task with no Redis and no worker, under the real stuck rules and recovery ladder."""
+
+import asyncio
+import inspect
+import json
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+from roundsman.core import dispatches, ladder, stuck
+from roundsman.core.events import Event, Kind, Probe, Reason, Verdict
+from roundsman.core.policy import Declared, Policy, check_options
+from roundsman.core.times import NEVER, parse_duration
+from roundsman.errors import BadInput, DispatchFailed
+from roundsman.node.install import installed
+from roundsman.node.link import Link, Superseded, in_context, in_process
+from roundsman.node.run import Duration, Run, VerdictInfo, verdict_info
+from roundsman.settings import load_settings
+
+__all__ = ["Harness", "Stopped"]
+
+_DISPATCH_ID = "under-test"
+
+
+class Stopped(Exception):
+    """The attempt did not reach its end. `verdict` is None only for a hang that no rule would ever end."""
+
+    def __init__(self, verdict: VerdictInfo | None) -> None:
+        super().__init__(f"{verdict.reason}: {verdict.summary}" if verdict else "it hangs, and no rule would end that")
+        self.verdict = verdict
+
+
+class Harness:
+    """One dispatch of a Celery task or a plain function. Other keywords are options of its policy.
+
+    Its clock stands still except in `sleep`. The lists hold what all its attempts have reported, the oldest first.
+    """
+
+    def __init__(
+        self,
+        task: Callable[..., Any],
+        *,
+        attempt: int = 1,
+        checkpoint: object = None,
+        last_verdict: str | None = None,
+        config: str | Path | None = None,
+        **policy: object,
+    ) -> None:
+        if not callable(task):
+            raise BadInput(f"a Harness takes a task or a function, not {task!r:.40}; give its arguments to run()")
+        if not isinstance(attempt, int) or attempt < 1:
+            raise BadInput(f"attempt is {attempt!r:.40}; attempts are numbered from 1")
+        self.progress: list[str] = []
+        self.checkpoints: list[Any] = []
+        self.tools: list[str] = []
+        self.waits: list[str] = []
+        self.verdicts: list[VerdictInfo] = []
+        self.compactions = 0
+
+        self._task = task
+        self._name = str(getattr(task, "name", None) or getattr(task, "__name__", "the task"))
+        self._policy = _policy_of(task, self._name, config, policy)
+        self._dispatch = dispatches.Dispatch(dispatch_id=_DISPATCH_ID)
+        self._now = time.time()
+        self._lock = threading.RLock()
+        self._planned: list[tuple[str | None, Callable[[], None]]] = []
+        self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
+        self._slots: dict[str, bytes] = {}
+        self._steps_made: set[tuple[str, bytes | None]] = set()
+        self._requeues = 0
+
+        before = Link()
+        Run(before).progress(checkpoint=checkpoint)
+        verdict = None if last_verdict is None else self._made_up(last_verdict, "requeue")
+        self._link = _Attempt(self, attempt, before.checkpoint, verdict)
+
+    @property
+    def attempt(self) -> int:
+        return self._link.attempt
+
+    @property
+    def checkpoint(self) -> Any:
+        """The one that a next attempt would get."""
+        return Run(self._link).checkpoint
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The task's result, or `Stopped`. Inside an event loop, await what an async task gives."""
+        link = self._link
+        if link.started:
+            raise BadInput(f"attempt {link.attempt} has run already; call requeue(), or make another Harness")
+        self._arguments, link.started = (args, kwargs), True
+        with link.current():
+            self._hear("dispatch.running", ledger=True, task=self._name)
+            result = self._task(*args, **kwargs)
+        if not inspect.isawaitable(result):
+            return result
+
+        async def finish(pending: Awaitable[Any]) -> Any:
+            with link.current():
+                return await pending
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return finish(result)
+        return asyncio.run(finish(result))
+
+    def requeue(self) -> Any:
+        """Run the next attempt, from the checkpoint. Raises `DispatchFailed` where the supervisor would fail it."""
+        link, verdict = self._link, self._link.fatal
+        if not link.started:
+            raise BadInput("there is no attempt to requeue; call run() first")
+        if verdict and verdict.action == "fail":
+            refused = None if verdict.reason == "overrun" else self._refusal(verdict)
+            message = ladder.failure_message(self._name, verdict.reason, verdict.summary, refused)
+            raise DispatchFailed(message, verdict.reason, _DISPATCH_ID)
+        self._requeues += verdict is not None and verdict.action == "requeue"
+        self._link = _Attempt(self, link.attempt + 1, link.checkpoint, verdict)
+        return self.run(*self._arguments[0], **self._arguments[1])
+
+    def crash(self, at: str | None = None) -> None:
+        """Have its process die just after the progress, or inside the tool call or wait, of that name.
+
+        With no name, at its next report. This and the next two each happen once.
+        """
+        self._planned.append((at, self._die))
+
+    def hang(self, at: str | None = None) -> None:
+        """Have it fall silent for good."""
+        self._planned.append((at, self._fall_silent))
+
+    def request_compaction(self, at: str | None = None, *, reason: str = "context_full") -> None:
+        """Ask it to compact."""
+        verdict = self._made_up(reason, "compact_and_resume")
+        self._planned.append((at, lambda: self._ask_to_compact(verdict)))
+
+    def sleep(self, duration: Duration) -> None:
+        """Let time pass at once. Put it in the place of `time.sleep`, or call it from a stand-in for a slow call."""
+        with self._lock:
+            self._pass_time(self._now + parse_duration(duration))
+        self._link.obey()
+
+    def verdict(self, silent_for: Duration = 0) -> VerdictInfo | None:
+        """What the rules would say, had it been silent for so long after its last report. It changes nothing."""
+        if not self._link.started:
+            raise BadInput("there is nothing to judge yet; call run() first")
+        found = stuck.judge(self._dispatch, self._policy, self._now + parse_duration(silent_for)).verdict
+        return verdict_info(self._decided(found)) if found else None
+
+    # What follows stands in for the supervisor.
+
+    def _hear(self, kind: str, **fields: Any) -> None:
+        fields = {"dispatch_id": _DISPATCH_ID, "attempt": self.attempt, **fields}
+        if fields["dispatch_id"] == _DISPATCH_ID:
+            dispatches.apply(self._dispatch, Event(event_id="", ts=self._now, kind=kind, **fields))
+
+    def _take_report(self, kind: str, fields: dict[str, Any]) -> None:
+        named = {"dispatch.progressed": self.progress, Kind.TOOL_STARTED: self.tools, Kind.WAIT_STARTED: self.waits}
+        name = fields.get("tool_name") or fields.get("name") or "" if kind in named else None
+        with self._lock:
+            self._hear(kind, **fields)
+            if name is not None:
+                named[kind].append(name)
+            self.compactions += kind == Kind.COMPACTED
+            if due := next((plan for plan in self._planned if plan[0] in (None, name)), None):
+                self._planned.remove(due)
+                due[1]()
+            self._check()
+
+    def _take_progress(self, name: str, checkpoint: bytes | None) -> None:
+        if checkpoint is not None:
+            self.checkpoints.append(json.loads(checkpoint))
+        if (name, checkpoint) not in self._steps_made:
+            self._steps_made.add((name, checkpoint))
+            self._requeues = 0
+
+    def _check(self) -> float:
+        """Judge and act. When the judgement could next change."""
+        link = self._link
+        if link.stopped or not link.running:
+            return NEVER
+        judgement = stuck.judge(self._dispatch, self._policy, self._now)
+        if judgement.verdict is None or judgement.incident in link.incidents:
+            return judgement.next_at
+        link.incidents.add(judgement.incident)
+        verdict = self._decided(judgement.verdict)
+        self.verdicts.append(verdict_info(verdict))
+        held_in_place = verdict.action == "park" and not ladder.consents(self._policy, self._standing(), verdict.reason)
+        if verdict.observed or verdict.action == "notify" or held_in_place:
+            return judgement.next_at
+        if verdict.action == "compact_and_resume":
+            self._ask_to_compact(verdict)
+            return self._check()
+        link.stopped, link.fatal = True, verdict
+        return NEVER
+
+    def _decided(self, verdict: Verdict) -> Verdict:
+        """A step down the ladder, where the rules name one that cannot be taken."""
+        if verdict.action == "compact_and_resume" and not self._link.compactable:
+            verdict.action = "requeue"
+        if verdict.action == "requeue" and self._refusal(verdict):
+            verdict.action = "fail"
+        return verdict
+
+    def _standing(self) -> ladder.Standing:
+        checkpointed, late = self._link.checkpoint is not None, bool(getattr(self._task, "acks_late", False))
+        return ladder.Standing(started=True, requeues=self._requeues, checkpointed=checkpointed, late=late)
+
+    def _refusal(self, verdict: Verdict) -> str | None:
+        return ladder.refusal(self._policy, self._standing(), verdict.reason)
+
+    def _ask_to_compact(self, verdict: Verdict) -> None:
+        self._link.compaction = self._link.last_verdict = verdict
+        self._hear(Kind.COMPACTION_STARTED, ledger=True, name=verdict.reason)
+
+    def _pass_time(self, until: float) -> None:
+        while self._now < until and not self._link.stopped:
+            moment = min(self._check(), until)
+            if moment == NEVER or self._link.stopped:
+                return
+            self._now = moment
+        self._check()
+
+    def _die(self) -> None:
+        self._hear(Kind.PROBE, probe=Probe(probed_at=self._now, status="gone"))
+        self._fall_silent()
+
+    def _fall_silent(self) -> None:
+        self._pass_time(NEVER)
+        self._link.stopped = True
+
+    def _made_up(self, reason: Any, action: Any) -> Verdict:
+        if reason not in get_args(Reason):
+            raise BadInput(f"{reason!r:.40} is no verdict's reason; use one of {', '.join(get_args(Reason))}")
+        return Verdict(reason=reason, action=action, at=self._now, summary="the test asked for it")
+
+
+class _Attempt(Link):
+    dispatch_id = _DISPATCH_ID
+
+    def __init__(self, harness: Harness, attempt: int, checkpoint: bytes | None, verdict: Verdict | None) -> None:
+        self.attempt, self.checkpoint, self.last_verdict = attempt, checkpoint, verdict
+        self.steered = harness._policy.mode == "recover"
+        self.started = self.running = self.stopped = self.compactable = False
+        self.fatal: Verdict | None = None
+        self.incidents: set[str] = set()
+        self._harness = harness
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token, self.running = in_context.set(self), True
+        in_process.append(self)
+        try:
+            yield
+        except (Superseded, Exception, BaseExceptionGroup):
+            # Whatever a stopped attempt raises or returns is fenced.
+            if not self.stopped:
+                raise
+        finally:
+            self.running = False
+            in_process.remove(self)
+            in_context.reset(token)
+        if self.stopped:
+            raise Stopped(verdict_info(self.fatal) if self.fatal else None)
+
+    def touch(self, step: str | None) -> bool:
+        self.emit(Kind.ACTIVITY, step=step)
+        return True
+
+    def touch_passively(self) -> None:
+        if self.running and not self.stopped:
+            with self._harness._lock:
+                self._harness._hear(Kind.ACTIVITY, passive=True)
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        if self.running and not self.stopped:
+            self._harness._take_report(kind, fields)
+            self.obey()
+
+    def obey(self, hold: Callable[[], None] | None = None) -> None:
+        if self.running and self.stopped:
+            raise Superseded
+
+    def open_step(self, step: str) -> None:
+        self.emit(Kind.STEP_STARTED, step=step)
+
+    def close_step(self, step: str) -> None:
+        self.emit(Kind.STEP_ENDED, step=step)
+
+    def progress(self, name: str, checkpoint: bytes | None) -> None:
+        if self.running and not self.stopped:
+            super().progress(name, checkpoint)
+            self._harness._take_progress(name, checkpoint)
+
+    def offer_compaction(self) -> None:
+        self.compactable = True
+
+    def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
+        self.compaction = None
+        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure)
+
+    def await_reset(self, resets_at: float) -> None:
+        self._harness.sleep(max(1.0, resets_at - self._harness._now))
+        self.emit(Kind.ACTIVITY)
+
+    def load(self, slot: str) -> bytes | None:
+        return self._harness._slots.get(slot)
+
+    def save(self, slot: str, value: bytes) -> None:
+        self._harness._slots[slot] = value
+
+
+def _policy_of(task: object, name: str, config: str | Path | None, overrides: dict[str, object]) -> Policy:
+    settings = installed[0] if installed and not config else load_settings(config)
+    own = check_options(getattr(task, "roundsman", None) or {}, f"the roundsman option of task {name}")
+    return settings.rulebook.policy(name, Declared(task=own | check_options(overrides, "the keywords of Harness")))
