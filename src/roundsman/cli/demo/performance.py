@@ -148,6 +148,8 @@ class _Fleet:
 
     def _look(self) -> None:
         for scene in self._scenes:
+            if scene.over and not scene.differences():
+                continue
             with suppress(UnknownDispatch):
                 scene.view = self._client.dispatch(scene.dispatch_id)
             if scene.view and scene.view.ended_at and not scene.answered:
