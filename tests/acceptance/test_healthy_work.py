@@ -140,11 +140,11 @@ def test_a_future_eta_and_a_second_use_of_an_id_are_no_trouble(fleet):
     fleet.node()
     fleet.open()
     later = fleet.task("gated_prompt").apply_async(countdown=3)
-    for value in ("first use", "second use"):
-        fleet.task("next_step", value).apply_async(task_id=fleet.queue)
-        until(
-            lambda value=value: fleet.app.backend.get_task_meta(fleet.queue, cache=False)["result"] == ["next", value]
-        )
+    for use in (1, 2):
+        fleet.task("next_step").apply_async(task_id=fleet.queue)
+        fleet.noted("next_step", count=use)
+        fleet.outlast(0)
+        fleet.ended(fleet.queue)
 
     assert fleet.result(later) == ["done", 1]
     assert_untouched(fleet, later, fleet.queue)
@@ -154,7 +154,7 @@ def test_a_broadcast_runs_on_every_node(fleet):
     queue = Broadcast(f"{fleet.queue}-all")
     for _ in range(2):
         fleet.node(env={"FLEET_BROADCAST": queue.alias})
-    fleet.task("gated").apply_async(exchange=queue.exchange, routing_key="")
+    fleet.task("gated").apply_async(queue=queue)
 
     fleet.noted("started", count=2)
     assert len({note["node"] for note in fleet.notes()}) == 2

@@ -19,6 +19,9 @@ def test_flower_shows_a_stuck_task_then_its_ending_and_our_jobs_and_no_phantom_w
             return json.load(reply)
         return {}
 
+    def our_jobs():
+        return {task["name"]: task for task in api("tasks").values() if sent.id in (task["kwargs"] or "")}
+
     flower = ["celery", "-b", fleet.site.broker_url, "flower", "--address=127.0.0.1", f"--port={port}"]
     fleet.site.start("flower", *flower, env={"FLOWER_UNAUTHENTICATED_API": "true"})
     fleet.site.up()
@@ -27,10 +30,11 @@ def test_flower_shows_a_stuck_task_then_its_ending_and_our_jobs_and_no_phantom_w
     sent = fleet.send("stalls")
 
     until(lambda: api(f"task/info/{sent.id}").get("state") == "STUCK", "STUCK")
-    fleet.open("recover"), fleet.open()
+    fleet.open("recover")
+    until(lambda: {"roundsman.probe", "roundsman.check", "roundsman.requeue"} <= our_jobs().keys(), "our jobs")
+    ours = our_jobs()
+    fleet.open()
     until(lambda: api(f"task/info/{sent.id}").get("state") == "SUCCESS", "the real ending")
-    ours = {task["name"]: task for task in api("tasks").values() if sent.id in (task["kwargs"] or "")}
-    assert {"roundsman.probe", "roundsman.check", "roundsman.requeue"} <= ours.keys()
     assert "'verdict': 'inactivity'" in ours["roundsman.requeue"]["kwargs"]
     assert {name.partition("@")[0] for name in api("workers?status=1")} == {
         node.name.partition("@")[0],

@@ -16,7 +16,7 @@ from roundsman.node.channel import Left, Report
 from roundsman.node.link import Link, Superseded
 from roundsman.node.outbox import hand_in
 from roundsman.node.reach import REST, Away
-from roundsman.node.site import Site
+from roundsman.node.site import ATTEMPT_VARIABLE, Site, marker_of
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.store import claims
 from roundsman.store.claims import Ending, Leaving, Ticket
@@ -34,7 +34,7 @@ class LiveAttempt(Link):
     def __init__(self, site: Site, ticket: Ticket) -> None:
         self.ticket = ticket
         self.dispatch_id, self.attempt, self.steered = ticket.id, ticket.attempt, not ticket.observed
-        self.environment = site.marker(ticket)
+        self.environment = {ATTEMPT_VARIABLE: marker_of(site.settings, ticket)}
         self.fenced = False
         self.committed: tuple[Ending, bytes] | None = None
         self.thread = threading.get_ident()
@@ -57,17 +57,20 @@ class LiveAttempt(Link):
 
     def claim(self, *, resent: bool) -> bool:
         """With the ledger away a first delivery goes ahead, and one that may have a living twin waits."""
-        self._slot, self._cells = self._take_slot(None)
-        while True:
+        claim = None
+        while claim is None:
             try:
                 claim = self._site.reach.call(claims.claim, self.ticket)
             except Away:
-                if not resent:
-                    return True
-                time.sleep(0.25)
-            else:
-                self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
-                return claim.decision != "refuse"
+                if resent:
+                    time.sleep(0.25)
+                else:
+                    claim = claims.Claim("unknown")
+        if claim.decision == "refuse":
+            return False
+        self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
+        self._slot, self._cells = self._take_slot(None)
+        return True
 
     def confirm(self, step: str = "") -> bool:
         """Whether the attempt may still write and publish; for a named step, whether it is the first to take it."""

@@ -113,3 +113,12 @@ class RevokeSeam:
 
 def consumed_queues(consumer: Any) -> Iterable[Any]:
     return list(getattr(getattr(consumer, "task_consumer", None), "queues", ()))
+
+
+def has_in_hand(consumer: Any, names: set[str]) -> bool:
+    """Whether a task of one of these names runs here, or waits for a slot or for its rate limit."""
+    buckets = getattr(consumer, "task_buckets", {})
+    with suppress(RuntimeError):  # The worker's own thread changed the set.
+        reserved = any(request.name in names for request in tuple(worker_state.reserved_requests))
+        return reserved or any(bucket.contents for name in names if (bucket := buckets.get(name)))
+    return True

@@ -88,6 +88,8 @@ class Courier:
         node.queues = [queue.name for queue in celery_parts.consumed_queues(consumer)]
         node.slots = getattr(self._worker, "max_concurrency", None) or self._worker.concurrency
         node.pace = self._terms.pace
+        if unsupervised := self._terms.by_task.keys() - self._terms.supervised:
+            node.other_work = celery_parts.has_in_hand(consumer, unsupervised)
         if node != self._told and self._site.channel.send(Status(node)):
             self._told = msgspec.structs.replace(node)
         for queue in set(self._pins) & set(node.queues):

@@ -17,7 +17,7 @@ from roundsman.node import celery_parts, link, outcomes
 from roundsman.node.attempt import LiveAttempt
 from roundsman.node.link import Superseded
 from roundsman.node.site import Site
-from roundsman.node.stopping import end_earlier_attempts
+from roundsman.node.stopping import end_earlier_attempts, end_subprocesses
 from roundsman.store.claims import Leaving, Ticket
 from roundsman.store.messages import HEADER, Stamp
 
@@ -92,10 +92,10 @@ class Fence:
             raise
         except SystemExit:
             if attempt.steered:
-                end_earlier_attempts(self._site.settings, ticket.id, ticket.attempt)
+                end_subprocesses(attempt.environment)
             raise
         if attempt.fenced:
-            end_earlier_attempts(self._site.settings, ticket.id, ticket.attempt)
+            end_subprocesses(attempt.environment)
             return celery_parts.ignored_trace()
         info = traced.info
         attempt.leave(*_ending(passage, info.state if info else states.SUCCESS, info and info.retval))

@@ -28,6 +28,7 @@ from roundsman.settings import Settings
 from roundsman.store import nodes
 from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.connection import Store
+from roundsman.store.keys import SHARDS
 from roundsman.store.nodes import Node
 
 TICK = 0.25
@@ -164,6 +165,8 @@ class Sidecar:
         if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:
             self._outbox.offset = beat.now + 0.0005 - (sent + heard) / 2
         self._beat_due = heard + self._node.pace
+        if beat.most_events:
+            self._store.settings.retention.max_events = beat.most_events * SHARDS
 
         for ward, order in zip(wards, beat.orders, strict=True):
             self._obey(ward, order)

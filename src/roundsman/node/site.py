@@ -4,6 +4,7 @@ import faulthandler
 import os
 import signal
 import socket
+from functools import cache
 from pathlib import Path
 from zlib import crc32
 
@@ -24,10 +25,22 @@ def host_name() -> str:
     return os.environ.get("ROUNDSMAN_HOST") or socket.gethostname()
 
 
-def marker_of(settings: Settings, dispatch_id: str, attempt: int) -> str:
-    """The value of `ATTEMPT_VARIABLE`. Fleets that share a host, but no ledger, get different ones."""
-    fleet = crc32(f"{without_password(settings.redis_url)} {settings.namespace}".encode())
-    return f"{fleet:x} {attempt} {dispatch_id}"
+def marker_of(settings: Settings, ticket: Ticket) -> str:
+    """The value of `ATTEMPT_VARIABLE`."""
+    return f"{_fleet_of(settings.redis_url, settings.namespace)} {ticket.token} {ticket.attempt} {ticket.id}"
+
+
+def marks_attempt(settings: Settings, marker: str, dispatch_id: str, up_to: int) -> bool:
+    """Whether a marker is that of one of the dispatch's attempts, up to this one."""
+    fleet, _, attempt, marked_id = [*marker.split(" ", 3), "", "", ""][:4]
+    ours = (fleet, marked_id) == (_fleet_of(settings.redis_url, settings.namespace), dispatch_id)
+    return ours and attempt.isdecimal() and int(attempt) <= up_to
+
+
+@cache
+def _fleet_of(redis_url: str, namespace: str) -> str:
+    """Fleets that share a host, but no ledger, may well share a task id."""
+    return format(crc32(f"{without_password(redis_url)} {namespace}".encode()), "x")
 
 
 class Site:
@@ -45,6 +58,3 @@ class Site:
         self.stack_file = os.open(stack_path(self.folder, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.
         faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True)
-
-    def marker(self, ticket: Ticket) -> dict[str, str]:
-        return {ATTEMPT_VARIABLE: marker_of(self.settings, ticket.id, ticket.attempt)}

@@ -13,14 +13,14 @@ import psutil
 from roundsman.core.redaction import redact
 from roundsman.node import processes
 from roundsman.node.channel import Channel, Interrupt
-from roundsman.node.site import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of
+from roundsman.node.site import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of, marks_attempt
 from roundsman.node.slots import stack_path
 from roundsman.node.wards import Ward
 from roundsman.settings import Settings
 
 _STACK_WAIT = 0.3
 _MOST_FRAMES = 20
-_OUR_WRAPPER = re.compile(r'^  File ".*roundsman/node/fence\.py"', re.MULTILINE)
+_WORKERS_OWN = re.compile(r'^  File ".*(roundsman/node/(fence|celery_parts)|celery/app/trace)\.py"', re.MULTILINE)
 
 
 def take_stacks(wards: Sequence[Ward], folder: Path, channel: Channel) -> dict[Ward, str]:
@@ -60,7 +60,7 @@ def kill(wards: Sequence[Ward], settings: Settings) -> None:
 
 def family_of(wards: Sequence[Ward], settings: Settings) -> set[psutil.Process]:
     """What these attempts started. In a shared process, whose child is whose is known only by the marker."""
-    markers = {marker_of(settings, ward.occupant.ticket.id, ward.occupant.ticket.attempt) for ward in wards}
+    markers = {marker_of(settings, ward.occupant.ticket) for ward in wards}
     found = processes.marked(lambda environment: environment.get(ATTEMPT_VARIABLE) in markers)
     for ward in wards:
         if not ward.shared or ward.condition == "dead":
@@ -70,12 +70,14 @@ def family_of(wards: Sequence[Ward], settings: Settings) -> set[psutil.Process]:
 
 def end_earlier_attempts(settings: Settings, dispatch_id: str, up_to: int) -> None:
     """End what these attempts left on this host, in case their sidecar died with them."""
-    markers = {marker_of(settings, dispatch_id, attempt) for attempt in range(max(1, up_to - 100), up_to + 1)}
+    processes.end(
+        processes.marked(lambda found: marks_attempt(settings, found.get(ATTEMPT_VARIABLE, ""), dispatch_id, up_to))
+    )
 
-    def earlier(environment: Mapping[str, str]) -> bool:
-        return environment.get(ATTEMPT_VARIABLE) in markers
 
-    processes.end(processes.marked(earlier))
+def end_subprocesses(environment: Mapping[str, str]) -> None:
+    """End what an attempt has started, from inside its own process."""
+    processes.end(processes.marked(lambda found: environment.items() <= found.items()))
 
 
 def _own_children(ward: Ward) -> set[psutil.Process]:
@@ -106,6 +108,6 @@ def _read_stack(path: Path, thread: int) -> str | None:
         for block in path.read_text(errors="replace").split("\n\n"):
             head, _, frames = block.strip().partition("\n")
             if f"{thread:x} " in head and frames:
-                own = _OUR_WRAPPER.split(frames)[0].splitlines()[:_MOST_FRAMES]
+                own = (_WORKERS_OWN.split(frames)[0] or frames).splitlines()[:_MOST_FRAMES]
                 return redact("\n".join(["Stack (most recent call first):", *own]))
     return None

@@ -8,10 +8,10 @@ from uuid import uuid4
 import msgspec
 
 from roundsman.core.events import Record
-from roundsman.core.policy import Rulebook
 from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
 from roundsman.store.scripts import Script
+from roundsman.store.streams import most_events
 
 REMEMBERED_FOR = 24 * 3600
 CALL_LIFETIME = 60
@@ -32,6 +32,8 @@ class Node(Record):
     received: int = 0
     idle_for: float = 0.0
     """For how long it has had a free slot and received nothing."""
+    other_work: bool = False
+    """It has tasks in hand that are not supervised, which `busy` and `received` do not count."""
     queues: list[str] = []
     pace: float = 0.0
     """Seconds between its heartbeats."""
@@ -55,6 +57,8 @@ class Beat(NamedTuple):
     answers: list[str]
     pins: list[str]
     rulebook: bytes
+    most_events: int
+    """In each shard, by the supervisor's settings; zero if none has said."""
 
 
 def beat(store: Store, node: Node, attempts: Sequence[tuple[Ticket, bool]]) -> Beat:
@@ -63,9 +67,9 @@ def beat(store: Store, node: Node, attempts: Sequence[tuple[Ticket, bool]]) -> B
         {"id": each.id, "token": each.token, "attempt": each.attempt, "leg": each.leg, "alive": alive}
         for each, alive in attempts
     ]
-    now, *lists, rulebook = _BEAT(store, msgspec.json.encode(node), msgspec.json.encode(listed), REMEMBERED_FOR)
+    now, *lists, rulebook, most = _BEAT(store, msgspec.json.encode(node), msgspec.json.encode(listed), REMEMBERED_FOR)
     orders, answers, pins = ([item.decode() for item in items] for items in lists)
-    return Beat(float(now), orders, answers, pins, rulebook)
+    return Beat(float(now), orders, answers, pins, rulebook, int(most))
 
 
 def depart(store: Store, node: Node, *, orderly: bool) -> None:
@@ -120,9 +124,20 @@ def pin(store: Store, host: str, queue: str) -> None:
     store.redis.pipeline().sadd(pins, queue).expire(pins, REMEMBERED_FOR).execute()
 
 
-def publish_rulebook(store: Store, rulebook: Rulebook) -> None:
-    """Nodes pace themselves, and choose their mode, by the supervisor's settings as well as their own."""
-    store.redis.set(store.keys.private("rulebook"), msgspec.json.encode(rulebook), ex=30 * REMEMBERED_FOR)
+def publish_settings(store: Store) -> bool:
+    """Nodes go by the supervisor's policies and retention as well as their own. Whether the policies have changed."""
+    settings, rulebook = store.settings, msgspec.json.encode(store.settings.rulebook)
+    shared = {
+        "rulebook": rulebook,
+        "most_events": b"%d" % most_events(settings),
+        "keep": b"%d" % settings.retention.ended,
+    }
+    keys = [store.keys.private(name) for name in shared]
+    stored = store.redis.mget(keys)
+    for key, old, new in zip(keys, stored, shared.values(), strict=True):
+        if old != new:
+            store.redis.set(key, new, ex=30 * REMEMBERED_FOR)
+    return bool(stored[0] != rulebook)
 
 
 def read_rulebook(store: Store) -> bytes:

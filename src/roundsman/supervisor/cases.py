@@ -120,7 +120,10 @@ def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[t
         cases = gather(context, ids)
     if heard is None:
         return []
-    judged = [(case, judge_case(context, case, heard)) for case in cases if case.in_step]
+    # What the ledger did after we began to wait is not in fleet state yet.
+    revisions = {case.id: case.row and case.row.revision for case, _ in suspects}
+    steady = [case for case in cases if case.in_step and revisions[case.id] == (case.row and case.row.revision)]
+    judged = [(case, judge_case(context, case, heard)) for case in steady]
     return [(case, found) for case, found in judged if case.id not in behind or _is_lost(found)]
 
 
@@ -143,4 +146,4 @@ def _is_lost(judgement: Judgement) -> bool:
 
 def _gist(found: Probe) -> tuple[object, ...]:
     since = found.heartbeat_at if found.silent else None
-    return found.status, found.stall_reason, found.screen, found.passed_over, since
+    return found.status, found.stall_reason, found.screen, found.resets_at, found.passed_over, since

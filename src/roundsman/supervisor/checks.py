@@ -48,14 +48,29 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
     results = {case.id: _first_look(context, case, heard) for case in cases}
     suspects = [(case, found.reason) for case in cases if (found := results[case.id].verdict)]
     for case, _ in suspects:
-        results[case.id] = Checked(heard.now + 4 * SOON, detail="it looks stuck, but not all reports are in")
-    if suspects:
+        results[case.id] = Checked(
+            heard.now + (SOON if heard.deaf_since is None else 4 * SOON),
+            detail="it looks stuck, but not all reports are in",
+        )
+    if suspects := _pass_on(context, suspects, results, heard.now):
         brake = Brake(context)
         for case, judgement in casework.look_again(context, suspects):
             results[case.id] = _conclude(context, case, judgement, brake, worker)
     due.finish(context.store, "check", {each: checked.next_at for each, checked in results.items()})
     record_round(context, "check", sum(checked.verdict is None for checked in results.values()), heard.now)
     return results
+
+
+def _pass_on(
+    context: Context, suspects: list[tuple[Case, str]], results: dict[str, Checked], now: float
+) -> list[tuple[Case, str]]:
+    """No verdict without a fresh probe, which only its own host can take. Gives those that can be judged here."""
+    away = {case.id: case.row.host or "" for case, _ in suspects if case.row and context.is_elsewhere(case.row)}
+    for host in set(away.values()) & (context.served_hosts() if away else set()):
+        ids = [each for each in away if away[each] == host]
+        context.send("check_batch", context.queue_of_host(host), dispatch_ids=ids)
+    results |= {each: Checked(now + 10 * AGAIN, detail=f"it looks stuck, and {away[each]} is to judge") for each in away}
+    return [(case, reason) for case, reason in suspects if case.id not in away]
 
 
 def _first_look(context: Context, case: Case, heard: Listening) -> Checked:
@@ -69,6 +84,10 @@ def _first_look(context: Context, case: Case, heard: Listening) -> Checked:
     if judgement.alarm:
         raise_alarm(context.store, judgement.alarm.code, judgement.alarm.subject, judgement.alarm.message, case.id)
     next_at = min(judgement.next_at, max(row.not_before or 0.0, now + 1) if row and row.account else NEVER)
+    if row and row.target and row.compaction:
+        # A terminal has no node to see a compaction through.
+        context.send("follow_up", context.queue_for(row), dispatch_id=row.id)
+        next_at = min(next_at, now + 1)
     if heard.deaf_since is not None:
         next_at = max(next_at, now + 4 * SOON)
     return Checked(next_at, judgement.verdict or (row.owed_verdict if row else None))
@@ -77,6 +96,9 @@ def _first_look(context: Context, case: Case, heard: Listening) -> Checked:
 def _follow_up(context: Context, row: Row, now: float) -> Checked | None:
     """The ledger owes this dispatch a step that a job left unfinished, or whose time has now come."""
     waits_until = NEVER if row.held and not row.account else row.not_before or 0.0
+    if waits_until < row.entered + SOON:
+        # The job that changed the row is most likely still at it.
+        waits_until = row.entered + AGAIN / 2
     if waits_until <= now:
         context.send("follow_up", context.queue_for(row), dispatch_id=row.id)
     if row.phase in ("running", "finishing"):
@@ -93,6 +115,7 @@ def _bring_in_step(context: Context, case: Case, heard: Listening) -> Checked:
     if case.dispatch and case.dispatch.ended and case.dispatch.attempt.number == row.attempt and row.target:
         recovery = Recovery(action="unwatch", done=True, detail="it reported its own end")
         ledger.end(context.store, row, case.dispatch.state, recovery, quietly=True)
+        context.runtime(row).let_go(row)
         return Checked(NEVER, detail=recovery.detail)
     if heard.heard_until[shard_of(row.id)] - row.entered > 5:
         streams.append(context.store, _restated(row, now))

@@ -24,6 +24,6 @@ else
   redis.call('EXPIRE', since, lapse)
 end
 
-redis.call('XADD', prefix .. 'events:0', '*', 'data', event)
+redis.call('XADD', prefix .. 'events:0', 'MAXLEN', '~', redis.call('GET', prefix .. 'most_events') or '125000', '*', 'data', event)
 redis.call('XADD', changes, 'MAXLEN', '~', most_changes, '*', 'data', change)
 return 1

@@ -2,6 +2,7 @@
 -- things stand, not about what changed, so no order can be lost.
 --   node:TOKEN  string: what the node last said of itself
 --   nodes       sorted set: token by when it was last heard
+--   queues      hash: for each queue, "when name" of the last node that consumed it
 --   answers     set: names of tasks whose waiters are still to be told
 --   pins:HOST   set: queues that hold work for this host alone
 --   rulebook    string: the supervisor's [defaults] and [tasks]
@@ -15,6 +16,10 @@ if not node.frozen then
   redis.call('ZREMRANGEBYSCORE', prefix .. 'nodes', '-inf', stamp(now - tonumber(lifetime)))
   redis.call('EXPIRE', prefix .. 'nodes', lifetime)
   redis.call('EXPIRE', prefix .. 'held:' .. node.token, lifetime)
+  for _, queue in ipairs(node.queues or {}) do
+    redis.call('HSET', prefix .. 'queues', queue, stamp(now) .. ' ' .. node.name)
+  end
+  redis.call('EXPIRE', prefix .. 'queues', lifetime)
 end
 
 local orders = {}
@@ -37,5 +42,5 @@ end
 
 return {
   stamp(now), orders, redis.call('SMEMBERS', prefix .. 'answers'), redis.call('SMEMBERS', prefix .. 'pins:' .. node.host),
-  redis.call('GET', prefix .. 'rulebook') or '',
+  redis.call('GET', prefix .. 'rulebook') or '', redis.call('GET', prefix .. 'most_events') or '0',
 }

@@ -8,6 +8,7 @@
 --     seen:MARK   progress that some attempt has made
 --     once:STEP   an effect that must not happen twice
 --   held:NODE   set: dispatches that a node has received and not started
+--   most_events, keep  strings: the supervisor's retention, of a shard's events and of ended work
 --   due:DUTY, leased:DUTY, events:SHARD
 
 local function key_of(id) return prefix .. 'ledger:' .. id end
@@ -23,13 +24,15 @@ local function save(row, ...)
 end
 
 -- Events of one millisecond fold in the order of their ids, which is the order of writing.
-local written = 0
+local written, most_events = 0, nil
 local function emit(row, kind, event)
   written = written + 1
   event.event_id = string.format('L%s%06d.%04d', clock[1], tonumber(clock[2]), written)
   event.ts, event.kind, event.ledger = now, kind, true
   event.dispatch_id, event.attempt = row.id, row.attempt
-  redis.call('XADD', prefix .. 'events:' .. string.format('%d', row.shard), '*', 'data', cjson.encode(event))
+  most_events = most_events or redis.call('GET', prefix .. 'most_events') or '125000'
+  local shard = prefix .. 'events:' .. string.format('%d', row.shard)
+  redis.call('XADD', shard, 'MAXLEN', '~', most_events, '*', 'data', cjson.encode(event))
 end
 
 -- Says what the dispatch is as well, so that fleet state needs no earlier event to judge it.
@@ -68,6 +71,8 @@ local function settle(row, state)
     end
     if #spent > 0 then redis.call('HDEL', key, unpack(spent)) end
     if row.attempt == 1 and row.leg == 0 then lifetime = row.remember or lifetime end
+  else
+    lifetime = math.max(lifetime, tonumber(redis.call('GET', prefix .. 'keep') or 0))
   end
   save(row)
   redis.call('EXPIRE', key, string.format('%d', math.ceil(lifetime)))
