@@ -1,4 +1,4 @@
-"""What users install: a wheel, or a git URL, in a new environment outside the checkout."""
+"""What users install: a wheel, a git URL or a clone, each in a new environment outside the checkout."""
 
 import os
 import shutil
@@ -85,4 +85,20 @@ def test_the_wheel_works_with_no_extras_and_its_demo_passes_with_the_extra(wheel
 
 
 def test_the_demo_passes_from_a_git_url(repository, tmp_path):
-    assert_the_demo_passes(install(f"roundsman[demo] @ git+{repository.as_uri()}", tmp_path), tmp_path)
+    # An older pip refuses a URL with no host.
+    url = repository.as_uri().replace("file://", "git+file://localhost")
+    assert_the_demo_passes(install(f"roundsman[demo] @ {url}", tmp_path), tmp_path)
+
+
+def test_ops_demo_sets_up_a_clone_from_anywhere_and_installs_again_only_after_a_change(repository, tmp_path):
+    clone = tmp_path / "a clone"
+    run("git", "clone", "-q", repository, clone, cwd=tmp_path)
+    with running_demo([clone / "ops" / "demo"], tmp_path, PYTHONPATH="") as demo:
+        demo.read_until()
+        assert demo.wait() == 0
+    assert "Installing" in demo.errors
+    assert "Installing" not in run(clone / "ops" / "demo", "--help", cwd=tmp_path)
+
+    with (clone / "pyproject.toml").open("a") as project:
+        project.write("\n")
+    assert "Installing" in run(clone / "ops" / "demo", "--help", cwd=tmp_path)

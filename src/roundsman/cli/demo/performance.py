@@ -11,7 +11,7 @@ from rich.text import Text
 
 from roundsman.cli.demo import playground
 from roundsman.cli.demo.narrator import Narrator
-from roundsman.cli.demo.scenes import KILLED, SCRIPTS, Scene
+from roundsman.cli.demo.scenes import HUNG, KILLED, SCRIPTS, Scene
 from roundsman.cli.demo.stage import PATIENCE, Interrupted, Process, Stage, open_stage
 from roundsman.cli.options import print_json
 from roundsman.cli.provision import provide
@@ -45,7 +45,8 @@ def perform(*, keep: bool, as_json: bool) -> int:
         with open_stage() as stage:
             url = stage.start_redis(program)
             narrator.say(f"{program or 'fakeredis'} is at {url}. Starting the rest.")
-            nodes, pages = _set_up(stage, url, keep)
+            nodes = _set_up(stage, url)
+            pages = playground.Pages(stage, url) if keep else None
             if pages:
                 pages.announce(narrator)
             narrator.introduce()
@@ -56,7 +57,7 @@ def perform(*, keep: bool, as_json: bool) -> int:
             if as_json:
                 print_json({"passed": passed, "server": program or "fakeredis", "scenes": list(map(_record, scenes))})
             if pages:
-                _hand_over(stage, url, nodes, pages, scenes, narrator)
+                _hand_over(stage, nodes, pages, scenes, narrator)
     except Interrupted as interruption:
         return interruption.status
     if not passed:
@@ -76,16 +77,15 @@ def _find_server(narrator: Narrator) -> str | None:
     return None
 
 
-def _set_up(stage: Stage, url: str, keep: bool) -> tuple[list[Process], playground.Pages | None]:
+def _set_up(stage: Stage, url: str) -> list[Process]:
     config = stage.folder / "roundsman.toml"
     config.write_text(_SETTINGS.format(url=url))
     stage.start_module("supervisor", "roundsman", "up")
     nodes = [_start_node(stage, name) for name in ("node1", "node2")]
-    pages = playground.Pages(stage, url) if keep else None
     with closing(Store(load_settings(config))) as store, store.explained():
         stage.until(lambda: _supervises(store), "the supervisor to start")
     stage.until(lambda: all(" ready." in node.output() for node in nodes), "the nodes to start")
-    return nodes, pages
+    return nodes
 
 
 def _supervises(store: Store) -> bool:
@@ -165,13 +165,13 @@ def _record(scene: Scene) -> dict[str, object]:
 
 
 def _hand_over(
-    stage: Stage, url: str, nodes: list[Process], pages: playground.Pages, scenes: list[Scene], narrator: Narrator
+    stage: Stage, nodes: list[Process], pages: playground.Pages, scenes: list[Scene], narrator: Narrator
 ) -> None:
     """Until Ctrl-C. The nodes are now the user's to kill."""
     nodes = [*(node for node in nodes if not node.ended), _start_node(stage, "node3")]
     for node in nodes:
         node.needed = False
-    pages.invite(narrator, url, nodes, scenes[1].dispatch_id)
+    pages.invite(narrator, nodes, next(scene.dispatch_id for scene in scenes if scene.script is HUNG))
     with suppress(Interrupted):
         while True:
             stage.pause()

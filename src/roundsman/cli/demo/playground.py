@@ -14,10 +14,10 @@ APP = "roundsman.cli.demo.fleet"
 
 
 class Pages:
-    """They start before the first task is sent, since Flower knows only what it has heard."""
+    """They start after the nodes, which Flower inspects once, and before the first task, which it must hear of."""
 
     def __init__(self, stage: Stage, redis_url: str) -> None:
-        self._stage, port = stage, free_port()
+        self._stage, self._redis_url, port = stage, redis_url, free_port()
         self._flower_url, self._dashboard_url = f"http://127.0.0.1:{port}", ""
         flower = ("-b", redis_url, "flower", "--address=127.0.0.1", f"--port={port}")
         self._flower = stage.start_module("flower", "celery", *flower)
@@ -34,7 +34,7 @@ class Pages:
         if has_desktop and sys.stdout.isatty():
             webbrowser.open(self._dashboard_url)
 
-    def invite(self, narrator: Narrator, redis_url: str, nodes: list[Process], dispatch_id: str) -> None:
+    def invite(self, narrator: Narrator, nodes: list[Process], dispatch_id: str) -> None:
         folder = self._stage.folder
         config, programs = shlex.quote(str(folder / "roundsman.toml")), shlex.quote(sysconfig.get_path("scripts"))
         self._say_where(narrator)
@@ -42,7 +42,7 @@ class Pages:
         narrator.say("\nTo play, in another terminal:", "bold")
         for command in (
             f'export PATH={programs}:"$PATH"',
-            f"export ROUNDSMAN_CONFIG={config} ROUNDSMAN_REDIS_URL={redis_url}",
+            f"export ROUNDSMAN_CONFIG={config} ROUNDSMAN_REDIS_URL={self._redis_url}",
             "roundsman status",
             f"roundsman show {dispatch_id}",
             f"celery -A {APP} call demo.hangs    # or demo.healthy, demo.loops, demo.crunch, demo.hopeless",
