@@ -5,17 +5,32 @@ import pytest
 from redis import RedisError
 
 from roundsman.store.streams import LogReader, encode_event
+from tests.support import variants
 from tests.support.fleet import QUICK, Fleet, Site
-from tests.support.servers import RedisServer
+from tests.support.rabbitmq import RabbitMQ
 
 
 @pytest.fixture(scope="session")
-def shared_site(tmp_path_factory):
+def rabbit(tmp_path_factory):
+    """None unless a variant has it as the broker."""
+    if not variants.CHOSEN & {"rabbitmq", "quorum"}:
+        yield None
+        return
+    celery = variants.QUORUM if "quorum" in variants.CHOSEN else {}
+    server = RabbitMQ(tmp_path_factory.mktemp("rabbitmq"), celery).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def shared_site(tmp_path_factory, rabbit):
     folder = tmp_path_factory.mktemp("site")
-    redis = RedisServer(folder).start()
-    site = Site(folder, redis)
+    redis = variants.make_redis(folder).start()
+    site = Site(folder, redis, rabbit=rabbit)
     try:
         site.up()
+        if "sentinel" in variants.CHOSEN:
+            site.fail_over()
         yield site
     finally:
         site.close()
@@ -33,16 +48,16 @@ def fleet(shared_site, tmp_path):
 
 
 @pytest.fixture
-def own_fleet(tmp_path):
+def own_fleet(tmp_path, rabbit):
     """Makes a fleet with its own Redis, and no supervisor until the test calls `fleet.site.up()`."""
     made = []
 
     def make(settings=QUICK, *, durable=False, **urls):
         folder = tmp_path / f"site{len(made)}"
         folder.mkdir()
-        redis = RedisServer(folder, durable=durable).start()
+        redis = variants.make_redis(folder, durable=durable).start()
         urls = {name: url(redis) if callable(url) else url for name, url in urls.items()}
-        made.append(Fleet(Site(folder, redis, settings, **urls), folder))
+        made.append(Fleet(Site(folder, redis, settings, rabbit=rabbit, **urls), folder))
         return made[-1]
 
     yield make

@@ -8,6 +8,7 @@ import pytest
 from roundsman import DispatchFailed
 from roundsman.core import ladder
 from roundsman.core.policy import Policy
+from roundsman.runtimes.celery import queue_length
 from roundsman.store import ledger
 from roundsman.store.listening import listening
 from roundsman.store.rows import read_row
@@ -127,7 +128,7 @@ def test_a_job_does_nothing_to_a_task_that_got_better_after_its_verdict(own_flee
         fleet.open()
         fleet.ended(sent)
     fleet.site.up("jobs")
-    until(lambda: not fleet.site.store.redis.llen("roundsman"), "the job to be taken")
+    until(lambda: queue_length(fleet.app, "roundsman") == 0, "the job to be taken")
     fleet.outlast(1)
     fleet.open()
 
@@ -138,7 +139,7 @@ def test_a_job_does_nothing_to_a_task_that_got_better_after_its_verdict(own_flee
 def test_a_dropped_reply_has_no_double_effect(own_fleet):
     proxies = []
     direct = {"broker_url": lambda redis: redis.url, "backend_url": lambda redis: redis.url}
-    fleet = own_fleet(redis_url=lambda redis: proxies.append(Proxy(redis.port)) or proxies[0].url, **direct)
+    fleet = own_fleet(redis_url=lambda redis: proxies.append(Proxy(redis)) or proxies[0].url, **direct)
     with proxies[0] as proxy:
         fleet.site.up()
         fleet.node()

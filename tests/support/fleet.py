@@ -42,6 +42,17 @@ def never_subscribe(app):
     consumer.consume_from = consumer.cancel_for = consumer.start = lambda *_, **__: None
 
 
+def merged(conf, more):
+    """Celery's settings, whose tables of options are joined too."""
+    return conf | {name: conf.get(name, {}) | each if isinstance(each, dict) else each for name, each in more.items()}
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {as_toml(each)}" for name, each in value.items()) + "}"
+    return json.dumps(value)
+
+
 class Process:
     """Leads a process group of its own, which is how a service manager or a container would signal it."""
 
@@ -89,8 +100,16 @@ class Process:
 class Site:
     """One Redis, one settings file, and the supervisor's processes."""
 
-    def __init__(self, folder, redis, settings=QUICK, *, broker_url=None, backend_url=None, redis_url=None):
-        self.folder, self.redis, self.processes = folder, redis, []
+    def __init__(
+        self, folder, redis, settings=QUICK, *, broker_url=None, backend_url=None, redis_url=None, rabbit=None
+    ):
+        """With a `rabbit`, that is the broker, whatever `broker_url` says."""
+        self.folder, self.redis, self.rabbit, self.processes = folder, redis, rabbit, []
+        broker_url = rabbit.new_url() if rabbit else broker_url
+        self.celery = merged(redis.celery, rabbit.celery if rabbit else {})
+        if self.celery:
+            # For a `celery` command that is given no app.
+            (folder / "celeryconfig.py").write_text(f"globals().update({self.celery!r})")
         self.redis_url = redis_url or redis.url
         self.broker_url, self.backend_url = broker_url or self.redis_url, backend_url or self.redis_url
         self.config = folder / "roundsman.toml"
@@ -105,6 +124,7 @@ class Site:
 
     def configure(self, settings):
         fresh = self.config.with_suffix(".new")
+        settings = f"celery = {as_toml(self.celery)}\n{settings}" if self.celery else settings
         fresh.write_text(f'redis_url = "{self.redis_url}"\nbroker_url = "{self.broker_url}"\n{settings}')
         fresh.replace(self.config)
 
@@ -122,6 +142,13 @@ class Site:
             until(lambda: listening(self.store).deaf_since is None, "the reducer to listen")
         self.supervisor = process
         return process
+
+    def fail_over(self, *how, **options):
+        """For a Redis behind sentinels. The supervisor is left to find the new master by itself."""
+        self.redis.fail_over(*how, **options)
+        self.store.close()
+        began = self.store.now()
+        until(lambda: min(listening(self.store).heard_until) > began, "the reducer to listen again")
 
     def _present_since(self, part, moment):
         members = self.store.redis.zrangebyscore(self.store.keys.private("presence"), moment, "+inf")
@@ -146,13 +173,14 @@ class Fleet:
         self.queue = f"work-{uuid4().hex[:8]}"
         self.app = Celery(broker=site.broker_url, backend=site.backend_url, set_as_current=False)
         self.app.conf.update(task_default_queue=self.queue, accept_content=["json", "pickle", "msgpack"])
+        self.app.conf.update(site.celery)
         never_subscribe(self.app)
 
     def node(self, pool="prefork", slots=2, *options, app="tests.support.tasks", env=None, wait=True, **conf):
         """`conf` goes to the node's Celery app."""
         name = f"node{len(self.nodes) + 1}-{self.queue}@test"
         env = {"FLEET_FOLDER": str(self.folder), "TMPDIR": str(self.folder), **(env or {})}
-        env["FLEET_CONF"] = json.dumps({"task_default_queue": self.queue, **conf})
+        env["FLEET_CONF"] = json.dumps(merged(self.site.celery, {"task_default_queue": self.queue, **conf}))
         arguments = ["-A", app, "worker", "-n", name, "-P", pool, "-c", str(slots), "-l", "INFO", "-E"]
         node = self.site.start(
             name, "celery", "-q", *arguments, "--without-mingle", "--without-gossip", *options, env=env
@@ -203,6 +231,10 @@ class Fleet:
 
     def deliver_again(self, sent):
         """Have the broker give out an unacknowledged message anew, as it does when its visibility timeout passes."""
+        if self.site.rabbit:
+            holder = next(node for node in self.nodes if node.name == self.noted("started", sent)["node"])
+            self.site.rabbit.close_connections_of(holder.pid)
+            return
         with self.app.connection_for_write() as connection, connection.channel() as channel:
             for tag, message in channel.client.hgetall("unacked").items():
                 if sent.id.encode() in message:

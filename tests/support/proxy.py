@@ -8,10 +8,10 @@ from roundsman.store import claims, ledger
 
 
 class Proxy:
-    def __init__(self, port):
-        self._port = port
+    def __init__(self, server):
+        self._server, self._port = server, server.port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.url = f"redis://{server.login}127.0.0.1:{self._listener.getsockname()[1]}/0"
         self.waiting = []
 
     def __enter__(self):
@@ -27,12 +27,8 @@ class Proxy:
         self.waiting = [
             getattr(claims, f"_{name.upper()}", None) or getattr(ledger, f"_{name.upper()}") for name in names
         ]
-        with socket.create_connection(("127.0.0.1", self._port)) as redis:
-            for script in self.waiting:
-                redis.sendall(
-                    b"*3\r\n$6\r\nSCRIPT\r\n$4\r\nLOAD\r\n$%d\r\n%s\r\n" % (len(script.source), script.source)
-                )
-                redis.recv(100)
+        for script in self.waiting:
+            self._server.client.script_load(script.source)
 
     def _accept(self):
         with suppress(OSError):

@@ -26,10 +26,14 @@ def redis_program():
 class RedisServer:
     """With `durable`, every write is on disk before its reply, so a killed server comes back whole."""
 
+    login = ""
+    celery = {}
+    """What a Celery app needs beside the URL."""
+
     def __init__(self, folder, *options, durable=False):
         self.folder = folder
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.url = f"redis://{self.login}127.0.0.1:{self.port}/0"
         self.options = [*options, *(["--appendonly", "yes", "--appendfsync", "always"] if durable else [])]
         self.client = redis.Redis.from_url(self.url, protocol=2, decode_responses=True)
         self.process = None

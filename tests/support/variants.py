@@ -1,0 +1,150 @@
+"""Other ways to deploy a fleet. TEST_VARIANT names some of `KNOWN`, with commas; tests/matrix/run sets it."""
+
+import os
+import subprocess
+from contextlib import suppress
+from urllib.parse import quote
+
+import redis
+
+from tests.support.servers import RedisServer, free_port, redis_program
+from tests.support.waiting import until
+
+KNOWN = {"rabbitmq", "quorum", "sentinel", "tls"}
+CHOSEN = set(filter(None, os.environ.get("TEST_VARIANT", "").split(",")))
+assert CHOSEN <= KNOWN, f"TEST_VARIANT takes {', '.join(sorted(KNOWN))}"
+
+PASSWORD = "s3cret/with@marks"
+LOGIN = f":{quote(PASSWORD, safe='')}@"
+QUORUM = {
+    "task_default_queue_type": "quorum",
+    "task_create_missing_queue_type": "quorum",
+    "broker_transport_options": {"confirm_publish": True},
+}
+
+
+def make_redis(folder, *, durable=False):
+    kind = SentinelRedis if "sentinel" in CHOSEN else TlsRedis if "tls" in CHOSEN else RedisServer
+    return kind(folder, durable=durable)
+
+
+class GuardedRedis(RedisServer):
+    """It asks for a password."""
+
+    login = LOGIN
+
+    def __init__(self, folder, *options, durable=False):
+        super().__init__(folder, "--requirepass", PASSWORD, "--masterauth", PASSWORD, *options, durable=durable)
+
+
+class TlsRedis(GuardedRedis):
+    """`url` is that of its TLS port. The plain `port` is left for a proxy that must read what passes."""
+
+    def __init__(self, folder, *, durable=False):
+        port, key, certificate = free_port(), folder / "key.pem", folder / "certificate.pem"
+        request = ["req", "-x509", "-nodes", "-days", "1", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+        names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+        files = ["-keyout", key, "-out", certificate]
+        subprocess.run(["openssl", *request, *names, *files], check=True, capture_output=True)
+        files = ["--tls-key-file", key, "--tls-cert-file", certificate]
+        super().__init__(folder, "--tls-port", str(port), "--tls-auth-clients", "no", *files, durable=durable)
+        self.url = f"rediss://{LOGIN}127.0.0.1:{port}/0?ssl_cert_reqs=required&ssl_ca_certs={certificate}"
+
+
+class SentinelRedis:
+    """A master, a replica and three sentinels, which stand in for one `RedisServer`."""
+
+    NAME = "fleet"
+    login = LOGIN
+
+    def __init__(self, folder, *, durable=False):
+        self.folder, self.servers, self._sentinels = folder, [], []
+        for name in ("first", "second"):
+            (folder / name).mkdir()
+            self.servers.append(GuardedRedis(folder / name, "--repl-diskless-sync-delay", "0", durable=durable))
+        self.servers[1].options += ["--replicaof", "127.0.0.1", str(self.servers[0].port)]
+        self._ports = [free_port() for _ in range(3)]
+        self.url = ";".join(f"sentinel://{LOGIN}127.0.0.1:{port}/0" for port in self._ports)
+        named = {"master_name": self.NAME}
+        self.celery = {"broker_transport_options": named, "result_backend_transport_options": named}
+        self._manager = redis.Sentinel([("127.0.0.1", port) for port in self._ports], socket_timeout=5, protocol=2)
+        self.client = self._manager.master_for(self.NAME, password=PASSWORD, decode_responses=True, socket_timeout=30)
+
+    def start(self):
+        for server in self.servers:
+            server.start()
+        until(self._replica_has_all, "the replica to follow")
+        for port in self._ports:
+            config = self.folder / f"sentinel-{port}.conf"
+            config.write_text(
+                f"bind 127.0.0.1\nport {port}\ndir {self.folder}\nlogfile sentinel-{port}.log\n"
+                f"sentinel monitor {self.NAME} 127.0.0.1 {self.servers[0].port} 2\n"
+                f"sentinel auth-pass {self.NAME} {PASSWORD}\n"
+                f"sentinel down-after-milliseconds {self.NAME} 3000\n"
+                f"sentinel failover-timeout {self.NAME} 5000\n"
+            )
+            self._sentinels.append(subprocess.Popen([redis_program(), config, "--sentinel"]))
+        until(lambda: self._views("num-other-sentinels") == {2}, "the sentinels to meet")
+        return self
+
+    def _views(self, field):
+        with suppress(redis.RedisError):
+            return {each.sentinel_masters()[self.NAME][field] for each in self._manager.sentinels}
+        return set()
+
+    def _replica_has_all(self):
+        return any(each.client.info("replication").get("master_link_status") == "up" for each in self.servers)
+
+    @property
+    def port(self):
+        return until(lambda: len(ports := self._views("port")) == 1 and ports.pop(), "the sentinels to agree")
+
+    @property
+    def master(self):
+        port = self.port
+        return next(server for server in self.servers if server.port == port)
+
+    def fail_over(self, how="killed", *, caught_up=True):
+        """Lose the master, and wait until the replica has its place. One that was frozen then wakes as a replica."""
+        old = self.master
+        if caught_up:
+            # WAIT is about the writes of its own connection.
+            with old.client.pipeline(transaction=False) as pipe:
+                assert pipe.set("replicated", "", ex=60).wait(1, 20_000).execute()[1] == 1
+        if how == "asked":
+            until(self._ask_for_failover, "a sentinel to begin a failover")
+        else:
+            old.kill() if how == "killed" else old.freeze()
+        until(lambda: self.port != old.port, "the replica to be promoted")
+        if how == "frozen":
+            old.thaw()
+
+    def cut_off_replica(self):
+        """It hears of no write from here on, but can still be promoted."""
+        master = self.master
+        replica = next(server for server in self.servers if server is not master)
+        replica.client.config_set("masterauth", "wrong")
+        master.client.client_kill_filter(_type="replica")
+
+    def _ask_for_failover(self):
+        with suppress(redis.ResponseError):
+            return self._manager.sentinels[0].execute_command("SENTINEL", "FAILOVER", self.NAME)
+        return False
+
+    def freeze(self):
+        self._frozen = self.master
+        self._frozen.freeze()
+
+    def thaw(self):
+        self._frozen.thaw()
+
+    def kill(self):
+        """All of it."""
+        for client in (self.client, *self._manager.sentinels):
+            client.connection_pool.disconnect()
+        while self._sentinels:
+            sentinel = self._sentinels.pop()
+            sentinel.kill()
+            sentinel.wait()
+        for server in self.servers:
+            server.kill()
