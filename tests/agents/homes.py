@@ -32,6 +32,7 @@ def make_home(home, workspace, url):
     files = {
         ".claude.json": {
             "hasCompletedOnboarding": True,
+            "hasSeenAutoDefaultNudge": True,
             "theme": "dark",
             "projects": {str(workspace): {"hasTrustDialogAccepted": True}},
         },

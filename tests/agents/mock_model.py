@@ -60,9 +60,10 @@ class MockModel(ThreadingHTTPServer):
         if any(words in json.dumps(history[-3:]) for words in _ASKS_FOR_SUMMARY):
             self.summaries += 1
             return self.summary
-        if not body.get("tools"):
-            return Say("A title")
         request = json.dumps(history)
+        # For its newer models, Codex lists the tools in the input.
+        if not body.get("tools") and "exec_command" not in request:
+            return Say("A title")
         if "answer only: paused" in json.dumps(history[-1]):
             return Say("paused")
         self.requests.append(request)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -21,9 +22,15 @@ def payload(output):
 
 
 def milliseconds(command, given, env):
-    start = time.perf_counter()
+    """By the clock, and in CPU time, which a busy machine distorts less."""
+    start, spent = time.perf_counter(), children_cpu()
     subprocess.run(command, input=given, env=os.environ | env, check=True, stderr=subprocess.DEVNULL)
-    return 1000 * (time.perf_counter() - start)
+    return 1000 * (time.perf_counter() - start), 1000 * (children_cpu() - spent)
+
+
+def children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def main():
@@ -49,10 +56,10 @@ def main():
             assert server.client.xlen("roundsman:inbox") == 3 * RUNS
         finally:
             server.kill()
-    bare, *medians = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{'bare Python':22}{bare:5.0f} ms (median of {RUNS})")
-    for name, median in zip(list(cases)[1:], medians, strict=True):
-        print(f"{name:22}{median:5.0f} ms, {median / bare:.1f} x bare Python; target under {TARGET_MS} ms")
+    medians = [[statistics.median(kind) for kind in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
+    print(f"Median of {RUNS}; the target is under {TARGET_MS} ms")
+    for name, (wall, cpu) in zip(cases, medians, strict=True):
+        print(f"{name:22}{wall:5.0f} ms {cpu:5.0f} ms of CPU {cpu / medians[0][1]:5.1f} x bare Python")
 
 
 if __name__ == "__main__":

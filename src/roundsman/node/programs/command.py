@@ -101,7 +101,7 @@ class _Prompt:
         self._look_at = time.monotonic() + QUIET_BEFORE_PROMPT
         if self._waiting:
             self._waiting = False
-            self._minder.emit("dispatch.resumed")
+            self._minder.emit("dispatch.resumed", step=None)
 
     def look(self) -> None:
         if time.monotonic() < self._look_at or self._minder.link.dispatch_id is None:
@@ -111,4 +111,4 @@ class _Prompt:
         # Only an agent's own error channel can park an account.
         if reading.state in STALLS and reading.state != "usage_limit":
             self._waiting = True
-            self._minder.emit("dispatch.waiting_for_input", status=reading.state, detail=reading.evidence)
+            self._minder.emit("dispatch.waiting_for_input", step=None, status=reading.state, detail=reading.evidence)

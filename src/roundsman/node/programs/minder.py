@@ -18,6 +18,8 @@ Word = str | os.PathLike[str]
 
 TICK = 0.1
 _DRAINING = 2.0
+_WATCH_AFTER = 0.3
+"""To watch a folder is to walk all of it, which a quick command should not pay for."""
 
 
 class Minder:
@@ -36,8 +38,6 @@ class Minder:
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
-        if self._watches:
-            self._workspace = Workspace(self.cwd)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -50,10 +50,13 @@ class Minder:
 
     def follow(self, child: Child) -> Iterator[Output]:
         """Its output, or nothing at each tick, until it has ended and so have its descendants."""
+        watch_from = time.monotonic() + _WATCH_AFTER
         while child.status is None:
             yield child.read(TICK)
             self.link.obey(child.freeze)
             child.thaw()
+            if self._watches and not self._workspace and time.monotonic() > watch_from:
+                self._workspace = Workspace(self.cwd)
             if self._workspace and (paths := self._workspace.changes()):
                 self.emit("file.changed", paths=paths, passive=True)
         child.end()
