@@ -6,6 +6,7 @@ from hypothesis import settings as hypothesis_settings
 
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
+from tests.support.panes import TmuxServer
 from tests.support.servers import RedisServer
 
 hypothesis_settings.register_profile(
@@ -34,3 +35,10 @@ def store(redis_server):
     store = Store(Settings(redis_url=redis_server.url))
     yield store
     store.close()
+
+
+@pytest.fixture
+def tmux():
+    server = TmuxServer()
+    yield server
+    server.close()

@@ -93,7 +93,9 @@ def _settings(named: str | None) -> dict[str, Any]:
 def _append(redis: BareRedis, keys: Keys, payload: dict[str, Any], reports: list[Report]) -> None:
     firing = blake2b(json.dumps(_identity(payload, reports), sort_keys=True).encode(), digest_size=12).hexdigest()
     host = os.environ.get("ROUNDSMAN_HOST") or _socket.gethostname()
-    questions: list[Command] = [("TIME",), ("GET", keys.private("pane", host, os.environ.get("TMUX_PANE", "")))]
+    # Each tmux server numbers its panes from %0, so its process id is a part of the name where that is known.
+    pane_name = [os.environ.get("TMUX_PANE", ""), *os.environ.get("TMUX", "").split(",")[-2:-1]]
+    questions: list[Command] = [("TIME",), ("GET", keys.private("pane", host, *pane_name))]
     if not payload.get("tool_use_id") and not payload.get("timestamp"):
         echo = keys.private("hook-echo", firing)
         questions += [("SET", echo, os.urandom(4).hex(), "NX", "EX", ECHO_WINDOW), ("GET", echo)]

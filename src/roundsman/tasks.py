@@ -5,7 +5,7 @@ Each returns a dict that says what it did, or why it did not.
 
 from roundsman.node.install import installed
 from roundsman.settings import load_settings
-from roundsman.supervisor import jobs
+from roundsman.supervisor import jobs, watching
 from roundsman.supervisor.app import App
 from roundsman.supervisor.triggers import register
 
@@ -21,10 +21,14 @@ __all__ = [
     "resume",
     "stop",
     "suspend",
+    "unwatch",
+    "watch",
 ]
 
 app = App(lambda: installed[0] if installed else load_settings())
 
+watch = register(app, watching.watch)
+unwatch = register(app, watching.unwatch)
 probe = register(app, jobs.probe)
 check = register(app, jobs.check)
 compact_and_resume = register(app, jobs.compact_and_resume)

@@ -28,7 +28,7 @@ STOP = {"session_id": "s1", "hook_event_name": "Stop", "last_assistant_message":
 
 def fire(payload, url, args=("claude",), cwd=None, **variables):
     given = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-    env = os.environ | {"ROUNDSMAN_REDIS_URL": url, "TMUX_PANE": ""} | variables
+    env = os.environ | {"ROUNDSMAN_REDIS_URL": url, "TMUX_PANE": "", "TMUX": ""} | variables
     done = subprocess.run([HOOK, *args], input=given, env=env, cwd=cwd, capture_output=True, timeout=20)
     assert (done.returncode, done.stdout) == (0, b"")
     return done.stderr.decode()

@@ -224,7 +224,10 @@ def _compaction_failed(attempt: Attempt, clocks: Clocks, event: Event, at: float
     for each in (attempt.clocks, *attempt.steps.values()):
         each.touch(at)
     attempt.clocks.release(COMPACTION, at)
-    if attempt.compacting_for:
+    if event.ledger and event.outcome == "interrupted":
+        # We withdrew it, since a person had to answer something first.
+        attempt.compacting_for = None
+    elif attempt.compacting_for:
         attempt.compaction_failure = event.detail or "no reason was given"
 
 

@@ -159,6 +159,10 @@ def _may_move(dispatch: Dispatch, attempt: Attempt, state: State, event: Event) 
 
 def _probed(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
     if attempt and attempt.state not in TERMINAL:
+        if attempt.probe and attempt.probe.status == "stall":
+            # A call that waited for its approval starts only now.
+            for hold in attempt.clocks.holds.values():
+                hold.since = max(hold.since, event.heard_at)
         attempt.probe = event.probe
 
 

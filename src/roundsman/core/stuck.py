@@ -131,7 +131,7 @@ def _explained(attempt: Attempt, policy: Policy) -> list[_Rule] | None:
     """The rules for an attempt that has a reason to be quiet, or None if it has no such reason."""
     if limit := attempt.limit:
         return [_limit(limit.at, limit.resets_at, limit.detail)]
-    if attempt.compacting_for:
+    if attempt.compacting_for and not (attempt.probe and attempt.probe.status == "stall"):
         return [_unproved_compaction(attempt, attempt.compacting_for, policy)]
     if full := attempt.context_full:
         return [_context_full(attempt, policy, full.at, full.detail)]

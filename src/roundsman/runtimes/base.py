@@ -42,6 +42,7 @@ class Runtime:
     """Its probes and recoveries must run on the row's `host`."""
     has_waiters = False
     """A node claims each attempt, and tells the waiters of its end."""
+    when_suspended = "it is held at its next call to run"
 
     def __init__(self, store: Store, app: Any) -> None:
         self.store = store
@@ -59,19 +60,29 @@ class Runtime:
         """Why not, if it cannot."""
         raise NotImplementedError
 
+    def in_the_way(self, row: Row) -> str | None:
+        """What keeps it from being compacted just now, and is no reason to requeue it."""
+        return None
+
     def cannot_restart(self, row: Row) -> str | None:
         """Why not, if it cannot. A stuck attempt is then left alone, and an alarm is raised."""
         return None
 
     def compact(self, row: Row, verdict: Verdict) -> None:
-        """Carry out the compaction that the ledger has recorded as asked for."""
+        """Carry out the compaction that the ledger has recorded as asked for.
+
+        For a watched worker this is called every second until the ledger has it as closed.
+        """
         raise NotImplementedError
 
     def notify(self, row: Row) -> None:
         """The ledger has suspended the attempt, or let it go on."""
 
+    def let_go(self, row: Row) -> None:
+        """Drop what was kept for a watch that has ended. Any host may call this."""
+
     def stop(self, row: Row) -> None:
-        """End `row.previous`, the fenced attempt, and all that it started."""
+        """End `row.previous`, the fenced attempt, and all that it started; or raise `Postponed`."""
         raise NotImplementedError
 
     def restart(self, row: Row, policy: Policy) -> str:

@@ -2,5 +2,7 @@
 
 from roundsman.runtimes.base import Runtime
 from roundsman.runtimes.celery import CeleryRuntime
+from roundsman.runtimes.orca import OrcaRuntime
+from roundsman.runtimes.tmux import TmuxRuntime
 
-RUNTIMES: dict[str, type[Runtime]] = {"celery": CeleryRuntime}
+RUNTIMES: dict[str, type[Runtime]] = {"celery": CeleryRuntime, "tmux": TmuxRuntime, "orca": OrcaRuntime}

@@ -52,9 +52,9 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
             heard.now + (SOON if heard.deaf_since is None else 4 * SOON),
             detail="it looks stuck, but not all reports are in",
         )
-    if suspects := _pass_on(context, suspects, results, heard.now):
+    if here := _pass_on(context, suspects, results, heard.now):
         brake = Brake(context)
-        for case, judgement in casework.look_again(context, suspects):
+        for case, judgement in casework.look_again(context, here):
             results[case.id] = _conclude(context, case, judgement, brake, worker)
     due.finish(context.store, "check", {each: checked.next_at for each, checked in results.items()})
     record_round(context, "check", sum(checked.verdict is None for checked in results.values()), heard.now)
@@ -62,14 +62,14 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
 
 
 def _pass_on(
-    context: Context, suspects: list[tuple[Case, str]], results: dict[str, Checked], now: float
+    context: Context, suspects: Sequence[tuple[Case, str]], results: dict[str, Checked], now: float
 ) -> list[tuple[Case, str]]:
     """No verdict without a fresh probe, which only its own host can take. Gives those that can be judged here."""
     away = {case.id: case.row.host or "" for case, _ in suspects if case.row and context.is_elsewhere(case.row)}
     for host in set(away.values()) & (context.served_hosts() if away else set()):
         ids = [each for each in away if away[each] == host]
         context.send("check_batch", context.queue_of_host(host), dispatch_ids=ids)
-    results |= {each: Checked(now + 10 * AGAIN, detail=f"it looks stuck, and {away[each]} is to judge") for each in away}
+    results |= {each: Checked(now + 10 * AGAIN, detail="it looks stuck, and its host is to judge") for each in away}
     return [(case, reason) for case, reason in suspects if case.id not in away]
 
 
@@ -161,7 +161,8 @@ def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, 
 
 
 def _tell(context: Context, case: Case, verdict: Verdict, worker: str | None) -> None:
-    log.warning("%s: %s: %s", case.id, verdict.reason, verdict.summary, extra={"dispatch_id": case.id})
+    facts = {"event": "verdict", "dispatch_id": case.id, "reason": verdict.reason, "action": verdict.action}
+    log.warning("%s: %s: %s", case.id, verdict.reason, verdict.summary, extra=facts)
     if verdict.observed:
         return
     if verdict.action == "notify":

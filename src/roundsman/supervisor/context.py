@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from roundsman.core.policy import Policy
-from roundsman.errors import SettingsError
+from roundsman.errors import SettingsError, Unreachable
 from roundsman.node.site import host_name
 from roundsman.runtimes.base import Runtime
 from roundsman.runtimes.registry import RUNTIMES
@@ -59,9 +59,18 @@ class Context:
     def is_elsewhere(self, row: Row) -> bool:
         return self.runtime(row).bound_to_host and row.host not in (None, self.host)
 
+    def served_hosts(self) -> set[str]:
+        """Those on which a worker of ours takes jobs from the host's own queue."""
+        return presence.hosts_of(self.store, "host") | presence.hosts_of(self.store, "jobs")
+
+    def queue_of_host(self, host: str) -> str:
+        if host not in self.served_hosts():
+            raise Unreachable(unserved(host))
+        return host_queue(self.settings(), host)
+
     def queue_for(self, row: Row) -> str:
         """Where a job about this dispatch must go."""
-        bound = self.runtime(row).bound_to_host and row.host in presence.hosts_of(self.store, "host")
+        bound = self.runtime(row).bound_to_host and row.host in self.served_hosts()
         return host_queue(self.settings(), row.host or "") if bound else jobs_queue(self.settings())
 
     def send(self, name: str, queue: str, **arguments: object) -> None:
@@ -79,6 +88,10 @@ class Context:
         fresh = msgspec.structs.replace(fresh, **{name: getattr(self.store.settings, name) for name in _FIXED})
         self.store.settings, self.policies = fresh, Policies(fresh)
         log.info("the settings have changed")
+
+
+def unserved(host: str) -> str:
+    return f"nothing of Roundsman's runs on {host}; start `roundsman node` or `roundsman up --only host` there"
 
 
 @cache

@@ -8,8 +8,8 @@ from roundsman.runtimes.base import Postponed
 from roundsman.runtimes.celery import CeleryRuntime
 from roundsman.store import due, gates, ledger
 from roundsman.store.alarms import clear_alarm, raise_alarm
-from roundsman.store.rows import Row, read_row
-from roundsman.supervisor.context import Context
+from roundsman.store.rows import Row, read_row, read_verdict
+from roundsman.supervisor.context import Context, unserved
 
 ANSWER_WAIT = 5.0
 SCOUT_WAIT = 0.5
@@ -19,8 +19,11 @@ def follow_up(context: Context, dispatch_id: str) -> str:
     """Says where that leaves the dispatch."""
     store = context.store
     row = read_row(store, dispatch_id)
-    if row and row.previous and row.phase in ("sending", "answering"):
-        context.runtime(row).stop(row)
+    if row:
+        try:
+            _steer(context, row)
+        except Postponed as postponed:
+            return _postpone(context, row, postponed)
     if row and row.held and row.account and _release(context, row, row.account):
         row = read_row(store, dispatch_id)
     if row and row.phase == "answering":
@@ -33,16 +36,34 @@ def follow_up(context: Context, dispatch_id: str) -> str:
     return _start(context, row)
 
 
+def _steer(context: Context, row: Row) -> None:
+    """What is owed to the attempt where it runs."""
+    if row.phase != "settled" and context.is_elsewhere(row):
+        served = row.host in context.served_hosts()
+        raise Postponed(unserved(row.host or ""), 2.0, None if served else "host_gone")
+    if row.previous and row.phase in ("sending", "answering"):
+        context.runtime(row).stop(row)
+    elif row.target and (asked := read_verdict(row.compaction)):
+        context.runtime(row).compact(row, asked)
+    if row.target:
+        clear_alarm(context.store, "host_gone", row.id)
+
+
+def _postpone(context: Context, row: Row, postponed: Postponed) -> str:
+    store = context.store
+    if postponed.alarm:
+        ledger.note(store, row, Recovery(action="stop" if row.ended else "requeue", done=False, detail=postponed.why))
+        raise_alarm(store, postponed.alarm, row.id, f"{row.id}: {postponed.why}", row.id)
+    due.make_due(store, "check", {row.id: store.now() + postponed.retry_in})
+    return postponed.why
+
+
 def _start(context: Context, row: Row) -> str:
     store, runtime = context.store, context.runtime(row)
     try:
         target = runtime.restart(row, context.policy(row))
     except Postponed as postponed:
-        if postponed.alarm:
-            ledger.note(store, row, Recovery(action="requeue", done=False, detail=postponed.why))
-            raise_alarm(store, postponed.alarm, row.id, f"{row.id}: {postponed.why}", row.id)
-        due.make_due(store, "check", {row.id: store.now() + postponed.retry_in})
-        return postponed.why
+        return _postpone(context, row, postponed)
     ledger.sent(store, row, started=not runtime.has_waiters, target=target)
     if row.pin:
         clear_alarm(store, "host_gone", row.id)

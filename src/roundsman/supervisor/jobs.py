@@ -12,7 +12,7 @@ from roundsman.core.times import parse_duration
 from roundsman.core.views import probe_view, verdict_view
 from roundsman.errors import UnknownDispatch
 from roundsman.store import due, fleet
-from roundsman.store.rows import Row
+from roundsman.store.rows import Row, read_row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor import recovery
 from roundsman.supervisor.cases import Case
@@ -44,6 +44,7 @@ class Elsewhere(Exception):
 
 def probe(job: Job, dispatch_id: Id) -> Answer:
     """Look at a dispatch, and change nothing."""
+    _go_to_its_host(job.context, dispatch_id)
     [case] = run_probes(job.context, [dispatch_id])
     return describe_probe(job.context, case)
 
@@ -64,6 +65,8 @@ def describe_probe(context: Context, case: Case) -> Answer:
 def check(job: Job, dispatch_id: Id | None = None) -> Answer:
     """Apply the stuck rules now, to one dispatch or to all."""
     context = job.context
+    if dispatch_id:
+        _go_to_its_host(context, dispatch_id)
     ids = [dispatch_id] if dispatch_id else fleet.live_dispatch_ids(context.store)
     due.make_due(context.store, "check", dict.fromkeys(ids[CHECK_AT_ONCE:], context.store.now()))
     results = run_checks(context, ids[:CHECK_AT_ONCE], job.worker)
@@ -71,7 +74,7 @@ def check(job: Job, dispatch_id: Id | None = None) -> Answer:
     attempts = {case.id: _attempt_of(_require_known(case)) for case in casework.gather(context, asked)}
     verdicts = [verdict_view(each, attempts[each], found) for each in asked if (found := results[each].verdict)]
     detail = results[dispatch_id].detail if dispatch_id else f"{len(verdicts)} of {len(ids)} live dispatches are stuck"
-    said = _answer(dispatch_id, attempts.get(dispatch_id or ""), Recovery(action="check", done=True, detail=detail))
+    said = answer_of(dispatch_id, attempts.get(dispatch_id or ""), Recovery(action="check", done=True, detail=detail))
     return said | {"checked": len(ids), "verdicts": msgspec.to_builtins(verdicts)}
 
 
@@ -105,8 +108,8 @@ def _acting(name: str, act: Act, summary: str) -> Callable[..., Answer]:
             [case] = casework.gather(job.context, [dispatch_id])
             attempt = attempt or _attempt_of(_require_known(case))
             if done := _try(job, name, act, case, attempt, note, judged=verdict is not None):
-                return _answer(dispatch_id, attempt, done)
-        return _answer(dispatch_id, attempt, declined(name, "it kept changing; try again"))
+                return answer_of(dispatch_id, attempt, done)
+        return answer_of(dispatch_id, attempt, declined(name, "it kept changing; try again"))
 
     trigger.__name__, trigger.__doc__ = name, summary
     return trigger
@@ -118,7 +121,7 @@ def _try(job: Job, name: str, act: Act, case: Case, attempt: int, note: str | No
         ended = case.dispatch is not None and case.dispatch.ended
         return declined(name, "it has ended" if ended else "it is known only from its reports, so it cannot be steered")
     if context.is_elsewhere(row):
-        raise Elsewhere(context.queue_for(row))
+        raise Elsewhere(context.queue_of_host(row.host or ""))
     if why_not := _why_not(name, row, attempt, job, judged=judged):
         # An earlier delivery of this job may have been cut off half-way.
         if row.phase in ("sending", "answering") and context.store.now() - row.entered > 1:
@@ -145,6 +148,12 @@ def _why_not(name: str, row: Row, attempt: int, job: Job, *, judged: bool) -> st
     return None
 
 
+def _go_to_its_host(context: Context, dispatch_id: str) -> None:
+    row = read_row(context.store, dispatch_id)
+    if row and not row.ended and context.is_elsewhere(row) and row.host in context.served_hosts():
+        raise Elsewhere(context.queue_for(row))
+
+
 def _require_known(case: Case) -> Case:
     if case.row is None and case.dispatch is None:
         raise UnknownDispatch.of(case.id)
@@ -155,7 +164,7 @@ def _attempt_of(case: Case) -> int:
     return case.row.attempt if case.row else case.dispatch.attempt.number if case.dispatch else 1
 
 
-def _answer(dispatch_id: str | None, attempt: int | None, outcome: Recovery) -> Answer:
+def answer_of(dispatch_id: str | None, attempt: int | None, outcome: Recovery) -> Answer:
     return {"dispatch_id": dispatch_id, "attempt": attempt, **msgspec.structs.asdict(outcome)}
 
 

@@ -7,13 +7,13 @@ from uuid import uuid4
 from roundsman.core.events import Event, Kind, Probe, Recovery
 from roundsman.core.times import NEVER
 from roundsman.runtimes.base import Sighting
-from roundsman.store import due, ledger, presence, streams
+from roundsman.store import due, ledger, streams
 from roundsman.store.alarms import clear_alarm
 from roundsman.store.rows import Row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.app import host_queue
 from roundsman.supervisor.cases import Case
-from roundsman.supervisor.context import Context
+from roundsman.supervisor.context import Context, unserved
 
 
 def run_probes(context: Context, ids: Sequence[str]) -> list[Case]:
@@ -49,14 +49,13 @@ def _forward(context: Context, cases: list[Case], now: float) -> set[str]:
     for case in cases:
         if case.row and not case.row.ended and context.is_elsewhere(case.row):
             by_host[case.row.host or ""].append(case)
-    served = presence.hosts_of(context.store, "host") if by_host else set()
+    served = context.served_hosts() if by_host else set()
     for host, there in by_host.items():
         if host in served:
             context.send("probe_batch", host_queue(context.settings(), host), dispatch_ids=[case.id for case in there])
             continue
-        why = f"nothing of Roundsman's runs on {host}; start `roundsman node` or `roundsman up --only host` there"
         for case in there:
-            unknown = Probe(probed_at=now, status="unknown", stall_reason=why)
+            unknown = Probe(probed_at=now, status="unknown", stall_reason=unserved(host))
             sighting = Sighting(unknown, now + min(case.policy.heartbeat_timeout, 30.0))
             streams.append(context.store, casework.take_in(case, sighting))
     return {case.id for host in served for case in by_host.get(host, ())}
@@ -68,8 +67,11 @@ def _failed(found: Probe | None) -> bool:
 
 def _is_abandoned(case: Case, row: Row, now: float) -> bool:
     """Work that we may not recover, or that has passed to a worker that we cannot see."""
-    if row.runtime != "celery" or row.ended or row.held:
+    if row.ended or row.held:
         return False
+    if row.target:
+        last = casework.last_probe(case)
+        return last is not None and last.status == "gone" and now - last.probed_at > row.keep
     out_of_sight = row.phase == "handed" or (row.phase == "queued" and not row.node and not row.sent_by_us)
     heard = (case.sighting and case.sighting.probe.heartbeat_at) or max(row.entered, row.not_before or 0.0)
     return (out_of_sight or case.policy.mode != "recover") and now - heard > row.keep

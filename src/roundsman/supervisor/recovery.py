@@ -8,7 +8,7 @@ from roundsman.core import ladder
 from roundsman.core.events import Recovery, Verdict
 from roundsman.core.ladder import BY_OPERATOR
 from roundsman.core.times import format_duration
-from roundsman.store import gates, ledger
+from roundsman.store import due, gates, ledger
 from roundsman.store.rows import Row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.cases import Case
@@ -67,13 +67,16 @@ def compact_and_resume(order: Order) -> Recovery | None:
     context, row = order.context, order.row
     runtime = context.runtime(row)
     why_not = "it is not running" if row.phase != "running" or row.held else runtime.cannot_compact(row)
-    if why_not or row.compaction:
-        return declined("compact_and_resume", why_not or "it has been asked to compact already")
+    why_not = why_not or ("it has been asked to compact already" if row.compaction else runtime.in_the_way(row))
+    if why_not:
+        return declined("compact_and_resume", why_not)
     verdict = order.verdict or Verdict(
         reason="context_full", action="compact_and_resume", at=context.store.now(), summary=order.why
     )
     if not ledger.ask_to_compact(context.store, row, verdict, order.job):
         return None
+    if row.target:
+        due.make_due(context.store, "check", {row.id: context.store.now() + 1})
     runtime.compact(row, verdict)
     return Recovery(action="compact_and_resume", done=True, detail="asked to compact and resume", reason=order.reason)
 
@@ -116,7 +119,7 @@ def suspend(order: Order) -> Recovery | None:
     if row.held and not row.account:
         return declined("suspend", "it is suspended already")
     running = row.phase in ("running", "finishing")
-    detail = "suspended; it is held at its next call to run" if running else "suspended before its start"
+    detail = f"suspended; {context.runtime(row).when_suspended}" if running else "suspended before its start"
     recovery = Recovery(action="suspend", done=True, detail=detail, reason=BY_OPERATOR)
     if not ledger.hold(context.store, row, recovery):
         return None

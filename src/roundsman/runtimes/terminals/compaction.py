@@ -1,0 +1,101 @@
+"""Compacting an interactive agent: interrupt it, type its own command, see the proof, and tell it why.
+
+It takes minutes, so each call goes as far as it can at once and records where it got to.
+"""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from roundsman.agents.base import Terminal
+from roundsman.core.events import Record, Verdict
+from roundsman.node.programs.notes import explain
+from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
+
+MOST_INTERRUPTS = 3
+BETWEEN_INTERRUPTS = 5.0
+"""Two in quick succession open a menu in some CLIs, and end others."""
+
+_SETTLING = 0.5
+_FOOTER_PLAY = 4
+_GO_ON = "Your context has been compacted. Check the workspace, since a command may have been cut short, then go on."
+
+
+class Proofs(NamedTuple):
+    """The lines of a terminal that say that a compaction has happened."""
+
+    number: int = 0
+    depth: int = 0
+    """How many lines lie beneath the last."""
+    answered: bool = False
+    """The last comes after the last echo of the command."""
+
+    def are_newer_than(self, old: "Proofs") -> bool:
+        """The old ones may have scrolled away or been cleared, but none of them can have moved down."""
+        return self.answered and (self.number > old.number or self.depth < old.depth - _FOOTER_PLAY)
+
+
+class Steps(Record):
+    asked_at: float
+    compactions: int
+    """How many the attempt had made when it was asked."""
+    interrupts: int = 0
+    interrupted_at: float = 0.0
+    typed_over: Proofs | None = None
+    """What the terminal held when the command was sent."""
+    told: bool = False
+
+
+def find_proofs(text: str, terminal: Terminal) -> Proofs:
+    lines = [line for line in text.splitlines() if line.strip()]
+    proofs = [at for at, line in enumerate(lines) if terminal.compacted_text in line]
+    if not proofs:
+        return Proofs()
+    beneath = lines[proofs[-1] + 1 :]
+    asked_again = any(line.strip(" │❯›>»") == terminal.compact_command for line in beneath)
+    return Proofs(len(proofs), len(beneath), not asked_again)
+
+
+class Compaction:
+    def __init__(self, keyboard: Keyboard, terminal: Terminal, steps: Steps, save: Callable[[], None]) -> None:
+        self._keyboard, self._terminal, self._steps, self._save = keyboard, terminal, steps, save
+
+    def advance(self, verdict: Verdict, compactions: int, now: float) -> str | None:
+        """What came of it, once it is proved. `compactions` counts those that the agent's hooks have reported too."""
+        steps = self._steps
+        if steps.typed_over is None:
+            self._ask(now)
+            return None
+        proofs = find_proofs(self._keyboard.look().text, self._terminal)
+        if not (steps.told or compactions > steps.compactions or proofs.are_newer_than(steps.typed_over)):
+            self._keyboard.free_screen()
+            return None
+        try:
+            if not steps.told:
+                self._keyboard.say(f"{explain(verdict)} {_GO_ON}", self._note_told)
+        except InTheWay as obstacle:
+            return f"compacted, but not told to go on: {obstacle}"
+        return "compacted and resumed"
+
+    def _ask(self, now: float) -> None:
+        steps = self._steps
+        state, text = self._keyboard.free_screen()
+        # A screen that cannot be read may be at work too, so it gets one interrupt.
+        if state == "working" or (state == "unknown" and not steps.interrupts):
+            if steps.interrupts >= MOST_INTERRUPTS or now < steps.interrupted_at + BETWEEN_INTERRUPTS:
+                return
+            steps.interrupts, steps.interrupted_at = steps.interrupts + 1, now
+            self._save()
+            self._keyboard.interrupt()
+            time.sleep(_SETTLING)
+            state, text = self._keyboard.free_screen()
+        if state != "working":
+            self._keyboard.say(self._terminal.compact_command, lambda: self._note_typed(text))
+
+    def _note_typed(self, text: str) -> None:
+        self._steps.typed_over = find_proofs(text, self._terminal)
+        self._save()
+
+    def _note_told(self) -> None:
+        self._steps.told = True
+        self._save()

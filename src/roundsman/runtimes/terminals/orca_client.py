@@ -1,0 +1,98 @@
+"""The `orca` command, with `--json`."""
+
+import subprocess
+from typing import Any, TypeVar
+
+import msgspec
+
+from roundsman.core.events import Record
+from roundsman.runtimes.terminals.looks import TerminalError
+
+LOOKING = 8.0
+ACTING = 70.0
+"""Orca's client gives up by itself after 60 s."""
+
+_Result = TypeVar("_Result")
+
+
+class OrcaError(TerminalError):
+    """Orca itself refused, with this `code`."""
+
+    code = ""
+
+
+class Assignment(Record):
+    """What Orca calls a dispatch."""
+
+    id: str
+    status: str
+    assignee_handle: str | None = None
+    last_heartbeat_at: Any = None
+    last_failure: str | None = None
+
+
+class Output(Record):
+    status: str = "unknown"
+    tail: list[str] = []
+    latest_cursor: Any = msgspec.field(default=None, name="latestCursor")
+
+
+class _Refusal(Record):
+    code: str = ""
+    message: str = ""
+
+
+class _Envelope(Record):
+    ok: bool
+    result: dict[str, Any] | None = None
+    error: _Refusal | None = None
+
+
+class Orca:
+    def __init__(self, executable: str) -> None:
+        self._executable = executable
+
+    def newest_dispatch(self, task: str) -> Assignment | None:
+        """None for a task that Orca does not know, or has never handed out."""
+        row = self.call("orchestration", "dispatch-show", "--task", task, timeout=LOOKING).get("dispatch")
+        return None if row is None else _read(row, Assignment)
+
+    def read(self, terminal: str) -> Output:
+        # A read by cursor would leave out the unfinished last line, where a prompt sits.
+        return _read(self.call("terminal", "read", "--terminal", terminal, timeout=LOOKING).get("terminal"), Output)
+
+    def call(self, *arguments: str, timeout: float = ACTING) -> dict[str, Any]:
+        """The `result`. The exit status is passed over, since it can be 1 beside a result."""
+        what = f"orca {' '.join(arguments[:2])}"
+        try:
+            line = [self._executable, *arguments, "--json"]
+            done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
+            envelope = msgspec.json.decode(done.stdout.decode("utf-8-sig", errors="replace"), type=_Envelope)
+        except subprocess.TimeoutExpired:
+            raise TerminalError(f"{what} did not answer within {timeout:.0f} s") from None
+        except FileNotFoundError:
+            raise TerminalError(f"{self._executable} is not on the PATH; set executable under [orca]") from None
+        except (msgspec.DecodeError, RecursionError):
+            raise TerminalError(f"{what} exited with status {done.returncode}, and its answer cannot be read") from None
+        except (OSError, ValueError) as error:
+            raise TerminalError(f"{self._executable} cannot be run: {error}") from None
+        if not envelope.ok:
+            refusal = envelope.error or _Refusal()
+            refused = OrcaError(f"{what} failed: {refusal.code:.60} ({refusal.message:.200})")
+            refused.code = refusal.code
+            raise refused
+        return envelope.result or {}
+
+
+def field_of(result: object, *path: str) -> Any:
+    """None where it is absent: the shapes of results differ between builds."""
+    for name in path:
+        result = result.get(name) if isinstance(result, dict) else None
+    return result
+
+
+def _read(value: object, kind: type[_Result]) -> _Result:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise TerminalError(f"Orca's answer cannot be read: {error!s:.120}") from None
