@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import TypedDict
 
 from roundsman.core.commands import READ_LIMIT, Command
@@ -47,6 +48,7 @@ _WAITING_TOOLS = frozenset({"sleep", "wait", "poll", "status", "bashoutput", "ta
 
 _PATH_KEYS = ("file_path", "path", "absolute_path", "notebook_path", "target_file", "file", "filename", "file_name")
 _PLACE_KEYS = (*_PATH_KEYS, "filepath", "dir_path", "url")
+_NAMED_FILE = rf"""\*\*\* \w+ File: (\S+)|[{{ ]"?(?:{"|".join(_PATH_KEYS)})"?: "?([\w./-]*[./][\w./-]+)["}},]"""
 _COMMENTARY_KEYS = ("description", "explanation", "justification", "timeout", "timeout_ms")
 _CHECKING = (
     r"(?<![a-z])(?:status|checks?|healthz?|ready|isready|poll|curl|wget|ping|nc|logs|ps|pgrep|gh|kubectl)(?![a-z])"
@@ -79,8 +81,7 @@ def describe_text(text: str) -> Call:
 
 
 def _describe_input(call: Call, tool_name: str, given: object) -> None:
-    words = _name_words(tool_name)
-    kind = next((kind for kind, names in _TOOL_KINDS.items() if names & words), "other")
+    kind, waits = _read_name(tool_name)
     if kind == "write" and isinstance(given, dict) and given.get("command") == "view":
         kind = "read"
     call["tool_class"] = "other" if kind == "shell" else kind
@@ -93,7 +94,7 @@ def _describe_input(call: Call, tool_name: str, given: object) -> None:
     elif kind == "other" and isinstance(given, str) and "\n" not in given and Command(given).verifies():
         # Bare text given to an unknown tool may be a prompt, so it is classed but never excerpted.
         call["tool_class"] = "verify"
-    if words & _WAITING_TOOLS:
+    if waits:
         call["manner"] = "waits"
     if given is not None and (text := as_text(given)) is not None:
         _fingerprint_input(call, tool_name, text, command, place if kind == "write" else None)
@@ -149,10 +150,12 @@ def _describe_result(call: Call, result: object) -> None:
         call["manner"] = "checks" if call.get("manner") in ("runs", "checks") else "waits"
 
 
-def _name_words(tool_name: str) -> set[str]:
-    """Each word of the name, and each two neighbours joined."""
+@lru_cache(maxsize=1024)
+def _read_name(tool_name: str) -> tuple[str, bool]:
+    """The kind of tool, and whether it waits, going by each word of its name and each two neighbours joined."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool_name.rpartition("__")[2])]
-    return {*words, *map(str.__add__, words, words[1:])}
+    said = {*words, *map(str.__add__, words, words[1:])}
+    return next((kind for kind, names in _TOOL_KINDS.items() if names & said), "other"), bool(said & _WAITING_TOOLS)
 
 
 def _parsed(given: object) -> object:
@@ -188,8 +191,7 @@ def _place(kind: str, given: object) -> str | None:
         place = next((given[key] for key in _PLACE_KEYS if key in given), None)
     if place is None and kind == "write":
         # In a patch, deep in the arguments, or in JSON that its producer cut short.
-        named = rf"""\*\*\* \w+ File: (\S+)|[{{ ]"?(?:{"|".join(_PATH_KEYS)})"?: "?([\w./-]*[./][\w./-]+)["}},]"""
-        found = re.search(named, (as_text(given) or "")[:1000])
+        found = re.search(_NAMED_FILE, (as_text(given) or "")[:1000])
         place = found and (found[1] or found[2])
     elif place is None and kind == "read" and isinstance(given, str) and re.fullmatch(r"[^\s/]*+/\S*+", given[:1001]):
         place = given
@@ -197,6 +199,8 @@ def _place(kind: str, given: object) -> str | None:
 
 
 def _cut(text: str) -> str:
-    printable = "".join(character if character.isprintable() else " " for character in text[: EXCERPT_BYTES + 1])
+    printable = text[: EXCERPT_BYTES + 1]
+    if not printable.isprintable():
+        printable = "".join(character if character.isprintable() else " " for character in printable)
     encoded = printable.encode()
     return printable if len(encoded) <= EXCERPT_BYTES else encoded[: EXCERPT_BYTES - 3].decode(errors="ignore") + "…"

@@ -20,13 +20,14 @@ _IS = r"""["']?[ \t]*+[:=#]?[ \t]*+["']?"""
 _UNIT = r"(?:[nuµm]?s|secs?|(?:milli)?seconds?|m|mins?|minutes?|h|hours?)"
 # A time is no noise where it measures progress: `eta 5m`, `40s left`, `00:01:10 of 00:09:00`.
 _NOISE = (
-    r"(?<![a-z0-9])(?:"
+    r"(?i)(?<![a-z0-9])(?:"
     r"(?=\d)(?<!eta )(?<!eta: )(?<!time=(?=\d\d:))(?<!\d[.:])(?>\d\d?:\d\d:\d\d(?:[.,]\d++)?|0x[0-9a-f]{6,}+"
     rf"|(?:\d++(?:\.\d++)? ?(?-i:{_UNIT})(?![a-z]))++)(?! ?/ ?\d| of | left| remain)"
     r"|(?:p?pid|pgid|process(?: id)?(?= \d{3})|goroutine|elapsed|duration|latency|uptime|time|timestamp|ts)"
     rf"(?:_?(?:ms|s|seconds|time))?{_IS}\d++(?:\.\d++)?(?![\d:/%-]| of )(?: ?{_UNIT}\b)?"
     rf"|(?:request|req|trace|span|correlation|chunk|tool_use)[-_ ]?id{_IS}[\w-]++"
-    r")|(?<=\dt)\d\d[:_]\d\d[:_]\d\d(?:[._,]\d++)?|(?<=\w\[)\d{3,7}(?=\]:)|(?<=\(node:)\d++|\x1b\[[\d;]*+[a-z]"
+    r")|(?=[\d\x1b])"
+    r"(?:(?<=\dt)\d\d[:_]\d\d[:_]\d\d(?:[._,]\d++)?|(?<=\w\[)\d{3,7}(?=\]:)|(?<=\(node:)\d++|\x1b\[[\d;]*+[a-z])"
 )
 _TEMPORARY = (
     r"(/te?mp/|/var/folders/[^/\s]++/[^/\s]++/T/)"
@@ -39,6 +40,9 @@ _IDS = (
     r"(?<![a-z0-9])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*+[a-f])[0-9a-f]{8,}+\b|req_\w++"
     r"|\d{4}-\d\d-\d\d|\d\d?:\d\d\b(?!:))|(?<=[\w\]]:)[3-6]\d{4}\b|(?<=/tmp/)[\w.-]++"
 )
+# Every match of those two holds one of these, in lower case. Most texts hold none, and that is much quicker to find.
+_CLUES_TO_OCCASION = r"1[5-9]\d{8}|attempt|try|meout"
+_CLUES_TO_IDS = rf"{_CLUES_TO_OCCASION}|[\da-f]{{8}}|req_|-\d\d-|:\d\d|/tmp/"
 
 
 class _Unreadable(Exception):
@@ -53,7 +57,7 @@ def fingerprint(text: str) -> str:
 def as_text(value: object) -> str | None:
     """At most about 32 KB that stand for `value` in every process, or None if it cannot be read."""
     try:
-        return _shortened(_Reader().read(value, ()))
+        return _shortened(_shortened(value) if type(value) is str else _Reader().read(value, ()))
     except Exception:
         # A user's mapping or exception runs the user's code, which may raise anything.
         return None
@@ -64,15 +68,15 @@ def without_noise(text: str) -> str:
     if "mp/" in text or "/T/" in text:
         text = re.sub(_TEMPORARY, r"\1#", text)
     if re.search(r"\d", text):
-        text = re.sub(_NOISE, "#", text, flags=re.IGNORECASE)
+        text = re.sub(_NOISE, "#", text)
     return " ".join(text.split())
 
 
 def without_occasion(text: str, *, ids: bool) -> str:
     """Masks epoch times and attempt numbers too, and with `ids`, dates, random ids and ephemeral ports."""
-    if not re.search(r"\d", text):
+    if not re.search(r"\d", text) or not re.search(_CLUES_TO_IDS if ids else _CLUES_TO_OCCASION, text.lower()):
         return text
-    return re.sub(f"{_IDS}|{_OCCASION}" if ids else _OCCASION, "#", text, flags=re.IGNORECASE)
+    return re.sub(f"(?i){_IDS}|{_OCCASION}" if ids else f"(?i){_OCCASION}", "#", text)
 
 
 def _shortened(text: str) -> str:

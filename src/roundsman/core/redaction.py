@@ -58,13 +58,15 @@ def redact(text: str) -> str:
     """`text` with `***` in place of each secret. Call this before cutting a text short, never after."""
     lowered = text.lower()
     for clues, pattern, replacement in _SHAPES:
-        if any(clue in lowered for clue in clues):
-            text = re.sub(pattern, replacement, text)
+        for clue in clues:
+            if clue in lowered:
+                text = re.sub(pattern, replacement, text)
+                break
     if "-p" in lowered or "-a" in lowered:
         text = _hide_short_flags(text)
-    if any(clue in lowered for clue in _SECRET_CLUES):
+    if any(map(lowered.__contains__, _SECRET_CLUES)):
         text = _hide_fields(text)
-    return re.sub(r"(?<![\w+/-])[\w+/-]{24,}+={0,2}", _hide_if_random, text, flags=re.ASCII)
+    return re.sub(r"(?a)(?<![\w+/-])[\w+/-]{24,}+={0,2}", _hide_if_random, text)
 
 
 def _hide_short_flags(text: str) -> str:
