@@ -50,6 +50,9 @@ class Retention(Section):
 class Notices(Section):
     webhooks: list[str] = []
     apprise: list[str] = []
+    resolved: bool = False
+    """Also say when an alarm is cleared."""
+    retry_for: Duration = 24 * HOUR
 
 
 class Orca(Section):

@@ -1,16 +1,17 @@
 """Which of the supervisor's processes are running, and where."""
 
 from roundsman.store.connection import Store
+from roundsman.store.scripts import Script
 
 EVERY = 2.0
 ABSENT_AFTER = 10.0
 _REMEMBERED_FOR = 86400
 
+_PRESENT = Script("present")
+
 
 def say_present(store: Store, part: str, host: str) -> None:
-    key, now = store.keys.private("presence"), store.now()
-    pipe = store.redis.pipeline(transaction=False).zadd(key, {f"{part} {host}": now})
-    pipe.zremrangebyscore(key, "-inf", now - _REMEMBERED_FOR).expire(key, _REMEMBERED_FOR).execute()
+    _PRESENT(store, f"{part} {host}", _REMEMBERED_FOR)
 
 
 def hosts_of(store: Store, part: str) -> set[str]:

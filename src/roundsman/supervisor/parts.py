@@ -19,6 +19,8 @@ from roundsman.supervisor.watchdog.consumers import ConsumerWatch
 from roundsman.supervisor.watchdog.processes import ProcessWatch
 
 THREADS = 8
+HEARTBEAT = 15
+"""Seconds between the events that tell Flower of our workers. At Celery's two, they are much of our idle cost."""
 
 
 class Part(NamedTuple):
@@ -44,15 +46,16 @@ def _beat(context: Context, stop: threading.Event) -> None:
     service.start()
 
 
-def _worker(name: str, queue: Callable[[Settings, str], str]) -> Callable[[Context, threading.Event], None]:
+def _worker(name: str, *queues: Callable[[Settings, str], str]) -> Callable[[Context, threading.Event], None]:
     def run(context: Context, _stop: threading.Event) -> None:
         settings = context.settings()
         worker = context.app.Worker(
             hostname=f"{settings.namespace}-{name}@{context.host}",
-            queues=[queue(settings, context.host)],
+            queues=[queue(settings, context.host) for queue in queues],
             pool_cls="threads",
             concurrency=THREADS,
             quiet=True,
+            heartbeat_interval=HEARTBEAT,
             without_gossip=True,
             without_mingle=True,
         )
@@ -66,7 +69,9 @@ _LOOKOUT = (ProcessWatch, partial(Relay, standing_by=True))
 
 PARTS = {
     "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), _LOOKOUT),
-    "jobs": Part(_worker("jobs", lambda settings, _: jobs_queue(settings)), (), (ProcessWatch, ConsumerWatch, Relay)),
+    "jobs": Part(
+        _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue), (), (ProcessWatch, ConsumerWatch, Relay)
+    ),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
     "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _LOOKOUT),
     "host": Part(_worker("host", host_queue)),

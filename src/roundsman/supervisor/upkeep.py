@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 
-import msgspec
 import redis
 
 from roundsman.store import nodes, presence
@@ -13,6 +12,8 @@ from roundsman.supervisor.braking import Brake
 from roundsman.supervisor.context import Context
 
 Duty = Callable[[Context], None]
+Routine = Callable[[], float]
+"""Work that has its own pace, or may block, and so has its own thread. It gives the seconds until its next turn."""
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,21 @@ def keep_up(context: Context, part: str, duties: Sequence[Duty], stop: threading
             return
 
 
+def repeat(routine: Routine, stop: threading.Event) -> None:
+    pause = 0.0
+    while not stop.wait(pause):
+        pause = presence.EVERY
+        try:
+            pause = routine()
+        except redis.RedisError:
+            continue
+        except Exception:
+            log.exception("an upkeep routine failed, and will be tried again")
+
+
 def share_settings(context: Context) -> None:
-    rulebook = context.settings().rulebook
-    if nodes.read_rulebook(context.store) != msgspec.json.encode(rulebook):
-        nodes.publish_rulebook(context.store, rulebook)
+    context.settings()
+    if nodes.publish_settings(context.store):
         now = context.store.now()
         nodes.call(context.store, [token for token, node in nodes.read_nodes(context.store).items() if node.heard(now)])
     if context.trouble:

@@ -1,0 +1,1 @@
+"""Tells people what needs them: `relay` makes notices of changes, and `targets` knows how to send one."""

@@ -1,0 +1,113 @@
+"""What no one dispatch shows: a supervisor with a part missing, and work that nobody takes."""
+
+import signal
+
+import pytest
+
+from tests.support.fleet import QUICK
+from tests.support.listeners import Webhook
+from tests.support.waiting import until
+
+OUTLASTS_PATIENCE = 10
+
+
+def raised(fleet, *names):
+    """The code of each alarm that has ever been raised, about any of `names` if they are given."""
+    changes = fleet.client.changes(group=f"reader-{fleet.site.store.now()}", timeout=0)
+    alarms = [each for each in changes if each.kind == "alarm" and not each.cleared]
+    return [each.code for each in alarms if not names or any(name in each.message for name in names)]
+
+
+def test_a_beat_that_stops_is_told_of_once_however_many_supervisors_run(own_fleet):
+    with Webhook() as hook:
+        fleet = own_fleet(f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\n')
+        beat = fleet.site.up("beat")
+        fleet.site.up("jobs,reducer")
+        fleet.site.up("reducer")
+
+        beat.signal(signal.SIGSTOP)
+        until(lambda: hook.received, "the notice")
+        assert fleet.alarms("beat_stopped")
+
+        beat.signal(signal.SIGCONT)
+        until(lambda: not fleet.client.alarms(), "the alarm to clear")
+        fleet.outlast(2)
+        assert raised(fleet) == ["beat_stopped"]
+        assert [notice["code"] for notice in hook.received] == ["beat_stopped"]
+
+
+def test_beat_alone_tells_of_the_parts_that_died(own_fleet):
+    with Webhook() as hook:
+        fleet = own_fleet(f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\n')
+        fleet.site.up("beat")
+        fleet.site.up("jobs,reducer").kill()
+        until(lambda: len(hook.received) >= 2, "the notices")
+        assert sorted(notice["code"] for notice in hook.received) == ["jobs_stopped", "reducer_stopped"]
+
+
+def test_a_queue_whose_only_node_has_gone_raises_one_alarm_and_costs_no_budget(fleet):
+    node = fleet.node("solo", 1)
+    until(lambda: (beat := fleet.heartbeat(node)) and beat.queues, "the node to name its queue")
+    node.signal(signal.SIGTERM)
+    node.wait()
+    sent = fleet.send("gated_prompt")
+
+    [alarm] = until(lambda: fleet.alarms("no_consumer", fleet.queue), "the alarm")
+    assert node.name in alarm.message
+
+    fleet.open()
+    fleet.node("solo", 1)
+    assert fleet.result(sent) == ["done", 1]
+    until(lambda: not fleet.alarms("no_consumer", fleet.queue), "the alarm to clear")
+    assert raised(fleet, fleet.queue) == ["no_consumer"]
+
+
+def test_a_node_that_has_left_its_queue_raises_one_alarm_that_names_both(fleet):
+    node = fleet.node("prefork", 1)
+    until(lambda: (beat := fleet.heartbeat(node)) and beat.queues, "the node to name its queue")
+    fleet.app.control.cancel_consumer(fleet.queue, destination=[node.name])
+    until(lambda: not fleet.heartbeat(node).queues, "the node to leave its queue")
+    sent = fleet.send("gated_prompt")
+
+    [alarm] = until(lambda: fleet.alarms("not_consuming", node.name), "the alarm")
+    assert f"left {fleet.queue}" in alarm.message
+
+    fleet.open()
+    fleet.app.control.add_consumer(fleet.queue, destination=[node.name])
+    assert fleet.result(sent) == ["done", 1]
+    until(lambda: not fleet.alarms("not_consuming", node.name), "the alarm to clear")
+    assert raised(fleet, fleet.queue) == ["not_consuming"]
+
+
+def test_a_node_whose_consumer_hangs_is_named(fleet):
+    (fleet.folder / "wedging.py").write_text(
+        "from celery.worker.control import control_command\n"
+        "from tests.support.tasks import app, note, wait_for\n"
+        "control_command(name='wedge')(lambda state: (note('wedged'), wait_for()))\n"
+    )
+    path = f"{fleet.folder}:{fleet.site.env['PYTHONPATH']}"
+    node = fleet.node("prefork", 1, app="wedging", env={"PYTHONPATH": path})
+    fleet.app.control.broadcast("wedge", destination=[node.name])
+    fleet.noted("wedged")
+    # A read that the node had begun before it hung may yet take one message off the queue.
+    fleet.send("gated_prompt")
+    sent = fleet.send("gated_prompt")
+
+    [alarm] = until(lambda: fleet.alarms("not_consuming", node.name), "the alarm")
+    assert f"waits in {fleet.queue}" in alarm.message
+
+    fleet.open()
+    assert fleet.result(sent) == ["done", 1]
+    until(lambda: not fleet.alarms("not_consuming", node.name), "the alarm to clear")
+    assert raised(fleet, fleet.queue) == ["not_consuming"]
+
+
+@pytest.mark.parametrize(("task", "rate"), [("gated", None), ("gated_off", None), ("next_step", "1/h")])
+def test_a_long_queue_behind_busy_slots_or_a_rate_limit_is_no_alarm(fleet, task, rate):
+    fleet.node("prefork", 1, task_default_rate_limit=rate, worker_prefetch_multiplier=1)
+    for _ in range(6):
+        fleet.send(task)
+    fleet.outlast(OUTLASTS_PATIENCE)
+    assert fleet.site.redis.client.llen(fleet.queue) > 0
+    assert raised(fleet, fleet.queue) == []
+    fleet.site.redis.client.delete(fleet.queue)
