@@ -1,0 +1,9 @@
+"""Beat, which sends probes and checks as they fall due. Takes the options of `roundsman up`."""
+
+import sys
+
+from roundsman.cli.main import main
+
+if __name__ == "__main__":
+    sys.argv[1:1] = ["up", "--only", "beat"]
+    main()
