@@ -75,7 +75,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(repository, whee
 def test_the_wheel_works_with_no_extras_and_its_demo_passes_with_the_extra(wheel, tmp_path):
     programs = install(wheel, tmp_path)
     absent = f"from importlib.util import find_spec; assert not any(map(find_spec, {EXTRAS_ONLY}))"
-    public = "import roundsman; [getattr(roundsman, name) for name in dir(roundsman)]"
+    public = "import kombu.transport.redis, roundsman; [getattr(roundsman, name) for name in dir(roundsman)]"
     run(programs / "python", "-c", f"{absent}; {public}", cwd=tmp_path)
     assert "Run the supervisor" in run(programs / "roundsman", "--help", cwd=tmp_path)
     assert (programs / "roundsman-hook").exists()
