@@ -154,7 +154,8 @@ def test_a_broadcast_runs_on_every_node(fleet):
     queue = Broadcast(f"{fleet.queue}-all")
     for _ in range(2):
         fleet.node(env={"FLEET_BROADCAST": queue.alias})
-    fleet.task("gated").apply_async(queue=queue)
+    until(lambda: all(fleet.app.control.ping([node.name], timeout=10) for node in fleet.nodes))
+    fleet.task("gated").apply_async(queue=queue, declare=[queue.exchange])
 
     fleet.noted("started", count=2)
     assert len({note["node"] for note in fleet.notes()}) == 2

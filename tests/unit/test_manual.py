@@ -1,0 +1,73 @@
+"""The manual keeps step with the product."""
+
+import re
+from types import SimpleNamespace
+
+import click
+import msgspec
+import pytest
+from celery import Celery
+
+import roundsman
+from roundsman.cli.main import roundsman as commands
+from roundsman.core.policy import OPTION_NAMES, Policy
+from roundsman.settings import Settings, load_settings
+from tests.support.pages import PAGES, ROOT, examples
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_exist(page):
+    text = page.read_text()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    named = set(re.findall(r"(?:^|`)roundsman ([a-z]+)", text, re.MULTILINE))
+    assert named <= set(commands.list_commands(click.Context(commands)))
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+
+    assert listed == {page.name for page in PAGES[1:]}
+
+
+def test_the_settings_page_gives_every_setting_with_its_real_default(tmp_path):
+    [shown] = examples("docs/settings.md", "toml")
+    options = dict(re.findall(r"^\| `([a-z_]+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    file = tmp_path / "roundsman.toml"
+    file.write_text(shown + "[defaults]\n" + "".join(f"{name} = {value}\n" for name, value in options.items()))
+    settings = load_settings(file)
+
+    assert (options.keys(), settings.rulebook.policy("any")) == (OPTION_NAMES, Policy())
+    assert msgspec.structs.replace(settings, defaults={}) == Settings()
+    for name in set(Settings.__struct_fields__) - {"defaults", "tasks"}:
+        for each in getattr(getattr(settings, name), "__struct_fields__", [name]):
+            assert re.search(rf"^(# )?\[?{each}\b", shown, re.MULTILINE), each
+
+
+def test_the_adoption_steps_are_settings_that_do_what_they_say(tmp_path):
+    modes = []
+    for text in examples("docs/adopting.md", "toml"):
+        (file := tmp_path / "roundsman.toml").write_text(text)
+        rulebook = load_settings(file).rulebook
+        modes.append([rulebook.policy(task).mode for task in ("other", "reports.daily", "metrics.tick")])
+
+    assert modes == [["observe"] * 3, ["observe", "recover", "off"]]
+
+
+def test_the_example_tasks_run():
+    with Celery(set_as_current=False) as app:
+        names = {"app": app, "roundsman": roundsman, "read": str.upper, "search": str.upper, "wait_for_review": len}
+        names["__name__"] = "manual"
+        for page in ("README.md", "docs/tasks.md", "docs/settings.md"):
+            for example in examples(page, "python"):
+                exec(example.replace("@app.task(", "@app.task(shared=False, "), names)
+
+        assert (names["summarise"](["a", "b"]), names["research"]("x")) == (["A", "B"], ["X"])
+        assert [names["may_requeue"](SimpleNamespace(cost_usd=cost)) for cost in (None, 9)] == [True, False]
