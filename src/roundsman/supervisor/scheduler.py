@@ -9,6 +9,7 @@ import redis
 from celery import beat
 from kombu.exceptions import OperationalError
 
+from roundsman.runtimes.celery import queue_length
 from roundsman.store import due
 from roundsman.supervisor.app import rounds_queue
 from roundsman.supervisor.context import context_of
@@ -16,6 +17,8 @@ from roundsman.supervisor.context import context_of
 BATCH = 500
 LEASE = 10.0
 """A probe or check that has not reported back by then falls due again."""
+MOST_WAITING = 32
+"""With so many jobs in the queue no more are sent, or a worker that comes back would first do hours of stale ones."""
 FEW = 5
 SHOWN_AT_FIRST = 100.0
 SHOWN_PER_SECOND = 0.1
@@ -35,6 +38,8 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._allowance, self._refilled = SHOWN_AT_FIRST, time.monotonic()
         self._recent = 0.0
         self._failing = False
+        self._waiting = MOST_WAITING
+        """No more jobs of ours than this can be in the queue."""
         super().__init__(app, *args, **kwargs)
 
     def setup_schedule(self) -> None:
@@ -43,6 +48,11 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def tick(self, *args: Any, **kwargs: Any) -> float:
         """Send what is due, and sleep until more is. The sleep is here, where a new deadline can cut it short."""
         try:
+            if self._is_backed_up():
+                self.close()
+                # Taking nothing still says that beat is alive.
+                due.take(self._context.store, 0, LEASE)
+                return BUSY_PAUSE
             self._listen()
             taken, now, next_at = due.take(self._context.store, BATCH, LEASE)
             took_at = time.monotonic()
@@ -64,6 +74,11 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         with suppress(redis.RedisError):
             wakes and wakes.close()
 
+    def _is_backed_up(self) -> bool:
+        if self._waiting >= MOST_WAITING:
+            self._waiting = queue_length(self.app, rounds_queue(self._context.settings())) or 0
+        return self._waiting >= MOST_WAITING
+
     def _send(self, duty: str, ids: list[str]) -> None:
         now = time.monotonic()
         elapsed, self._refilled = now - self._refilled, now
@@ -73,8 +88,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         queue = rounds_queue(self._context.settings())
         if len(ids) > min(FEW, self._allowance):
             self._context.send(f"{duty}_batch", queue, dispatch_ids=ids)
+            self._waiting += 1
             return
         self._allowance -= len(ids)
+        self._waiting += len(ids)
         for dispatch_id in ids:
             self._context.send(duty, queue, dispatch_id=dispatch_id)
 
