@@ -12,7 +12,7 @@ from typing import Any
 
 from roundsman.core.events import Event, Kind
 from roundsman.node import slots
-from roundsman.node.channel import Left, Report
+from roundsman.node.channel import Left, Report, Unclaimed
 from roundsman.node.link import Link, Superseded
 from roundsman.node.outbox import hand_in
 from roundsman.node.reach import REST, Away
@@ -49,6 +49,8 @@ class LiveAttempt(Link):
         self._compacted_for: float | None = None
         self._dropped = False
         self._left = False
+        self._presumed = False
+        """It has gone ahead with something that the ledger could not be asked about."""
         self._slot_values: dict[str, bytes] = {}
         self._writes: dict[str, _Write] = {}
         """The latest of each kind, kept in case Redis forgets it."""
@@ -68,6 +70,8 @@ class LiveAttempt(Link):
                     claim = claims.Claim("unknown")
         if claim.decision == "refuse":
             return False
+        if claim.decision == "unknown" and self.steered:
+            self._site.channel.send(Unclaimed(self.ticket))
         self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
         self._slot, self._cells = self._take_slot(None)
         return True
@@ -85,13 +89,20 @@ class LiveAttempt(Link):
         self.fenced = self._is_fenced() or not self._ask(claims.commit, self.ticket, state, outcome)
         return not self.fenced
 
+    def stand_by(self) -> None:
+        """Its body has ended, and it waits to tell of that. The ledger may yet have to learn the outcome."""
+        self.touch_passively()
+        if self.committed and self._presumed:
+            self._ask(claims.commit, self.ticket, *self.committed)
+
     def leave(self, how: Leaving, detail: str = "", outcome: str = "") -> None:
         self._left = True
         left = Left(self.ticket, how, detail, outcome, self.committed if how == "untold" else None)
-        try:
-            self._site.reach.call(hand_in, left)
-        except Away:
-            self._site.channel.send(left)
+        with suppress(Away):
+            if self._site.reach.call(hand_in, left) is not False or not self._presumed:
+                return
+        # The sidecar tells the ledger when it can, and raises the alarm if this attempt presumed wrongly.
+        self._site.channel.send(left)
 
     def close(self) -> None:
         """A thread that outlives the task then reports into nothing."""
@@ -212,6 +223,7 @@ class LiveAttempt(Link):
         try:
             return (reach.insist if time.monotonic() - self._started > REST else reach.call)(question, *args)
         except Away:
+            self._presumed = True
             return True
 
     def _put(self, name: str, value: bytes) -> None:

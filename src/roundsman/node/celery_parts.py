@@ -74,6 +74,13 @@ def counts_chord_members_once(backend: Any) -> bool:
     return bool(getattr(backend, "_chord_zset", False))
 
 
+def release_chord_claim(backend: Any, request: Any) -> None:
+    """Since Celery 5.7 the last member claims the sending of a chord's body, and a dead one's claim would shut out its
+    replay. Should a living member then send the body too, the ledger runs only one copy."""
+    if request.group and hasattr(backend, "_chord_claim_extend_script"):
+        backend.client.delete(backend.get_key_for_group(request.group, ".c"))
+
+
 def ignored_trace() -> Any:
     """What a tracer returns for a task that raised `Ignore`: the worker acknowledges it, and stores nothing."""
     try:

@@ -39,6 +39,12 @@ class Left(Message):
     """To be committed first."""
 
 
+class Unclaimed(Message):
+    """A delivery has started without the ledger's leave."""
+
+    ticket: Ticket
+
+
 class Status(Message):
     node: Node
 
@@ -77,7 +83,7 @@ class News(Message):
     rulebook: bytes
 
 
-AnyMessage = Report | Left | Status | Farewell | Started | Release | Register | Interrupt | News
+AnyMessage = Report | Left | Unclaimed | Status | Farewell | Started | Release | Register | Interrupt | News
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 

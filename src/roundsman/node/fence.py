@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
@@ -13,7 +14,7 @@ import msgspec
 from celery import states
 from celery.exceptions import Ignore, Reject, Retry
 
-from roundsman.node import celery_parts, link, outcomes
+from roundsman.node import celery_parts, link, outages, outcomes
 from roundsman.node.attempt import LiveAttempt
 from roundsman.node.link import Superseded
 from roundsman.node.site import Site
@@ -47,9 +48,25 @@ class Passage:
     entered: bool = False
     decided: bool = False
     """The outcome is final, so whoever tells of it tells the same."""
+    returned: bool = False
+    """The body raised nothing, so any failure from here on is one of the telling."""
     handed_on: bool = False
     stored: bool = False
     backend_failed: bool = False
+
+    @property
+    def steered(self) -> bool:
+        return self.attempt is None or self.attempt.steered
+
+    def persist(self, step: Callable[[], Any], before_each_repeat: Callable[[], None] = lambda: None) -> Any:
+        """Take a step of the telling, through an outage of the broker or the result backend."""
+
+        def meanwhile() -> None:
+            if self.attempt:
+                self.attempt.stand_by()
+            before_each_repeat()
+
+        return outages.outlast(step, meanwhile) if self.steered else step()
 
 
 _passage: ContextVar[Passage | None] = ContextVar("roundsman_passage", default=None)
@@ -124,7 +141,9 @@ class Fence:
             return run(*args, **kwargs)
         passage.entered = True
         if passage.replay:
-            return passage.replay()
+            result = passage.replay()
+            passage.returned = True
+            return result
         try:
             result = run(*args, **kwargs)
         except (Ignore, Reject, Retry):
@@ -134,6 +153,7 @@ class Fence:
             _decide(passage, outcomes.keep_error(task, error), failed=True)
             raise
         _decide(passage, outcomes.keep_result(task, result), failed=False)
+        passage.returned = True
         return result
 
     def before_start(self, hook: Callable[..., Any], *args: Any) -> Any:
@@ -150,8 +170,12 @@ class Fence:
         if passage.attempt and not passage.decided:
             passage.attempt.touch_passively()
             _require(passage.confirm(""))
+        write = partial(store, task_id, result, state, *args, **kwargs)
         try:
-            stored = store(task_id, result, state, *args, **kwargs)
+            if own and passage.steered and (passage.returned or passage.backend_failed) and _is_outage(state, result):
+                # Celery would answer with the outage itself. The ledger has the true outcome, and has it told later.
+                raise result
+            stored = passage.persist(write) if passage.decided else write()
         except Exception as error:
             passage.backend_failed = own and passage.decided and not outcomes.is_unencodable(error)
             raise
@@ -161,10 +185,14 @@ class Fence:
 
     def chord_part(self, backend: Any, count: Any, *args: Any, **kwargs: Any) -> Any:
         passage = self._acting()
-        safe_twice = passage is None or (celery_parts.counts_chord_members_once(backend) and not passage.revived)
-        if passage is None or safe_twice or _is_nested(passage, args[0]) or passage.confirm("chord"):
+        if passage is None:
             return count(*args, **kwargs)
-        return None
+        if celery_parts.counts_chord_members_once(backend) and not passage.revived:
+            reopen = partial(celery_parts.release_chord_claim, backend, args[0])
+            if passage.replay:
+                passage.persist(reopen)
+            return passage.persist(partial(count, *args, **kwargs), reopen)
+        return count(*args, **kwargs) if _is_nested(passage, args[0]) or passage.confirm("chord") else None
 
     def errbacks(self, _backend: Any, call: Any, request: Any, *args: Any) -> Any:
         passage = self._acting()
@@ -180,7 +208,7 @@ class Fence:
         if passage.decided:
             # A replay publishes the same next steps under the same mark, and the ledger runs each once.
             origin = passage.request.get("group") if passage.request.get("chord") else passage.mark
-            stamp = Stamp(f"after {origin}") if attempt is None or attempt.steered else None
+            stamp = Stamp(f"after {origin}") if passage.steered else None
         elif attempt and options.get("task_id") == attempt.ticket.id:
             _require(passage.confirm("handing"))
             stamp = Stamp(uuid4().hex, attempt.ticket.attempt, attempt.ticket.leg + 1)
@@ -188,7 +216,8 @@ class Fence:
             _require(passage.confirm(""))
         if stamp:
             options["headers"] = {**(options.get("headers") or {}), HEADER: str(stamp)}
-        result = send_task(*args, **options)
+        send = partial(send_task, *args, **options)
+        result = passage.persist(send) if stamp else send()
         passage.handed_on |= bool(stamp and stamp.attempt)
         return result
 
@@ -250,6 +279,10 @@ def _decide(passage: Passage, outcome: bytes, *, failed: bool) -> None:
 def _require(owner: bool) -> None:
     if not owner:
         raise Superseded
+
+
+def _is_outage(state: str, result: object) -> bool:
+    return state == states.FAILURE and outages.is_outage(result)
 
 
 def _is_nested(passage: Passage, request: Any) -> bool:

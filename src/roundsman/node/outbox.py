@@ -6,14 +6,18 @@ from itertools import count, islice
 from uuid import uuid4
 
 from roundsman.core.events import Event, Kind
-from roundsman.node.channel import Left
+from roundsman.node.channel import Left, Unclaimed
 from roundsman.store import claims, streams
 from roundsman.store.alarms import raise_alarm
+from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
+from roundsman.store.rows import read_row
 
 MOST_EVENTS = 50_000
 MOST_ENDINGS = 100_000
 _BATCH = 1000
+_LONGEST_DOUBT = 30.0
+"""A start that the ledger has neither accepted nor refused for so long is one that it will never hear of."""
 
 
 def hand_in(store: Store, left: Left) -> bool | None:
@@ -22,11 +26,21 @@ def hand_in(store: Store, left: Left) -> bool | None:
     return claims.leave(store, left.ticket, left.how, left.detail, left.outcome)
 
 
+def _raise_conflict(store: Store, ticket: Ticket, did: str) -> None:
+    message = (
+        f"attempt {ticket.attempt} of {ticket.id} {did} on {ticket.node_name} while that node could not reach the "
+        "ledger, and had been superseded meanwhile; check its result and its next steps"
+    )
+    raise_alarm(store, "conflict", ticket.id, message, ticket.id)
+
+
 class Outbox:
     """One thread may add while another flushes."""
 
     def __init__(self) -> None:
-        self.endings: deque[Left] = deque(maxlen=MOST_ENDINGS)
+        self.endings: deque[Left | Unclaimed] = deque(maxlen=MOST_ENDINGS)
+        self._doubts: dict[str, tuple[Ticket, float]] = {}
+        """By token: starts that the ledger has yet to accept or refuse, and since when it could have."""
         self._events: deque[Event] = deque()
         self._stamped: list[tuple[float, Event]] = []
         """Once an event has its id and time it keeps them, so that sending it twice is harmless."""
@@ -36,7 +50,7 @@ class Outbox:
         """Redis's clock less the monotonic one."""
 
     def __bool__(self) -> bool:
-        return bool(self.endings or self._events or self._stamped)
+        return bool(self.endings or self._doubts or self._events or self._stamped)
 
     def add(self, event: Event) -> None:
         if len(self._events) < MOST_EVENTS:
@@ -46,6 +60,7 @@ class Outbox:
 
     def flush(self, store: Store) -> None:
         self._flush_endings(store)
+        self._resolve_doubts(store)
         if self.offset is None:
             self.offset = store.now() - time.monotonic()
         # Only what is here now: a busy node must still get to its heartbeat.
@@ -62,14 +77,23 @@ class Outbox:
     def _flush_endings(self, store: Store) -> None:
         while self.endings:
             left = self.endings[0]
-            if hand_in(store, left) is False and left.how in ("completed", "failed"):
-                ticket = left.ticket
-                message = (
-                    f"attempt {ticket.attempt} of {ticket.id} {left.how} on {ticket.node_name} while that node could "
-                    "not reach the ledger, and had been superseded meanwhile; check its result and its next steps"
-                )
-                raise_alarm(store, "conflict", ticket.id, message, ticket.id)
+            if isinstance(left, Unclaimed):
+                self._doubts[left.ticket.token] = (left.ticket, time.monotonic())
+            elif (owned := hand_in(store, left)) is False and left.how in ("completed", "failed", "untold", "handed"):
+                _raise_conflict(store, left.ticket, left.how if left.how in ("completed", "failed") else "ended")
+            elif owned and left.how != "gone":
+                self._doubts.pop(left.ticket.token, None)
             self.endings.popleft()
+
+    def _resolve_doubts(self, store: Store) -> None:
+        for ticket, since in list(self._doubts.values()):
+            row = read_row(store, ticket.id)
+            accepted = row is not None and (row.ticket == ticket.token or row.leg > ticket.leg)
+            if not accepted and not claims.confirm(store, ticket):
+                _raise_conflict(store, ticket, "started")
+            elif not accepted and time.monotonic() - since < _LONGEST_DOUBT:
+                continue
+            del self._doubts[ticket.token]
 
     def _own_up(self, store: Store) -> None:
         if self._lost:

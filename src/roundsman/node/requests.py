@@ -1,5 +1,6 @@
 """The fence in a worker's main process, which stores failures, timeouts and revocations on a task's behalf."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
 from roundsman.node import celery_parts
 from roundsman.node.channel import Left
 from roundsman.node.fence import PASS_KEY, Pass
+from roundsman.node.outages import is_outage
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import Away
 from roundsman.node.site import Site
@@ -33,7 +35,8 @@ class Admitted:
     given: Pass
     steered: Callable[[], bool]
     """Whether the task's mode is still `recover`."""
-    request: Any = None
+    request: Callable[[], "FencedRequest | None"] = lambda: None
+    """A weak reference, so that a finished request and its message are freed at once."""
 
 
 class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
@@ -44,7 +47,7 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
         super().__init__(message, *args, **kwargs)
         self._admitted = getattr(message, "roundsman", None)
         if self._admitted:
-            self._admitted.request = self
+            self._admitted.request = weakref.ref(self)
             self.request_dict[PASS_KEY] = msgspec.msgpack.encode(self._admitted.given)
 
     def release(self) -> None:
@@ -135,6 +138,12 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
         site, delivery = self._admitted.site, self._admitted.delivery
         try:
             return handle()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            # Its waiters have not been told, so it must not be settled. The supervisor takes it from here.
+            how, detail, outcome = "gone", f"it ended on {self.hostname} ({detail}), with the result backend away", ""
+            return self.release()
         finally:
             try:
                 site.reach.call(claims.leave, delivery, how, detail, outcome)

@@ -19,7 +19,7 @@ import redis
 from roundsman.core.events import Kind
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
-from roundsman.node.channel import Channel, Farewell, Left, News, Register, Release, Report, Started, Status
+from roundsman.node.channel import Channel, Farewell, Left, News, Register, Release, Report, Started, Status, Unclaimed
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import TIMEOUT
 from roundsman.node.site import NODE_VARIABLE
@@ -109,7 +109,7 @@ class Sidecar:
                 match message:
                     case Report(event):
                         self._outbox.add(event)
-                    case Left():
+                    case Left() | Unclaimed():
                         self._outbox.endings.append(message)
                     case Status(node):
                         if msgspec.structs.replace(node, received=0) != msgspec.structs.replace(self._node, received=0):

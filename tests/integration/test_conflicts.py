@@ -1,0 +1,87 @@
+"""An attempt that goes ahead out of the ledger's reach raises an alarm if, and only if, it had been superseded."""
+
+import os
+
+import pytest
+
+from roundsman.core import ladder
+from roundsman.node import channel
+from roundsman.node.attempt import LiveAttempt
+from roundsman.node.outbox import Outbox
+from roundsman.node.reach import Away
+from roundsman.node.site import Site
+from roundsman.store import claims, ledger
+from roundsman.store.alarms import open_alarms
+from roundsman.store.rows import read_row
+from tests.integration.test_ledger_rules import POLICY, delivery_of
+
+
+class Node:
+    """One received delivery, with the attempt's process and the sidecar played by the test."""
+
+    def __init__(self, store, site, sidecar):
+        self.store, self.site, self.sidecar, self.outbox = store, site, sidecar, Outbox()
+        self.delivery = delivery_of("d1", "token", "mark")
+        claims.receive(store, self.delivery, b"message")
+        self.attempt = LiveAttempt(site, self.delivery)
+
+    def out_of_reach(self, act):
+        def away(*_):
+            raise Away
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(self.site.reach, "insist", away)
+            assert act()
+
+    def supersede(self):
+        row = read_row(self.store, "d1")
+        assert ledger.requeue(self.store, row, ladder.plan_requeue(POLICY, row.standing(), "lost", "silent", None))
+
+    def alarms(self):
+        self.outbox.endings.extend(self.sidecar.receive())
+        self.outbox.flush(self.store)
+        return [(alarm.code, alarm.subject) for alarm in open_alarms(self.store)]
+
+
+@pytest.fixture
+def node(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("faulthandler.register", lambda *_, **__: None)
+    near, far = channel.pair()
+    site = Site(store.settings, tmp_path / "node", channel.Channel(near))
+    yield Node(store, site, channel.Channel(far))
+    site.reach.store.close()
+    for descriptor in (site.stack_file, near, far):
+        os.close(descriptor)
+
+
+def test_a_start_that_the_ledger_then_refuses_is_a_conflict(node):
+    node.out_of_reach(lambda: node.attempt.claim(resent=False))
+    assert node.alarms() == []
+    node.supersede()
+    assert node.alarms() == [("conflict", "d1")]
+
+
+def test_a_start_that_the_ledger_then_accepts_is_none_whatever_follows(node):
+    node.out_of_reach(lambda: node.attempt.claim(resent=False))
+    claims.claim(node.store, node.delivery)
+    assert node.alarms() == []
+    node.supersede()
+    assert node.alarms() == []
+    assert not node.outbox
+
+
+@pytest.mark.parametrize("superseded", [True, False])
+def test_an_ending_is_a_conflict_though_the_ledger_is_back_in_time_to_hear_of_it(node, superseded):
+    assert node.attempt.claim(resent=False)
+    if superseded:
+        node.supersede()
+    node.out_of_reach(lambda: node.attempt.commit("completed", b"outcome"))
+    node.attempt.leave("completed")
+    assert node.alarms() == [("conflict", "d1")] * superseded
+
+
+def test_an_outcome_that_waits_to_be_told_reaches_the_ledger_meanwhile(node):
+    assert node.attempt.claim(resent=False)
+    node.out_of_reach(lambda: node.attempt.commit("completed", b"outcome"))
+    node.attempt.stand_by()
+    assert read_row(node.store, "d1").phase == "finishing"
