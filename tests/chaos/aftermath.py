@@ -1,0 +1,91 @@
+"""What Roundsman itself must look like once the work is over. Each function yields what is wrong."""
+
+import json
+import re
+from contextlib import suppress
+
+import psutil
+
+from tests.chaos.stage import SETTINGS
+from tests.support.waiting import until
+
+SETTLED = "fleet state has every dispatch as ended"
+DIGEST = "the live digest equals a replay's"
+NO_PROCESS = "no process leaked"
+NO_KEY = "no key leaked"
+
+_STANDING = re.compile(r"roundsman:(format|changes|inbox|1:(listening|shards|gaps|reducers|events:\d))")
+"""Keys that outlive all work. Their number is fixed."""
+_BRIEFLY = "[retention]\nended = 1\nhistory = 1\nevents = 1\n"
+
+
+def unsettled(stage, lost):
+    def live():
+        stage.keep_house()
+        return [each for each in stage.site.client.fleet(state="live").dispatches if each.dispatch_id not in lost]
+
+    with suppress(AssertionError):
+        until(lambda: not live(), timeout=45)
+    for each in live():
+        yield f"{each.dispatch_id} is {each.state}"
+
+
+def leaked_processes(stage):
+    """The reducers stay, to fold the last events."""
+    for process in stage.processes():
+        with suppress(psutil.Error):
+            if process.name() == "sleep":
+                yield f"a task's subprocess on {process.environ()['CHAOS_NAME']} outlived it"
+    names = [*stage.plan.nodes, *(name for name, part in stage.plan.supervisor.items() if part != "reducer")]
+    for name in stage.shut_down(*names):
+        yield f"{name} did not shut down"
+    with suppress(AssertionError):
+        until(lambda: not any(map(stage.processes, names)), timeout=10)
+    for name in names:
+        for process in stage.processes(name):
+            with suppress(psutil.Error):
+                yield f"{name} left {' '.join(process.cmdline())[:200]}"
+
+
+def export_log(stage):
+    log = stage.folder / "events.jsonl"
+    log.write_text(stage.site.command("events", "--json").stdout)
+    return log
+
+
+def digest_mismatch(stage, log):
+    replayed = json.loads(stage.site.command("replay", str(log), "--json").stdout)["digest"]
+    with suppress(AssertionError):
+        until(lambda: stage.site.client.digest() == replayed, timeout=10)
+    if (live := stage.site.client.digest()) != replayed:
+        yield f"live {live}, replayed {replayed}"
+
+
+def leaked_keys(stage, lost):
+    """Once retention has had its turn, a key either expires by itself or is one of the few that stand."""
+    reducers = [name for name, part in stage.plan.supervisor.items() if part == "reducer"]
+    stage.shut_down(*reducers)
+    stage.site.configure(SETTINGS + _BRIEFLY)
+    stage.start(reducers[0])
+    redis = stage.ledger.client
+    # The ledger watches a lost retry for a day yet, so it alone may still be named anywhere.
+    watched = {each for each in lost if redis.ttl(f"roundsman:1:ledger:{each}") == -1}
+
+    def leaked():
+        keys = [key for key in redis.scan_iter("roundsman:*", 1000) if not _STANDING.fullmatch(key)]
+        pipe = redis.pipeline(transaction=False)
+        for key in keys:
+            pipe.ttl(key)
+        lasting = [key for key, ttl in zip(keys, pipe.execute(), strict=True) if ttl == -1]
+        return sorted(key for key in lasting if not _is_only_about(redis, key, watched))
+
+    with suppress(AssertionError):
+        until(lambda: not leaked(), timeout=30)
+    for key in leaked():
+        yield f"{key} has no expiry, and outlived its retention"
+
+
+def _is_only_about(redis, key, ids):
+    read = {"hash": redis.hkeys, "set": redis.smembers, "zset": lambda key: redis.zrange(key, 0, -1)}
+    members = read.get(redis.type(key), lambda key: [key])(key)
+    return key.rpartition(":")[2] in ids or all(any(each in member for each in ids) for member in members)
