@@ -62,7 +62,7 @@ class MockModel(ThreadingHTTPServer):
             return self.summary
         request = json.dumps(history)
         # For its newer models, Codex lists the tools in the input.
-        if not body.get("tools") and "exec_command" not in request:
+        if (not body.get("tools") and "exec_command" not in request) or "single-line task title" in request:
             return Say("A title")
         if "answer only: paused" in json.dumps(history[-1]):
             return Say("paused")
