@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any, get_type_hints
 
 import msgspec
@@ -55,9 +55,10 @@ def send(settings: Settings, name: str, /, **arguments: object) -> Answer:
             raise Unreachable(
                 f"no supervisor is running in namespace {settings.namespace}; start one with `roundsman up`"
             )
-        with App(lambda: settings) as app:
+        with App(lambda: settings) as app, ExitStack() as connections:
             require_broker(app)
             result = app.send_task(f"roundsman.{name}", kwargs=arguments, queue=jobs_queue(settings))
+            connections.callback(_hang_up, result)
             try:
                 answer: Answer = result.get(timeout=ANSWER_WAIT, disable_sync_subtasks=False)
             except ResultTimeout:
@@ -68,6 +69,14 @@ def send(settings: Settings, name: str, /, **arguments: object) -> Answer:
     if "error" in answer:
         raise _ERRORS.get(answer["error"], BadInput)(answer["detail"])
     return answer
+
+
+def _hang_up(result: Any) -> None:
+    """Closing an app leaves its result backend's sockets to the garbage collector."""
+    # With a backend, the result's finalizer would connect again.
+    backend, result.backend = result.backend, None
+    if pool := getattr(getattr(backend, "client", None), "connection_pool", None):
+        pool.disconnect()
 
 
 def require_broker(app: App) -> None:
