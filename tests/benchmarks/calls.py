@@ -3,14 +3,14 @@
 import json
 import subprocess
 import sys
-from statistics import median
+from functools import partial
 from tempfile import TemporaryDirectory
-from time import process_time
 
 from roundsman.core.calls import describe_call
 from roundsman.core.events import Event
 from roundsman.core.loops import Trail, find_loop, follow
 from roundsman.core.redaction import redact
+from tests.support.figures import cpu_time, medians, report
 
 ROUNDS = 5
 HOSTILE = [
@@ -20,19 +20,11 @@ HOSTILE = [
 ]  # fmt: skip
 
 
-def cost(work, times=1, rounds=ROUNDS):
-    """Median CPU seconds for one run of `work`."""
-    samples = []
-    for _ in range(rounds):
-        start = process_time()
-        for _ in range(times):
-            work()
-        samples.append((process_time() - start) / times)
-    return median(samples)
+cost = partial(cpu_time, rounds=ROUNDS)
 
 
-def report(name, seconds, baseline, against, target):
-    print(f"{name}: {seconds * 1e6:,.1f} µs, {seconds / baseline:.2f} x {against} (target: {target} or less)")
+def compare(name, seconds, baseline, against, target):
+    report(name, seconds / baseline, f"x {against}", at_most=target, note=f"{seconds * 1e6:,.1f} µs")
 
 
 def filled(piece, size):
@@ -47,21 +39,25 @@ def following():
         events.append(Event(kind="tool.started", call=describe_call("Bash", given), **common))
         events.append(Event(kind="tool.completed", call=describe_call("Bash", given, "x", finished=True), **common))
     line = json.dumps({**common, "kind": "tool.completed", "call": events[-1].call})
-    parsing = cost(lambda: json.loads(line), 2000)
+    parsing = cost(lambda: json.loads(line), times=2000)
     trail = Trail()
     each = cost(lambda: [follow(trail, event) for event in events]) / len(events)
-    report("follow", each, parsing, "json.loads of the event", 1)
-    report("find_loop, no loop", cost(lambda: find_loop(trail, 3600), 2000), parsing, "json.loads of the event", 0.25)
+    compare("follow", each, parsing, "json.loads of the event", 1)
+    compare(
+        "find_loop, no loop", cost(lambda: find_loop(trail, 3600), times=2000), parsing, "json.loads of the event", 0.25
+    )
 
 
 def describing():
     given = {"command": "cd app && uv run pytest -q tests/test_api.py"}
     output = "tests/test_api.py::test_get FAILED in 0.12s\n" * 25
-    small = cost(lambda: describe_call("Bash", given, output, finished=True), 50)
-    report("describe_call, 1 KB", small, cost(lambda: json.dumps([given, output]), 2000), "json.dumps of it", 150)
+    small = cost(lambda: describe_call("Bash", given, output, finished=True), times=50)
+    compare(
+        "describe_call, 1 KB", small, cost(lambda: json.dumps([given, output]), times=2000), "json.dumps of it", 150
+    )
     large, huge = (filled(output, size) for size in (10**6, 10**8))
     baseline = cost(lambda: describe_call("Bash", given, large, finished=True))
-    report(
+    compare(
         "describe_call, 100 MB", cost(lambda: describe_call("Bash", given, huge, finished=True)), baseline, "1 MB", 2
     )
 
@@ -73,7 +69,7 @@ def growth(name, work, size):
         for piece in HOSTILE
     }
     worst = max(pairs, key=lambda piece: pairs[piece][1] / pairs[piece][0])
-    report(f"{name}, {size:,} characters of {worst!r}", pairs[worst][1], pairs[worst][0], "a quarter of it", 8)
+    compare(f"{name}, {size:,} characters of {worst!r}", pairs[worst][1], pairs[worst][0], "a quarter of it", 8)
 
 
 def starting():
@@ -88,9 +84,9 @@ def starting():
     with TemporaryDirectory() as cache:
         command = [sys.executable, "-I", "-X", f"pycache_prefix={cache}", "-c", script]
         runs = [json.loads(subprocess.check_output(command)) for _ in range(ROUNDS + 1)]
-    python, importing, first = map(median, zip(*runs[1:], strict=True))
-    report("import", importing, python, "starting Python with json", 0.5)
-    report("first call", first, python, "starting Python with json", 0.5)
+    python, importing, first = medians(runs[1:])
+    compare("import", importing, python, "starting Python with json", 0.5)
+    compare("first call", first, python, "starting Python with json", 0.5)
 
 
 if __name__ == "__main__":

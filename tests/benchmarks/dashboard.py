@@ -5,8 +5,6 @@ process, which holds both the server and the client that asks it over HTTP. One 
 """
 
 import statistics
-import tempfile
-import time
 from contextlib import closing
 
 import msgspec
@@ -15,8 +13,8 @@ from roundsman.settings import Settings
 from roundsman.store import views
 from roundsman.store.connection import Store
 from tests.support.dashboard import serving
+from tests.support.figures import cpu_time, own_redis, report
 from tests.support.reducers import SteppedReducer
-from tests.support.servers import RedisServer
 from tests.support.stories import Story
 
 ROUNDS = 5
@@ -38,20 +36,14 @@ def begun(numbers):
         yield from told.stall("approval", "Do you want to proceed?") if number % 50 == 0 else told
 
 
-def cost(work):
-    began = time.process_time()
-    work()
-    return time.process_time() - began
-
-
 def one_round(store, reducer):
-    baseline = cost(lambda: msgspec.json.encode(views.read_fleet(store)))
+    baseline = cpu_time(lambda: msgspec.json.encode(views.read_fleet(store)))
     with serving(store) as site:
-        first = cost(lambda: site.read("board"))
+        first = cpu_time(lambda: site.read("board"))
         reducer.feed(*(event for number in range(0, LARGE, LARGE // BUSY) for event in story(number).tool("Edit")))
-        refresh = cost(lambda: site.read("board"))
-        search = cost(lambda: site.read("board", q="task_7 issue-12"))
-        return baseline, first, refresh, search, cost(lambda: site.read("dispatch", id=story(50).id))
+        refresh = cpu_time(lambda: site.read("board"))
+        search = cpu_time(lambda: site.read("board", q="task_7 issue-12"))
+        return baseline, first, refresh, search, cpu_time(lambda: site.read("dispatch", id=story(50).id))
 
 
 def page_size(store):
@@ -65,21 +57,16 @@ def measure(store, reducer):
     reducer.feed(*begun(range(SMALL, LARGE)))
     large = page_size(store)
     baselines, *costs = zip(*(one_round(store, reducer) for _ in range(ROUNDS)), strict=True)
-    print(f"baseline: {1000 * statistics.median(baselines):.0f} ms")
+    report("baseline", 1000 * statistics.median(baselines), "ms")
     for (name, target), taken in zip(TARGETS.items(), costs, strict=True):
         ratio = statistics.median(each / baseline for each, baseline in zip(taken, baselines, strict=True))
-        print(f"{name}: {ratio:.3f} of the baseline (target {target}; {1000 * statistics.median(taken):.0f} ms)")
-    print(f"front page's data against {SMALL:,} dispatches: {large / small:.2f} x (target 1.5; {large / 1000:.0f} kB)")
+        report(name, ratio, "of the baseline", at_most=target, note=f"{1000 * statistics.median(taken):.0f} ms")
+    report("front page's data", large / small, f"x that of {SMALL:,}", at_most=1.5, note=f"{large / 1000:.0f} kB")
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        server = RedisServer(folder).start()
-        try:
-            with closing(Store(Settings(redis_url=server.url), timeout=60)) as store:
-                measure(store, SteppedReducer(store))
-        finally:
-            server.kill()
+    with own_redis() as server, closing(Store(Settings(redis_url=server.url), timeout=60)) as store:
+        measure(store, SteppedReducer(store))
 
 
 if __name__ == "__main__":

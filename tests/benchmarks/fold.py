@@ -2,12 +2,12 @@
 
 import json
 import statistics
-import time
 
 from roundsman.core import sessions
 from roundsman.core.intake import read_event
 from roundsman.core.policy import Rulebook
 from roundsman.core.replay import replay
+from tests.support.figures import cpu_time, report
 from tests.support.logs import Log
 
 ROUNDS = 5
@@ -31,9 +31,7 @@ def ratio(measured, baseline):
     """The median ratio of CPU time per item, and the median microseconds per item of what is measured."""
 
     def cost(work, count):
-        began = time.process_time()
-        work()
-        return (time.process_time() - began) / count
+        return cpu_time(work) / count
 
     pairs = [(cost(*measured), cost(*baseline)) for _ in range(ROUNDS)]
     return statistics.median(ours / base for ours, base in pairs), 1e6 * statistics.median(ours for ours, _ in pairs)
@@ -62,7 +60,7 @@ def main():
     ]
     for name, measured, against, baseline, target in rows:
         times, microseconds = ratio(measured, baseline)
-        print(f"{name}: {times:.2f} x {against} (target {target} or less; {microseconds:.1f} µs)")
+        report(name, times, f"x {against}", at_most=target, note=f"{microseconds:.1f} µs")
 
 
 if __name__ == "__main__":

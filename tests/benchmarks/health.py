@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from roundsman.core.times import format_time
+from tests.support.figures import report
 
 SIZES = (0, 100_000, 1_000_000)
 ROUNDS = 3
@@ -65,7 +66,8 @@ def main():
     for index, (what, unit, scale) in enumerate((("CPU time", "s", 1), ("peak memory", "MB", 1e6))):
         idle, small, large = (median(each[size][index] for each in rounds) for size in range(len(SIZES)))
         ratio = ((large - idle) / SIZES[2]) / ((small - idle) / SIZES[1])
-        print(f"{what} per run: {ratio:.2f}x (target {TARGET}x or less); {large / scale:.1f} {unit} for a million")
+        note = f"{large / scale:.1f} {unit} for a million"
+        report(f"{what} per run", ratio, "x that of a tenth as many", at_most=TARGET, note=note)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,13 @@
 import json
 import os
 import resource
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from tests.support.servers import RedisServer, free_port
+from tests.support.figures import medians, own_redis, report
+from tests.support.servers import free_port
 
 TARGET_MS = 60
 RUNS = 25
@@ -35,13 +34,12 @@ def children_cpu():
 
 def main():
     hook = [str(Path(sys.executable).with_name("roundsman-hook")), "claude"]
-    with tempfile.TemporaryDirectory() as folder:
-        server = RedisServer(folder).start()
-        config = Path(folder, "roundsman.toml")
+    with own_redis() as server:
+        config = server.folder / "roundsman.toml"
         config.write_text(f'redis_url = "{server.url}"\n')
         here, away = {"ROUNDSMAN_REDIS_URL": server.url}, {"ROUNDSMAN_REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
         # An installed package has its bytecode; a checkout may not.
-        os.environ.update(PYTHONPYCACHEPREFIX=folder, PYTHONDONTWRITEBYTECODE="")
+        os.environ.update(PYTHONPYCACHEPREFIX=str(server.folder), PYTHONDONTWRITEBYTECODE="")
         small = payload("3 passed in 0.12s")
         cases = {
             "bare Python": ([sys.executable, "-c", "pass"], b"", {}),
@@ -50,16 +48,13 @@ def main():
             "30 kB of output": (hook, payload("tests/test_x.py::test_y PASSED 0.01s\n" * 800), here),
             "Redis away": (hook, small, away),
         }
-        try:
-            # In turns, so that a busy moment falls on every case alike.
-            rounds = [[milliseconds(*case) for case in cases.values()] for _ in range(RUNS)]
-            assert server.client.xlen("roundsman:inbox") == 3 * RUNS
-        finally:
-            server.kill()
-    medians = [[statistics.median(kind) for kind in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
-    print(f"Median of {RUNS}; the target is under {TARGET_MS} ms")
-    for name, (wall, cpu) in zip(cases, medians, strict=True):
-        print(f"{name:22}{wall:5.0f} ms {cpu:5.0f} ms of CPU {cpu / medians[0][1]:5.1f} x bare Python")
+        # In turns, so that a busy moment falls on every case alike.
+        rounds = [[milliseconds(*case) for case in cases.values()] for _ in range(RUNS)]
+        assert server.client.xlen("roundsman:inbox") == 3 * RUNS
+    bare, *others = medians(rounds)
+    report("bare Python", bare, "ms", note=f"median of {RUNS}")
+    for name, taken in zip(list(cases)[1:], others, strict=True):
+        report(name, taken, "ms", at_most=TARGET_MS, note=f"{taken / bare:.1f} x bare Python")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ import json
 import multiprocessing
 import random
 import statistics
-import tempfile
 import time
+from contextlib import closing
 from itertools import count
 
 import psutil
@@ -24,7 +24,7 @@ from roundsman.store.connection import Store
 from roundsman.store.fleet import in_batches
 from roundsman.store.keys import SHARDS
 from roundsman.supervisor.reducer import Reducer
-from tests.support.servers import RedisServer
+from tests.support.figures import medians, own_redis, redis_cpu, report
 
 ROUNDS = 3
 EVENTS_A_ROUND = 80_000
@@ -93,35 +93,29 @@ def serve(settings, orders):
     reducer.close()
 
 
-def redis_cpu(store):
-    used = store.redis.info("cpu")
-    return used["used_cpu_sys"] + used["used_cpu_user"]
-
-
 def floor(store, keys):
-    began, entries = time.process_time() + redis_cpu(store), 0
+    began, entries = time.process_time() + redis_cpu(store.redis), 0
     for key in keys:
         while reply := store.redis.xreadgroup("floor", "floor", {key: ">"}, count=1000):
             for _, fields in reply[0][1]:
                 json.loads(fields[b"data"])
             entries += store.redis.xack(key, "floor", *(entry_id for entry_id, _ in reply[0][1]))
-    return (time.process_time() + redis_cpu(store) - began) / entries, entries
+    return (time.process_time() + redis_cpu(store.redis) - began) / entries, entries
 
 
 class Bench:
-    def __init__(self, size):
-        self.server = RedisServer(tempfile.mkdtemp()).start()
-        self.store = Store(Settings(redis_url=self.server.url, retention=Retention(max_events=10**7)), timeout=60)
+    def __init__(self, size, server):
+        self.store = Store(Settings(redis_url=server.url, retention=Retention(max_events=10**7)), timeout=60)
         self.fleet = Fleet(size, self.store.now())
         self.orders, theirs = multiprocessing.Pipe()
         self.process = multiprocessing.get_context("spawn").Process(target=serve, args=(self.store.settings, theirs))
         self.process.start()
 
     def fold(self, idle=0):
-        began = redis_cpu(self.store)
+        began = redis_cpu(self.store.redis)
         self.orders.send(idle)
         own = self.orders.recv()
-        return own if idle else own + redis_cpu(self.store) - began
+        return own if idle else own + redis_cpu(self.store.redis) - began
 
     def feed(self, amount):
         for events in in_batches(self.fleet.take(amount), 5000):
@@ -169,34 +163,38 @@ class Bench:
         self.orders.send(None)
         self.process.join()
         self.store.close()
-        self.server.kill()
+
+
+def measure(small, large):
+    small.warm_up()
+    large.warm_up()
+    rounds = [(small.round(), large.round()) for _ in range(ROUNDS)]
+    for bench, results in zip((small, large), zip(*rounds, strict=True), strict=True):
+        report_share(f"from a shard, {bench.fleet.size:,} live sessions", results)
+    slowdown = statistics.median(few[0] / many[0] for few, many in rounds)
+    report("slowdown from 1,000 to 10,000 sessions", slowdown, "x", at_most=1.25)
+    dispatch, session = small.stored_kilobytes()
+    report("Redis, after 50 minutes' events", dispatch, "kB a dispatch", at_most=6, note=f"{session:.1f} kB a session")
+    report_share("raw events through the inbox", [small.inbox_round() for _ in range(ROUNDS)])
+    resident = psutil.Process(large.process.pid).memory_info().rss
+    report("reducer with 10,000 live dispatches and sessions", resident / 1e6, "MB", at_most=200)
+    large.fold(idle=4)
+    report("idle reducer", 100 * large.fold(idle=10) / 10, "% of a core", at_most=0.3)
+
+
+def report_share(name, rounds):
+    share, microseconds = medians(rounds)
+    report(name, share, "of the floor", at_least=0.35, note=f"{microseconds:.1f} µs an entry")
 
 
 def main():
-    small, large = benches = Bench(1000), Bench(10_000)
-    try:
-        for bench in benches:
-            bench.warm_up()
-        rounds = [(small.round(), large.round()) for _ in range(ROUNDS)]
-        for bench, results in zip(benches, zip(*rounds, strict=True), strict=True):
-            share, microseconds = map(statistics.median, zip(*results, strict=True))
-            print(
-                f"{bench.fleet.size:,} live sessions: {share:.2f} of the floor "
-                f"(target 0.35, at the least 0.25; {microseconds:.1f} µs an entry)"
-            )
-        slowdown = statistics.median(few[0] / many[0] for few, many in rounds)
-        print(f"slowdown from 1,000 to 10,000 sessions: {slowdown:.2f} x (target 1.25 or less)")
-        dispatch, session = small.stored_kilobytes()
-        print(f"Redis, after 50 minutes' events: {dispatch:.1f} kB a dispatch (target 6), {session:.1f} kB a session")
-        share, microseconds = map(statistics.median, zip(*(small.inbox_round() for _ in range(ROUNDS)), strict=True))
-        print(f"raw events through the inbox: {share:.2f} of the floor ({microseconds:.0f} µs an event)")
-        resident = psutil.Process(large.process.pid).memory_info().rss
-        print(f"reducer with 10,000 live dispatches and sessions: {resident / 1e6:.0f} MB (target 200)")
-        large.fold(idle=4)
-        print(f"idle reducer: {100 * large.fold(idle=10) / 10:.2f}% of a core (target 0.3)")
-    finally:
-        for bench in benches:
-            bench.close()
+    with (
+        own_redis() as one,
+        own_redis() as other,
+        closing(Bench(1000, one)) as small,
+        closing(Bench(10_000, other)) as large,
+    ):
+        measure(small, large)
 
 
 if __name__ == "__main__":

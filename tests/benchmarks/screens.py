@@ -1,12 +1,11 @@
 """How long a screen takes to read, and whether hostile text costs more than its length."""
 
 import statistics
-import time
-from collections.abc import Callable
 from datetime import UTC
 
 from roundsman.core.limits import read_limit
 from roundsman.core.screens import activity_digest, read_screen
+from tests.support.figures import cpu_time, report
 from tests.support.screens import SCREENS
 
 MEGABYTE = 1_000_000
@@ -29,13 +28,8 @@ HOSTILE = {
 }
 
 
-def seconds(work: Callable[..., object], *arguments: object, repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work(*arguments)
-        times.append(time.process_time() - start)
-    return statistics.median(times)
+def seconds(work, text, rounds=5):
+    return cpu_time(lambda: work(text), rounds=rounds)
 
 
 def read(text: str) -> None:
@@ -53,13 +47,12 @@ def main() -> None:
     times = sorted(seconds(read, screen) for screen in screens)
     baseline = statistics.median(seconds(lambda text: [line.split() for line in text.splitlines()], s) for s in screens)
     median = statistics.median(times)
-    print(f"a screen: {median / baseline:.0f} times splitting it into words")
-    print(f"  median {median * 1e3:.2f} ms, slowest {times[-1] * 1e3:.2f} ms (target: under 1 ms)")
-    print("hostile text: time for 1 MB over time for 100 kB (target: 10 or less; quadratic would be 100)")
+    note = f"slowest {times[-1] * 1e3:.2f} ms; {median / baseline:.0f} x splitting it into words"
+    report("a screen", median * 1e3, "ms", at_most=1, note=note)
     for name, piece in HOSTILE.items():
         text = piece * (MEGABYTE // len(piece))
-        small, large = (seconds(read_every_way, part, repeats=3) for part in (text[: MEGABYTE // 10], text))
-        print(f"  {name:<13}{large / small:5.1f}  ({large * 1e3:.0f} ms)")
+        small, large = (seconds(read_every_way, part, rounds=3) for part in (text[: MEGABYTE // 10], text))
+        report(f"1 MB of {name}", large / small, "x 100 kB of it", at_most=10, note=f"{large * 1e3:.0f} ms")
 
 
 if __name__ == "__main__":
