@@ -143,9 +143,10 @@ def test_a_login_in_the_url_becomes_a_header(store, hook, make_relay):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_apprise_is_retried_too(store, hook, make_relay):
-    hook.statuses = [500]
+    hook.statuses, url = [500], hook.url.replace("http", "json")
+    check_targets(Notices(apprise=[url]))
     raise_alarm(store, "brake", "fleet", "the brake is on")
-    run([make_relay(apprise=[hook.url.replace("http", "json")])], counted(store, sent=1, failed=1))
+    run([make_relay(apprise=[url])], counted(store, sent=1, failed=1))
     [notice] = hook.received
     assert (notice["title"], notice["message"]) == ("[roundsman] brake: fleet", "the brake is on")
 

@@ -1,16 +1,20 @@
 """The watchdog against a real Redis, with the supervisor's signs of life and the time in the test's hands."""
 
+from contextlib import closing
+
 import pytest
 
 from roundsman.store import nodes
-from roundsman.store.alarms import open_alarms
+from roundsman.store.alarms import open_alarms, raise_alarm
 from roundsman.store.listening import Listening
 from roundsman.store.nodes import Node
 from roundsman.store.vitals import Vitals
+from roundsman.supervisor.upkeep import clear_stale_alarms
 from roundsman.supervisor.watchdog import base
 from roundsman.supervisor.watchdog.consumers import ConsumerWatch, our_broker
 from roundsman.supervisor.watchdog.processes import ProcessWatch
 from tests.support.contexts import supervisor_context
+from tests.support.reducers import SteppedReducer, ledger
 from tests.support.servers import RedisServer
 
 
@@ -149,3 +153,12 @@ def test_a_broker_that_is_away_is_blamed_in_place_of_the_nodes(redis_server, mak
             assert world.after(7) == []
     finally:
         broker.kill()
+
+
+def test_an_alarm_that_asks_for_help_goes_when_its_dispatch_ends(world):
+    for code, dispatch_id in [("needs_input", "ended"), ("conflict", "ended"), ("needs_input", "live")]:
+        raise_alarm(world.store, code, dispatch_id, "look at it", dispatch_id)
+    with closing(SteppedReducer(world.store)) as reducer:
+        reducer.feed(ledger("spawned", 0, "live"), ledger("spawned", 0, "ended"), ledger("completed", 1, "ended"))
+    clear_stale_alarms(world.context)
+    assert world.after(0) == [("conflict", "ended"), ("needs_input", "live")]

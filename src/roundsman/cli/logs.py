@@ -7,7 +7,7 @@ import threading
 import warnings
 
 from celery import current_task, signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from roundsman.cli.options import plain
 from roundsman.core.redaction import redact
@@ -33,6 +33,8 @@ def set_up_logging(style: str, level: str, part: str) -> None:
     )
     # Celery fears for a root worker because of pickle, which ours never accepts.
     warnings.simplefilter("ignore", SecurityWarning)
+    # And at each lost connection it tells of a default that we have set already.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     signals.setup_logging.connect(lambda **_: None, weak=False)
 
 
@@ -45,7 +47,7 @@ class _Format(logging.Formatter):
         """The message and the traceback. Our own messages hold only text that was redacted on its way in."""
         message = record.getMessage() if record.name.startswith("roundsman") else redact(record.getMessage())
         traceback = redact(self.formatException(record.exc_info)) if record.exc_info else None
-        return message[:LONGEST_TEXT], traceback and traceback[-LONGEST_TEXT:]
+        return message.strip()[:LONGEST_TEXT], traceback and traceback[-LONGEST_TEXT:]
 
 
 class TextFormat(_Format):

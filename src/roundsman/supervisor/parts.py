@@ -64,11 +64,15 @@ def _worker(name: str, *queues: Callable[[Settings, str], str]) -> Callable[[Con
     return run
 
 
+def _sweeper(context: Context) -> upkeep.Routine:
+    return partial(upkeep.clear_stale_alarms, context)
+
+
 # Whichever part is the last one left can still raise an alarm about the others, and send it.
 _LOOKOUT = (ProcessWatch, partial(Relay, standing_by=True))
 
 PARTS = {
-    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), _LOOKOUT),
+    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), (*_LOOKOUT, _sweeper)),
     "jobs": Part(
         _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue), (), (ProcessWatch, ConsumerWatch, Relay)
     ),

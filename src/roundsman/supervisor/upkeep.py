@@ -3,17 +3,22 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from typing import get_args
 
 import redis
 
-from roundsman.store import nodes, presence
-from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.core.events import Reason
+from roundsman.store import fleet, nodes, presence
+from roundsman.store.alarms import clear_alarm, open_alarms, raise_alarm
 from roundsman.supervisor.braking import Brake
 from roundsman.supervisor.context import Context
 
 Duty = Callable[[Context], None]
 Routine = Callable[[], float]
 """Work that has its own pace, or may block, and so has its own thread. It gives the seconds until its next turn."""
+
+_OF_LIVE_WORK = {*get_args(Reason), "no_progress", "cannot_send", "cannot_steer", "host_gone"}
+_SWEEP_EVERY = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -56,3 +61,14 @@ def share_settings(context: Context) -> None:
 
 def review_brake(context: Context) -> None:
     Brake(context).review()
+
+
+def clear_stale_alarms(context: Context) -> float:
+    """A dispatch that has ended no longer waits for anyone."""
+    store = context.store
+    about = [each for each in open_alarms(store) if each.subject == each.dispatch_id and each.code in _OF_LIVE_WORK]
+    dispatches = fleet.read_dispatches(store, {alarm.subject for alarm in about})
+    for alarm in about:
+        if alarm.subject in dispatches and dispatches[alarm.subject].ended:
+            clear_alarm(store, alarm.code, alarm.subject)
+    return _SWEEP_EVERY

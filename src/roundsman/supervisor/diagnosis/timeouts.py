@@ -22,7 +22,8 @@ def check_timeouts(settings: Settings, app: Any) -> Iterator[Finding]:
     found: dict[tuple[str, str], str] = {}
     try:
         for where, policy, task in _policies(settings, app):
-            for contradiction in (*_contradictions(policy), *(_against_celery(policy, task, app) if task else ())):
+            further = _against_celery(policy, task, app) if task else _slow_heartbeat(policy)
+            for contradiction in (*_contradictions(policy), *further) if policy.mode != "off" else ():
                 found.setdefault(contradiction, where)
     except SettingsError as error:
         yield refused("timeouts", error)
@@ -95,8 +96,6 @@ def _policies(settings: Settings, app: Any) -> Iterator[tuple[str, Policy, Any]]
 
 
 def _contradictions(policy: Policy) -> Iterator[tuple[str, str]]:
-    if policy.mode == "off":
-        return
     for name, limit in _set_by_hand(policy):
         if policy.max_runtime <= limit:
             message = (
@@ -107,7 +106,11 @@ def _contradictions(policy: Policy) -> Iterator[tuple[str, str]]:
     if policy.tool_timeout < quiet < NEVER:
         message = f"{_say('tool_timeout', policy.tool_timeout)} allows a tool call less time than"
         yield f"{message} {_say('inactivity_timeout', quiet)} allows plain silence", "raise tool_timeout above it"
-    if quiet < policy.heartbeat_timeout < NEVER:
+
+
+def _slow_heartbeat(policy: Policy) -> Iterator[tuple[str, str]]:
+    """Not asked of single tasks, one of which may well be quicker than the heartbeat that it shares."""
+    if (quiet := policy.inactivity_timeout or NEVER) < policy.heartbeat_timeout < NEVER:
         message = (
             f"{_say('inactivity_timeout', quiet)} is less than {_say('heartbeat_timeout', policy.heartbeat_timeout)}"
         )
@@ -121,7 +124,7 @@ def _against_celery(policy: Policy, task: Any, app: Any) -> Iterator[tuple[str, 
     for setting in ("soft_time_limit", "time_limit"):
         celerys = getattr(task, setting) or app.conf.get(f"task_{setting}")
         for name, limit in _set_by_hand(policy):
-            if policy.mode != "off" and isinstance(celerys, int | float) and 0 < celerys <= limit:
+            if isinstance(celerys, int | float) and 0 < celerys <= limit:
                 message = f"Celery's {_say(setting, celerys)} ends a task before {_say(name, limit)} can recover it"
                 yield message, f"raise {setting}, or lower {name}"
 

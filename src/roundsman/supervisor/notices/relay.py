@@ -9,7 +9,7 @@ import redis
 
 from roundsman.core.changes import Change
 from roundsman.store import notices
-from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.store.alarms import LAPSES_AFTER, clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.notices.targets import TIMEOUT, Notice, Target, Undelivered, notice_of, targets_of
 
@@ -58,7 +58,7 @@ class Relay:
     def _notices_in(self, page: notices.Page) -> list[Notice]:
         settings = self._context.settings()
         made = (notice_of(entry_id, change, settings.namespace) for entry_id, change in page.changes.items())
-        oldest, resolved = page.now - settings.notices.retry_for, settings.notices.resolved
+        oldest, resolved = page.now - LAPSES_AFTER, settings.notices.resolved
         return [
             each for each in made if each and each.ts.timestamp() > oldest and (resolved or each.kind != "resolved")
         ]
@@ -76,6 +76,7 @@ class Relay:
         return any(counts)
 
     def _send_due(self, target: Target) -> None:
+        target.prepare()
         with suppress(redis.RedisError):
             while (stored := notices.take(self._store, target.key, LEASE)) and self._send(target, stored):
                 pass

@@ -7,6 +7,7 @@ import re
 import urllib.request
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache, partial
 from html import escape
 from http.client import HTTPException
 from importlib.util import find_spec
@@ -50,6 +51,8 @@ class Target(NamedTuple):
     key: str
     send: Callable[[Notice], None]
     """Raises `Undelivered`."""
+    prepare: Callable[[], object]
+    """Apprise takes seconds to load, which a sender must not spend on a lease."""
 
 
 def notice_of(entry_id: str, change: Change, namespace: str) -> Notice | None:
@@ -80,7 +83,8 @@ def notice_of(entry_id: str, change: Change, namespace: str) -> Notice | None:
 
 def targets_of(notices: Notices) -> list[Target]:
     def target(name: str, send: Callable[[str, Notice], None], url: str) -> Target:
-        return Target(name, hashlib.sha256(url.encode()).hexdigest()[:16], lambda notice: send(url, notice))
+        key = hashlib.sha256(url.encode()).hexdigest()[:16]
+        return Target(name, key, partial(send, url), lambda: send is _apprise and _service(url))
 
     return [
         *(target(f"webhook {number}", _post, url) for number, url in enumerate(notices.webhooks, 1)),
@@ -136,7 +140,7 @@ def _post(url: str, notice: Notice) -> None:
 
 
 def _apprise(url: str, notice: Notice) -> None:
-    service = _service(url) if find_spec("apprise") else None
+    service = _service(url)
     if not service:
         raise Undelivered("Apprise is not installed, or does not know its URL")
     level = {"alarm": "warning", "resolved": "success", "failure": "failure"}[notice.kind]
@@ -144,8 +148,11 @@ def _apprise(url: str, notice: Notice) -> None:
         raise Undelivered("Apprise could not send it")
 
 
+@lru_cache(maxsize=64)
 def _service(url: str) -> Any:
-    """Empty if Apprise cannot use the URL."""
+    """Empty if Apprise is missing, or cannot use the URL."""
+    if not find_spec("apprise"):
+        return None
     # These write URLs into what they log.
     for name in ("apprise", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
