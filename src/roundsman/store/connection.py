@@ -26,6 +26,10 @@ class Store:
         # redis-py types each reply as maybe awaitable, which no caller could use without a cast.
         self.redis: Any = _connect(settings, timeout)
 
+    def execute(self, *command: object) -> Any:
+        """The way that scripts go."""
+        return self.redis.execute_command(*command)
+
     def now(self) -> float:
         """Redis's clock, the only one by which silence is measured."""
         seconds, microseconds = self.redis.time()
@@ -64,6 +68,35 @@ class Store:
         if manager := getattr(self.redis.connection_pool, "sentinel_manager", None):
             for sentinel in manager.sentinels:
                 sentinel.connection_pool.disconnect()
+
+
+class QuickStore(Store):
+    """For a process that runs several scripts for every task: redis-py's pool would cost more than they do.
+
+    It does not test a connection before using it, so its caller must be able to try again after a `ConnectionError`.
+    """
+
+    def __init__(self, settings: Settings, *, timeout: float) -> None:
+        super().__init__(settings, timeout=timeout)
+        self._idle: list[Any] = []
+
+    def execute(self, *command: object) -> Any:
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            connection = self.redis.connection_pool.get_connection()
+        try:
+            connection.send_packed_command(connection.pack_command(*command), check_health=False)
+            reply = connection.read_response()
+        except BaseException:
+            # The others that lay idle are as likely to be dead.
+            spoiled, self._idle = [connection, *self._idle], []
+            for each in spoiled:
+                each.disconnect()
+                self.redis.connection_pool.release(each)
+            raise
+        self._idle.append(connection)
+        return reply
 
 
 def without_password(url: str) -> str:
@@ -124,6 +157,7 @@ def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redi
         db=int(first.path.strip("/") or 0),
         username=unquote(first.username or "") or None,
         password=unquote(first.password or "") or None,
+        max_connections=2**31,
         **options,
     )
     return client

@@ -70,6 +70,8 @@ class Link:
 
     def _call(self, *command: object) -> Any:
         self._connection = self._connection or self._store.redis.connection_pool.get_connection()
+        # Left to itself, `send_command` would dial the address it had, where `connect` asks the sentinels.
+        self._connection.connect()
         self._connection.send_command(*command)
         return self._connection.read_response()
 
