@@ -33,14 +33,23 @@ class Pane:
 
         return until(reached, f"a screen that is {state}", 150)
 
-    def submit(self, text):
+    def submit(self, text, model):
+        """An Enter that closely follows a paste is taken for a part of it, so it is pressed until the model hears."""
         self.tmux("set-buffer", text)
         self.tmux("paste-buffer", "-p")
         until(lambda: text in self.screen(), "the text to show")
-        # The CLIs take an Enter that closely follows a paste for a part of it, and show no sign of when they stop.
-        pasted = time.monotonic()
-        until(lambda: time.monotonic() > pasted + 1, "the paste to be over")
-        self.tmux("send-keys", "Enter")
+        pressed_at = time.monotonic() - 2
+
+        def heard():
+            nonlocal pressed_at
+            if text in model.requests[-1]:
+                return True
+            if time.monotonic() > pressed_at + 3:
+                pressed_at = time.monotonic()
+                self.tmux("send-keys", "Enter")
+            return False
+
+        until(heard, "the model to get the text")
 
 
 @pytest.fixture
@@ -64,7 +73,7 @@ def test_an_approval_gets_one_notice_and_no_keystroke_and_afterwards_it_can_be_c
     agent, fleet, model, place, pane
 ):
     watched = f"pane-{agent}"
-    pane.submit("Now make a file.")
+    pane.submit("Now make a file.", model)
     pane.wait("approval")
 
     done = fleet.site.command("watch", watched, "--tmux", "%0", "--socket", str(pane.socket), "--agent", agent)
