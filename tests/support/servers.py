@@ -5,16 +5,23 @@ import shutil
 import signal
 import socket
 import subprocess
+from collections import deque
 
 import redis
 
 from tests.support.waiting import until
 
+_given = deque(maxlen=100)
+
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Not one that was given lately, whose server may have yet to start."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        if port not in _given:
+            _given.append(port)
+            return port
 
 
 def redis_program():

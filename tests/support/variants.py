@@ -73,7 +73,7 @@ class SentinelRedis:
     def start(self):
         for server in self.servers:
             server.start()
-        until(self._replica_has_all, "the replica to follow")
+        until(lambda: self._follows(self.servers[1]), "the replica to follow")
         for port in self._ports:
             config = self.folder / f"sentinel-{port}.conf"
             config.write_text(
@@ -92,8 +92,10 @@ class SentinelRedis:
             return {each.sentinel_masters()[self.NAME][field] for each in self._manager.sentinels}
         return set()
 
-    def _replica_has_all(self):
-        return any(each.client.info("replication").get("master_link_status") == "up" for each in self.servers)
+    def _follows(self, server):
+        with suppress(redis.ConnectionError):
+            return server.client.info("replication").get("master_link_status") == "up"
+        return False
 
     @property
     def port(self):
@@ -118,6 +120,9 @@ class SentinelRedis:
         until(lambda: self.port != old.port, "the replica to be promoted")
         if how == "frozen":
             old.thaw()
+        if how != "killed":
+            # Until then it takes writes from those who are connected to it, and they are lost.
+            until(lambda: self._follows(old), "the old master to be made a replica")
 
     def cut_off_replica(self):
         """It hears of no write from here on, but can still be promoted."""
