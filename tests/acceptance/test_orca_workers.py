@@ -55,7 +55,7 @@ def watch(fleet, orca):
 
 
 def on_attempt(fleet, watched, number):
-    return fleet.seen(watched, lambda view: (view.attempt, view.state) == (number, "running"))
+    return fleet.seen(watched, lambda view: (view.attempt, view.state) == (number, "awaiting_input"))
 
 
 def test_the_command_watches_a_task_that_orca_knows(fleet, orca):
@@ -140,6 +140,15 @@ def test_a_retry_by_someone_else_is_followed(fleet, orca, watch):
     assert fleet.client.probe(watched)["handle"] == "term_2"
     fleet.client.cancel(watched)
     assert (fleet.reasons(watched), orca.calls) == ([], [["worker-stop", "--dispatch", "ctx_2"]])
+
+
+def test_a_retry_with_no_terminal_yet_is_not_lost(fleet, orca, watch):
+    watched = watch()
+
+    orca.change(terminal={"status": "exited"}, dispatch={"id": "ctx_2", "status": "pending", "assignee_handle": None})
+
+    assert [fleet.client.probe(watched)["status"] for _ in range(2)] == ["unknown", "unknown"]
+    assert orca.calls == []
 
 
 def test_a_plain_dispatch_only_raises_an_alarm(fleet, orca, watch):

@@ -109,7 +109,6 @@ def test_a_spinner_that_only_ticks_is_restarted_with_nothing_left_over(fleet, tm
     watched = watch(agent, restart=[*agent.command, *words], inactivity_timeout=2)
 
     second = agent.started(2)
-    agent.switch("writing")
 
     first = agent.started(1)
     assert not is_running(first["pid"])
@@ -276,7 +275,6 @@ def test_a_pane_on_another_host_is_judged_and_restarted_there(fleet, tmux, watch
     watched = watch(agent, host="far", inactivity_timeout=2)
 
     agent.started(2)
-    agent.switch("writing")
     fleet.seen(watched, lambda view: (view.attempt, view.state) == (2, "running"))
     assert fleet.client.probe(watched)["status"] == "running"
     assert fleet.client.compact_and_resume(watched)["done"]

@@ -74,6 +74,7 @@ def start(state, options):
     if (state["dispatch"]["id"], state["dispatch"]["status"]) != (options["--retry-of"], "failed"):
         raise Refused("task_not_startable")
     assign(state)
+    state["terminals"][state["dispatch"]["assignee_handle"]]["tail"] = ["● Done.", *BOX]
     return {"dispatchId": state["dispatch"]["id"], "state": "ready"}
 
 
@@ -118,8 +119,8 @@ class StandInOrca:
     def change(self, dispatch=(), terminal=(), **rest):
         with opened(self.path) as state:
             state |= rest
-            state["dispatch"].update(dispatch)
             state["terminals"][state["dispatch"]["assignee_handle"]].update(terminal)
+            state["dispatch"].update(dispatch)
 
     def retry_by_hand(self):
         with opened(self.path) as state:

@@ -50,7 +50,7 @@ def main():
     stray = subprocess.check_output(
         ["sh", "-c", "sleep 600 >/dev/null 2>&1 </dev/null & echo $!"], start_new_session=True
     )
-    switch("thinking")
+    switch("writing" if (folder / "starts").exists() else "thinking")
     tty.setraw(0)
     note("starts", {"pid": os.getpid(), "stray": int(stray), "args": sys.argv[2:], "cwd": str(Path.cwd())})
     transcript, typed, shown = ["❯ /compact", PROOF, "❯ Fix the build.", "● Looking at it."], "", None

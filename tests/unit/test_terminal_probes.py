@@ -3,8 +3,12 @@
 import pytest
 
 from roundsman.agents import find_agent
+from roundsman.core.attempts import Attempt
+from roundsman.core.clocks import Clocks
+from roundsman.core.dispatches import Dispatch
 from roundsman.core.policy import Policy
 from roundsman.core.screens import DEFAULT
+from roundsman.core.stuck import judge
 from roundsman.core.times import format_time
 from roundsman.runtimes.terminals.compaction import find_proofs
 from roundsman.runtimes.terminals.following import Seen, follow
@@ -124,6 +128,14 @@ def test_a_cleared_screen_after_work_has_started():
 def test_a_silent_program_is_held_only_to_a_start_timeout_that_was_chosen():
     assert Series()("", foreground="program").screen is None
     assert Series(start_timeout=60)("", foreground="program").screen == "unknown"
+
+
+@pytest.mark.parametrize(("hooks", "minutes", "stuck"), [(False, 600, False), (True, 59, False), (True, 61, True)])
+def test_quiet_thinking_under_the_defaults(hooks, minutes, stuck):
+    attempt = Attempt(1, "running", running_since=NOW, reported=hooks, clocks=Clocks(active_at=NOW))
+    attempt.probe = Series()(WORKING)
+
+    assert bool(judge(Dispatch("w", attempts=[attempt]), Policy(), NOW + 60 * minutes).verdict) is stuck
 
 
 PROOF = "❯ /compact\n  ⎿  Compacted (ctrl+o to see full summary)\n"

@@ -189,7 +189,9 @@ def _compact_or_requeue(attempt: Attempt, policy: Policy) -> Action:
 
 def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterator[_Rule]:
     quiet = policy.inactivity_timeout or (AUTO_TIMEOUT if attempt.reported else NEVER)
-    if attempt.unheard:
+    # Hooks are silent while a model thinks, and the screen of a pane then only ticks.
+    thinking = attempt.probe and attempt.probe.screen in ("working", "unknown") and not policy.inactivity_timeout
+    if attempt.unheard or thinking:
         quiet = max(quiet, policy.tool_timeout)
     own = attempt.clocks
     for hold in own.holds.values():

@@ -25,6 +25,7 @@ _AT_ONCE = 8
 class OrcaTarget(Target, kw_only=True):
     task: str
     terminal: str
+    """Empty while a retry has yet to be given one."""
     dispatch: str
     """Orca's id for it, which a retry changes."""
     worktree: str | None = None
@@ -32,7 +33,8 @@ class OrcaTarget(Target, kw_only=True):
     """Orca started its terminal, and so can stop it and retry."""
 
     def moved_to(self, newest: Assignment) -> "OrcaTarget":
-        return replace(self, dispatch=newest.id, terminal=newest.assignee_handle or self.terminal)
+        known = self.terminal if newest.id == self.dispatch else ""
+        return replace(self, dispatch=newest.id, terminal=newest.assignee_handle or known)
 
 
 def look_at_worker(orca: Orca, task: str, terminal: str) -> tuple[Assignment | None, Look]:
@@ -92,7 +94,7 @@ class OrcaRuntime(TerminalRuntime):
                 raise
             stopped = {}
         closed = stopped.get("processAction") == "closed_agent_terminal" and stopped.get("state") != "stop_unknown"
-        if not closed and not _read_terminal(orca, target.terminal).gone:
+        if target.terminal and not closed and not _read_terminal(orca, target.terminal).gone:
             _close(orca, target.terminal)
 
     def start_worker(self, row: Row) -> Target:
@@ -121,9 +123,12 @@ class OrcaRuntime(TerminalRuntime):
             if moved.dispatch != target.dispatch:
                 watches.forget(self.store, row.id)
             watches.retarget(self.store, row, self._placed(moved).encoded())
-        if moved.dispatch != target.dispatch and not newest.assignee_handle:
-            return Look(None, failure=f"Orca has yet to give dispatch {newest.id} a terminal")
-        return _look_at(orca, newest, moved.terminal)
+        look = _look_at(orca, newest, moved.terminal)
+        with suppress(TerminalError):
+            # Its dispatch may have completed, or been retried, between the two calls.
+            if not look.gone or _newest(orca, target.task) == newest:
+                return look
+        return Look(look.handle, failure="it changed while it was being read")
 
     def _placed(self, target: OrcaTarget) -> OrcaTarget:
         """A retry inherits no worktree, and once the terminal has closed there is nobody to ask."""
@@ -194,6 +199,9 @@ def _look_at(orca: Orca, newest: Assignment, terminal: str) -> Look:
 
 
 def _read_terminal(orca: Orca, terminal: str) -> Look:
+    if not terminal:
+        # Orca would take whichever terminal is active.
+        return Look(None, failure="Orca has yet to give its dispatch a terminal")
     try:
         output = orca.read(terminal)
     except TerminalError as error:
