@@ -9,6 +9,7 @@ from roundsman.core.events import Action, Record, Verdict
 from roundsman.core.ladder import Standing
 from roundsman.core.policy import Declared
 from roundsman.store.connection import Store
+from roundsman.store.scripts import Script
 
 Phase = Literal["sending", "queued", "running", "handed", "finishing", "answering", "settled"]
 """
@@ -118,6 +119,9 @@ class Row(Record, kw_only=True):
         return self.phase in ("answering", "settled")
 
 
+_AT_ONCE = 500
+_READ = Script("read_rows")
+
 decode_row = msgspec.json.Decoder(Row, strict=False).decode
 
 
@@ -126,12 +130,10 @@ def read_verdict(stored: str | bytes | None) -> Verdict | None:
 
 
 def read_rows(store: Store, ids: Sequence[str]) -> dict[str, Row]:
-    pipe = store.redis.pipeline(transaction=False)
-    for dispatch_id in ids:
-        pipe.hmget(store.keys.private("ledger", dispatch_id), "row", "beat")
     rows = {}
-    for stored, beat in pipe.execute():
-        if stored:
+    for start in range(0, len(ids), _AT_ONCE):
+        found = _READ(store, *ids[start : start + _AT_ONCE])
+        for stored, beat in zip(found[::2], found[1::2], strict=True):
             row = decode_row(stored)
             row.beat = float(beat) if beat else None
             rows[row.id] = row

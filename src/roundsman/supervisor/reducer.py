@@ -39,8 +39,8 @@ LARGEST_BATCH = 20_000
 """A subject is stored once for each batch, so a reducer that is behind gains speed by taking large ones."""
 INBOX_TURN = 1.0
 """Seconds for which a full inbox is routed before the shards are folded."""
-BREATH = 0.004
-"""Under steady load, events gather for this long so that several share one commit."""
+BREATH, LONGEST_BREATH = 0.004, 0.08
+"""Events gather so that many share one commit: for so long for each entry of the last round, unless that was behind."""
 SWEEP_WHEN_BUSY, SWEEP_WHEN_IDLE = 3.0, 60.0
 RETRY_AFTER = 0.2
 
@@ -76,7 +76,7 @@ class Reducer:
         self._folders: dict[int, ShardFolder] = {}
         self._routes_inbox = False
         self._pulsed_at = self._swept_at = self._worked_at = -float("inf")
-        self._clock_offset = 0.0
+        self._clock_offset = self._breath = 0.0
         self._policies = Policies(self.store.settings)
         # These outlast a failure, to tell afterwards whether Redis has lost anything.
         self._epoch: bytes | None = None
@@ -115,12 +115,14 @@ class Reducer:
         if not streams:
             time.sleep(wait)
             return False
-        if wait and (rest := self._worked_at + BREATH - time.monotonic()) > 0:
+        if wait and (rest := self._worked_at + self._breath - time.monotonic()) > 0:
             time.sleep(rest)
         arrived = self._link.read_new(self._group, streams, FIRST_READ, wait)
         if not arrived:
             return False
         self._worked_at = time.monotonic()
+        sizes = [len(entries) for entries in arrived.values()]
+        self._breath = BREATH if FIRST_READ in sizes else min(LONGEST_BREATH, BREATH * sum(sizes))
         self._route(arrived.pop(self.store.keys.inbox, []))
         work = [(by_key[key], entries) for key, entries in arrived.items()]
         self._fold([(folder, entries) for folder, entries in work if len(entries) < FIRST_READ])

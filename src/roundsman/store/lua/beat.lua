@@ -22,7 +22,7 @@ if not node.frozen then
   redis.call('EXPIRE', prefix .. 'queues', lifetime)
 end
 
-local orders = {}
+local orders, heard = {}, stamp(now)
 for index, ticket in ipairs(tickets) do
   local row, order = load(ticket.id), ''
   if row and not owns(row, ticket) then
@@ -34,7 +34,7 @@ for index, ticket in ipairs(tickets) do
   elseif row.phase == 'settled' then
     order = 'over'
   else
-    if ticket.alive then redis.call('HSET', key_of(row.id), 'beat', stamp(now)) end
+    if ticket.alive then redis.call('HSET', key_of(row.id), 'beat', heard) end
     if row.held or row.compaction then order = string.format('look %d', row.revision) end
   end
   orders[index] = order

@@ -1,0 +1,12 @@
+-- The row and the heartbeat of each dispatch named, in turn. A pipeline costs its sender several times as much.
+--   ledger:ID  as in row.lua
+
+local found = {}
+for index = 2, #ARGV do
+  local stored = redis.call('HMGET', prefix .. 'ledger:' .. ARGV[index], 'row', 'beat')
+  if stored[1] then
+    found[#found + 1] = stored[1]
+    found[#found + 1] = stored[2] or ''
+  end
+end
+return found
