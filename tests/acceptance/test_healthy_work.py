@@ -1,6 +1,9 @@
 """What must be left alone."""
 
+import json
 import signal
+import subprocess
+import sys
 
 import pytest
 from celery import chord, group
@@ -195,3 +198,22 @@ def test_observe_records_what_it_would_have_done_and_off_records_nothing(fleet):
     assert [fleet.result(sent) for sent in (observed, off)] == [["done", 1]] * 2
     assert (len(fleet.ended(observed).verdicts), fleet.view(observed).recoveries) == (1, [])
     assert fleet.view(off) is None
+
+
+def test_workers_embedded_in_a_users_own_tests_are_supervised_one_after_another(fleet):
+    program = """
+from celery.contrib.testing.worker import start_worker
+from tests.support.tasks import app, retries
+
+for _ in range(2):
+    with start_worker(app, perform_ping_check=False):
+        sent = retries.delay()
+        print(sent.id, sent.get(timeout=30)[0], file=open(app.conf.task_default_queue, "a"))
+"""
+    conf = json.dumps(fleet.site.celery | {"task_default_queue": fleet.queue})
+    env = fleet.site.env | {"FLEET_FOLDER": str(fleet.folder), "FLEET_CONF": conf}
+    subprocess.run([sys.executable, "-c", program], env=env, cwd=fleet.folder, check=True, timeout=120)
+
+    ran = dict(line.split() for line in (fleet.folder / fleet.queue).read_text().splitlines())
+    assert list(ran.values()) == ["2", "2"]
+    assert_untouched(fleet, *ran)

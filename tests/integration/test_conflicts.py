@@ -47,7 +47,7 @@ class Node:
 def node(store, tmp_path, monkeypatch):
     monkeypatch.setattr("faulthandler.register", lambda *_, **__: None)
     near, far = channel.pair()
-    site = Site(store.settings, tmp_path / "node", channel.Channel(near))
+    site = Site(store.settings, tmp_path / "node", channel.Channel(near), one_at_a_time=False)
     yield Node(store, site, channel.Channel(far))
     site.reach.store.close()
     for descriptor in (site.stack_file, near, far):

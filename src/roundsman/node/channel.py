@@ -124,9 +124,7 @@ class Channel:
 
     def wait(self, timeout: float) -> bool:
         """Whether there is something to receive."""
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        return bool(poller.poll(timeout * 1000))
+        return bool(select.select([self._descriptor], [], [], timeout)[0])
 
     def receive(self) -> Iterator[AnyMessage]:
         while True:

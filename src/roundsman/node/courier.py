@@ -99,8 +99,8 @@ class Courier:
     def _handle(self, message: AnyMessage) -> None:
         match message:
             case Release(token):
-                if (admitted := self._admission.admitted.get(token)) and admitted.request:
-                    admitted.request.release()
+                if (admitted := self._admission.admitted.get(token)) and (request := admitted.request()):
+                    request.release()
             case Register(token):
                 self._admission.register(token)
             case Interrupt(token):

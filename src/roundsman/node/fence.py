@@ -73,9 +73,11 @@ _passage: ContextVar[Passage | None] = ContextVar("roundsman_passage", default=N
 
 
 class Fence:
-    def __init__(self, site: Site, *, one_at_a_time: bool) -> None:
-        self._site = site
-        self._one_at_a_time = one_at_a_time
+    """One for each app, in each process."""
+
+    def __init__(self) -> None:
+        self.sites: dict[str, Site] = {}
+        """By node token. A test may run several workers of the app in one process."""
         self._passages: list[Passage] = []
 
     def trace(self, task: Any, tracer: Any, uuid: str, args: Any, kwargs: Any, request: Any = None) -> Any:
@@ -86,22 +88,22 @@ class Fence:
             return tracer(uuid, args, kwargs, request)
         request.pop(HEADER, None)
         given = msgspec.msgpack.decode(admitted, type=Pass)
-        attempt = LiveAttempt(self._site, given.ticket)
+        site = self.sites[given.ticket.node]
+        attempt = LiveAttempt(site, given.ticket)
         try:
             if not attempt.claim(resent=given.resent):
                 return celery_parts.ignored_trace()
             passage = Passage(task, request, given.ticket.mark, attempt.confirm, attempt, revived=given.revived)
-            with self._running(attempt, passage):
+            if attempt.attempt > 1 and attempt.steered:
+                end_earlier_attempts(site.settings, uuid, attempt.attempt - 1)
+            with self._running(attempt, passage, alone=site.one_at_a_time):
                 return self._run(attempt, passage, tracer, args, kwargs)
         finally:
             attempt.close()
 
     def _run(self, attempt: LiveAttempt, passage: Passage, tracer: Any, args: Any, kwargs: Any) -> Any:
-        ticket = attempt.ticket
-        if ticket.attempt > 1 and attempt.steered:
-            end_earlier_attempts(self._site.settings, ticket.id, ticket.attempt - 1)
         try:
-            traced = _pass_through(passage, tracer, ticket.id, args, kwargs)
+            traced = _pass_through(passage, tracer, attempt.ticket.id, args, kwargs)
         except Superseded:
             attempt.fenced = True
         except Exception as error:
@@ -119,16 +121,16 @@ class Fence:
         return traced
 
     @contextmanager
-    def _running(self, attempt: LiveAttempt, passage: Passage) -> Iterator[None]:
+    def _running(self, attempt: LiveAttempt, passage: Passage, *, alone: bool) -> Iterator[None]:
         token = link.in_context.set(attempt)
         link.in_process.append(attempt)
         self._passages.append(passage)
-        if self._one_at_a_time:
+        if alone:
             os.environ.update(attempt.environment)
         try:
             yield
         finally:
-            for name in attempt.environment if self._one_at_a_time else ():
+            for name in attempt.environment if alone else ():
                 os.environ.pop(name, None)
             self._passages.remove(passage)
             link.in_process.remove(attempt)
@@ -208,7 +210,7 @@ class Fence:
         if passage.decided:
             # A replay publishes the same next steps under the same mark, and the ledger runs each once.
             origin = passage.request.get("group") if passage.request.get("chord") else passage.mark
-            stamp = Stamp(f"after {origin}") if passage.steered else None
+            stamp = Stamp(uuid5(NAMESPACE_OID, f"{origin}").hex) if passage.steered else None
         elif attempt and options.get("task_id") == attempt.ticket.id:
             _require(passage.confirm("handing"))
             stamp = Stamp(uuid4().hex, attempt.ticket.attempt, attempt.ticket.leg + 1)

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,20 @@ def install(app: Any, *, config: str | Path | None = None, **settings: object) -
     named = OPTION_NAMES & {*settings, *settings.get("defaults", ())}  # type: ignore[misc]
     keywords = {name: loaded.defaults[name] for name in named}
 
-    class Roundsman(bootsteps.Step):  # type: ignore[misc]
+    class Roundsman(bootsteps.StartStopStep):  # type: ignore[misc]
+        requires = ("celery.worker.components:Pool",)
+        after_pool: Callable[[], None] | None = None
+
+        def start(self, worker: Any) -> None:
+            if self.after_pool:
+                self.after_pool()
+
         def create(self, worker: Any) -> None:
             # A web process that only sends tasks imports its app too, and need not pay for this.
             from roundsman.node.worker import supervise
 
             try:
-                supervise(worker, loaded, keywords)
+                self.after_pool = supervise(worker, loaded, keywords)
             except SettingsError as error:
                 sys.exit(f"roundsman: {error}")
             except OSError as error:

@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import redis
 
 from roundsman.settings import Settings
-from roundsman.store.connection import Store, without_password
+from roundsman.store.connection import QuickStore, Store, without_password
 
 TIMEOUT = 2.0
 REST = 5.0
@@ -25,7 +25,7 @@ class Away(Exception):
 
 class Reach:
     def __init__(self, settings: Settings) -> None:
-        self.store = Store(settings, timeout=TIMEOUT)
+        self.store = QuickStore(settings, timeout=TIMEOUT)
         self._rest_until = 0.0
         self._away = False
 

@@ -44,10 +44,12 @@ def _fleet_of(redis_url: str, namespace: str) -> str:
 
 
 class Site:
-    def __init__(self, settings: Settings, folder: Path, channel: Channel) -> None:
+    def __init__(self, settings: Settings, folder: Path, channel: Channel, *, one_at_a_time: bool) -> None:
         self.settings = settings
         self.folder = folder
         self.channel = channel
+        self.one_at_a_time = one_at_a_time
+        """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
         self.settle_in()
 
     def settle_in(self) -> None:

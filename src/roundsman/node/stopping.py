@@ -25,6 +25,8 @@ _WORKERS_OWN = re.compile(r'^  File ".*(roundsman/node/(fence|celery_parts)|cele
 
 def take_stacks(wards: Sequence[Ward], folder: Path, channel: Channel) -> dict[Ward, str]:
     """Only for fenced attempts: the signal can cut short a system call, which would be meddling with any other."""
+    # A frozen worker would take the signal only on waking, with all its threads in motion.
+    wards = [ward for ward in wards if not (ward.shared and ward.condition == "stopped")]
     for ward in wards:
         with suppress(OSError):
             os.truncate(stack_path(folder, ward.occupant.pid), 0)

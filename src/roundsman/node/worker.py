@@ -4,11 +4,13 @@ import atexit
 import logging
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from celery import signals
 
@@ -28,58 +30,73 @@ from roundsman.store.nodes import Node, read_rulebook
 log = logging.getLogger("roundsman")
 
 
-def supervise(worker: Any, settings: Settings, keywords: Options) -> None:
+_fences: WeakKeyDictionary[Any, Fence] = WeakKeyDictionary()
+"""By app."""
+_admissions: WeakKeyDictionary[Any, Admission] = WeakKeyDictionary()
+"""By worker."""
+
+
+def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[], None] | None:
+    """Call it before the pool starts, and what it returns once the pool has. None if nothing is to be supervised."""
     app = worker.app
     terms = Terms(dict(app.tasks), settings, keywords)
-    with suppress(Away):
-        terms.follow(Reach(settings).call(read_rulebook))
+    with suppress(Away), closing((reach := Reach(settings)).store):
+        terms.follow(reach.call(read_rulebook))
     terms.supervised = {name for name, each in terms.by_task.items() if each.policy.mode != "off"}
     if not terms.supervised:
-        return
-
+        return None
     pool = worker.pool_cls.__module__.rpartition(".")[2].replace("thread", "threads")
+    if pool == "prefork" and getattr(worker, "pool_start_method", "fork") != "fork":
+        log.error("Roundsman supervises only forked pool processes, so this worker's tasks run unsupervised")
+        return None
+
     broker = broker_address(app.connection_for_read().as_uri())
-    node = Node(
-        token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker, pace=terms.pace
-    )
+    node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
+    node.pace = terms.pace
     near_end, far_end = channel.pair()
-    site = Site(settings, Path(tempfile.mkdtemp(prefix="roundsman-")), channel.Channel(near_end))
-    admission = Admission(app, site, node, terms)
+    folder = Path(tempfile.mkdtemp(prefix="roundsman-"))
+    site = Site(settings, folder, channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo"))
+    admission = _admissions[worker] = Admission(app, site, node, terms)
     courier = Courier(worker, site, node, terms, admission, far_end)
     os.environ[NODE_VARIABLE] = node.token
-    _fence_in(app, terms, Fence(site, one_at_a_time=pool in ("prefork", "solo")), admission)
+    _fence_in(app, terms.supervised).sites[node.token] = site
 
     def in_pool_process(**_: object) -> None:
         if pool == "prefork":
             site.settle_in()
         passive.listen()
 
-    def ready(**_: object) -> None:
+    def start() -> None:
         passive.listen()
         courier.start()
         _mind_the_broker(settings, node)
 
     signals.worker_process_init.connect(in_pool_process, weak=False)
-    signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: courier.say_draining(), weak=False)
-    signals.worker_shutdown.connect(lambda **_: courier.stop(), weak=False)
+    signals.worker_shutdown.connect(lambda **_: courier.stop(), sender=worker, weak=False)
     atexit.register(courier.stop)
+    return start
 
 
-def _fence_in(app: Any, terms: Terms, fence: Fence, admission: Admission) -> None:
-    for name in terms.supervised:
-        task = app.tasks[name]
-        task.on_replace = partial(fence.replace, task, task.on_replace)
-        celery_parts.wrap_task(
-            task,
-            trace=fence.trace,
-            body=fence.body,
-            before_start=fence.before_start,
-            receive=admission.receive,
-            request_mixin=FencedRequest,
-        )
-    celery_parts.wrap_backends(app, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks)
-    app.send_task = partial(fence.publish, app.send_task)
+def _fence_in(app: Any, names: set[str]) -> Fence:
+    if app not in _fences:
+        fence = _fences[app] = Fence()
+        celery_parts.wrap_backends(app, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks)
+        app.send_task = partial(fence.publish, app.send_task)
+    fence = _fences[app]
+    for task in (app.tasks[name] for name in names):
+        if not (isinstance(task.Request, type) and issubclass(task.Request, FencedRequest)):
+            task.on_replace = partial(fence.replace, task, task.on_replace)
+            seams = {"trace": fence.trace, "body": fence.body, "before_start": fence.before_start, "receive": _receive}
+            celery_parts.wrap_task(task, request_mixin=FencedRequest, **seams)
+    return fence
+
+
+def _receive(task: Any, consumer: Any, handle: Any, *message: Any) -> None:
+    if admission := _admissions.get(consumer.controller):
+        admission.receive(task, consumer, handle, *message)
+    else:
+        handle(*message)
 
 
 def _mind_the_broker(settings: Settings, node: Node) -> None:

@@ -19,9 +19,9 @@ class Script:
 
     def __call__(self, store: Store, *args: object) -> Any:
         try:
-            return store.redis.execute_command("EVALSHA", self.sha, 0, store.keys.prefix, *args)
+            return store.execute("EVALSHA", self.sha, 0, store.keys.prefix, *args)
         except NoScriptError:
-            return store.redis.execute_command("EVAL", self.source, 0, store.keys.prefix, *args)
+            return store.execute("EVAL", self.source, 0, store.keys.prefix, *args)
 
 
 @cache

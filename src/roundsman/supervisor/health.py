@@ -39,7 +39,8 @@ def report_from_history(
 
 def _run(summary: Summary) -> Run:
     reason = summary.failure_reason or ""
-    timed_out = summary.state == "failed" and (summary.outcome == "timeout" or "TimeLimitExceeded" in reason)
+    limited = summary.outcome == "timeout" or "TimeLimitExceeded" in reason or "max_runtime" in reason
+    timed_out = summary.state == "failed" and limited
     outcome = "failed" if timed_out else outcome_of(summary.state, reason)
     return Run(
         id=summary.dispatch_id,

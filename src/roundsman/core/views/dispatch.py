@@ -274,7 +274,9 @@ def _needs_person(dispatch: Dispatch) -> str | None:
     if dispatch.ended:
         last = dispatch.recoveries[-1] if dispatch.recoveries else None
         failed_by_us = last and last.attempt == attempt.number and last.recovery.action == "fail" and last.recovery.done
-        return f"failed for good: {last.recovery.detail}" if last and failed_by_us else None
+        # An operator who failed it knows already.
+        unasked = last and failed_by_us and last.recovery.reason != "failed"
+        return f"failed for good: {last.recovery.detail}" if last and unasked else None
     if attempt.limit and attempt.limit.resets_at is None:
         return "hit a usage limit that names no reset time"
     if probe and probe.status == "stall" and probe.resets_at is None:
