@@ -2,6 +2,7 @@
 
 import pytest
 
+from roundsman.store.rows import read_row
 from tests.support import variants
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import until
@@ -46,3 +47,16 @@ def test_supervision_goes_on_after_the_broker_has_been_killed(own_fleet, rabbit)
     assert fleet.result(hung, timeout=90) == [{"page": 7}, 2]
     fleet.open()
     assert (fleet.result(healthy), fleet.ended(healthy).verdicts) == (1, [])
+
+
+def test_a_task_with_a_countdown_is_known_by_its_queue_and_recovered(own_fleet):
+    """With quorum queues and a topic exchange it is the broker that holds it, and it arrives by another route."""
+    fleet = own_fleet()
+    fleet.app.conf.task_default_exchange_type = "topic"
+    fleet.site.up()
+    fleet.node(task_default_exchange_type="topic")
+    sent = fleet.task("hangs").apply_async(countdown=2)
+    fleet.noted("started")
+
+    assert read_row(fleet.site.store, sent.id).queue == fleet.queue
+    assert fleet.result(sent) == [{"page": 7}, 2]

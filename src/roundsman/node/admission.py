@@ -1,6 +1,7 @@
 """A worker's main process asks the ledger about each message, before Celery makes anything of it."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -32,6 +33,8 @@ LONGEST_ID = 255
 _ASK_AGAIN = 0.2
 _KEPT_PROPERTIES = ("correlation_id", "reply_to", "priority", "delivery_mode")
 _BROKERS_HEADERS = ("compression", "redelivered", "x-death", "x-delivery-count")
+# With quorum queues, RabbitMQ holds a task that has an eta, and delivers it from here, its delay in the routing key.
+_DELAYED, _DELAY_BITS = "celery_delayed_delivery", re.compile(r"^(?:[01]\.){28}")
 
 log = logging.getLogger("roundsman")
 
@@ -135,6 +138,8 @@ class Admission:
             return None
         info, body = message.delivery_info or {}, message.body
         route = (info.get("exchange") or "", info.get("routing_key") or "")
+        if route[0].endswith(_DELAYED):
+            route = (route[0], _DELAY_BITS.sub("", route[1]))
         if route not in self._queues:
             self._queues[route] = _queue_of(consumer, *route)
         if self._queues[route] == "":
@@ -204,7 +209,11 @@ def _queue_of(consumer: Any, exchange: str, routing_key: str) -> str | None:
     """Empty for a broadcast, which every node is meant to run under one id."""
     if not exchange:
         return routing_key
-    bound = [queue for queue in celery_parts.consumed_queues(consumer) if queue.exchange.name == exchange]
+    bound = list(celery_parts.consumed_queues(consumer))
+    if exchange.endswith(_DELAYED):
+        bound = [queue for queue in bound if queue.exchange.type == "topic"]
+    else:
+        bound = [queue for queue in bound if queue.exchange.name == exchange]
     if any(queue.exchange.type == "fanout" for queue in bound):
         return ""
     exact = [queue for queue in bound if queue.routing_key == routing_key] or bound
