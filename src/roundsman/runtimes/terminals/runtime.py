@@ -124,9 +124,12 @@ class TerminalRuntime(Runtime):
 
     def stop(self, row: Row) -> None:
         with self._steering(row):
-            self.end_worker(row)
             if row.ended:
+                self.end_worker(row)
                 self.let_go(row)
+            elif watches.recall(self.store, [row], "way_is_clear") == [None]:
+                self.end_worker(row)
+                watches.remember(self.store, "way_is_clear", [(row, True)])
 
     def restart(self, row: Row, policy: Policy) -> str:
         with self._steering(row):
