@@ -69,8 +69,6 @@ def pane(agent, model, place, tmp_path_factory):
         pane.tmux("kill-server")
 
 
-# Proof of a compaction is looked for at the pace of the probes, which follows this setting.
-@pytest.mark.parametrize("policy", ["heartbeat_timeout = 3"])
 def test_an_approval_gets_one_notice_and_no_keystroke_and_afterwards_it_can_be_compacted(
     agent, fleet, model, place, pane
 ):
