@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from roundsman.store.vitals import read_vitals
+from roundsman.supervisor.watchdog.processes import STOPPED
 from tests.support.fleet import QUICK
 from tests.support.listeners import Webhook
 from tests.support.waiting import until
@@ -12,18 +14,28 @@ OUTLASTS_PATIENCE = 10
 
 
 def raised(fleet, *names):
-    """The code of each alarm that has ever been raised, about any of `names` if they are given."""
+    """The code of each alarm that has ever been raised, about any of `names`."""
     changes = fleet.client.changes(group=f"reader-{fleet.site.store.now()}", timeout=0)
     alarms = [each for each in changes if each.kind == "alarm" and not each.cleared]
-    return [each.code for each in alarms if not names or any(name in each.message for name in names)]
+    return [each.code for each in alarms if any(name in each.message for name in names)]
+
+
+def start_together(fleet, hook, *parts):
+    """A slow start may rightly raise alarms, so the webhook is named only once those have passed."""
+    site = fleet.site
+    started = [site.start(f"up-{only}", "roundsman", "up", "--only", only) for only in parts]
+    until(lambda: all(map(read_vitals(site.store).runs, STOPPED)), "every part to run", 90)
+    until(lambda: not fleet.client.alarms(), "the start to be over")
+    fleet.outlast(2)
+    site.configure(f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\n')
+    until(lambda: all("settings have changed" in each.output() for each in started), "the settings to be read")
+    return started
 
 
 def test_a_beat_that_stops_is_told_of_once_however_many_supervisors_run(own_fleet):
     with Webhook() as hook:
-        fleet = own_fleet(f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\n')
-        beat = fleet.site.up("beat")
-        fleet.site.up("jobs,reducer")
-        fleet.site.up("reducer")
+        fleet = own_fleet()
+        beat, *_ = start_together(fleet, hook, "beat", "jobs,reducer", "reducer")
 
         beat.signal(signal.SIGSTOP)
         until(lambda: hook.received, "the notice")
@@ -32,15 +44,13 @@ def test_a_beat_that_stops_is_told_of_once_however_many_supervisors_run(own_flee
         beat.signal(signal.SIGCONT)
         until(lambda: not fleet.client.alarms(), "the alarm to clear")
         fleet.outlast(2)
-        assert raised(fleet) == ["beat_stopped"]
         assert [notice["code"] for notice in hook.received] == ["beat_stopped"]
 
 
 def test_beat_alone_tells_of_the_parts_that_died(own_fleet):
     with Webhook() as hook:
-        fleet = own_fleet(f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\n')
-        fleet.site.up("beat")
-        fleet.site.up("jobs,reducer").kill()
+        fleet = own_fleet()
+        start_together(fleet, hook, "beat", "jobs,reducer")[1].kill()
         until(lambda: len(hook.received) >= 2, "the notices")
         assert sorted(notice["code"] for notice in hook.received) == ["jobs_stopped", "reducer_stopped"]
 
