@@ -7,7 +7,6 @@ and take its shards afresh from what Redis holds.
 import gc
 import logging
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ from roundsman.core.changes import Change
 from roundsman.core.dispatches import Dispatch
 from roundsman.core.stuck import next_check
 from roundsman.errors import Unreachable
+from roundsman.node.site import host_name
 from roundsman.settings import Settings
 from roundsman.store import due, fleet, journals, rejected, retention, shards
 from roundsman.store.alarms import clear_alarm, raise_alarm
@@ -71,7 +71,7 @@ class Reducer:
         self._settings = settings
         self.store = Store(settings())
         self._link = shards.Link(self.store)
-        self.name = f"{socket.gethostname()}-{os.getpid()}-{uuid4().hex[:6]}"
+        self.name = f"{host_name()}-{os.getpid()}-{uuid4().hex[:6]}"
         self._group = ""
         self._folders: dict[int, ShardFolder] = {}
         self._routes_inbox = False

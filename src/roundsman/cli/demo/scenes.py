@@ -96,8 +96,7 @@ class Scene(Struct):
     def ending(self) -> Ending:
         if (view := self.view) is None:
             return Ending("unknown", 0, [], [], self.answer)
-        # A verdict that could not be acted on at once is reached again.
-        verdicts = [str(reason) for _, reason in dict.fromkeys((each.attempt, each.reason) for each in view.verdicts)]
+        verdicts = [str(each.reason) for each in view.verdicts]
         recoveries = [each.action for each in view.recoveries if each.done and each.action in _LADDER]
         return Ending(view.state, view.attempt, verdicts, recoveries, self.answer)
 
