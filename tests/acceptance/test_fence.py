@@ -9,11 +9,13 @@ import pytest
 from tests.support.waiting import until
 
 ENDINGS = ["return", "retry", "replace", "update_state", "publish", "raise"]
+SOON_DROPPED = {"broker_heartbeat": 5}
+"""RabbitMQ hands messages to a frozen worker until its heartbeats are missed, which takes a minute by default."""
 
 
 @pytest.mark.parametrize("pool", ["prefork", "threads"])
 def test_a_node_that_freezes_is_replaced_and_wakes_changes_nothing(fleet, pool):
-    frozen = fleet.node(pool, slots=len(ENDINGS))
+    frozen = fleet.node(pool, slots=len(ENDINGS), **SOON_DROPPED)
     chains = [(fleet.task("wakes", then) | fleet.task("next_step")).apply_async() for then in ENDINGS]
     fleet.noted("started", count=len(ENDINGS))
     frozen.signal_all(signal.SIGSTOP)
@@ -34,7 +36,7 @@ def test_a_node_that_freezes_is_replaced_and_wakes_changes_nothing(fleet, pool):
 
 
 def test_a_superseded_attempts_time_limit_stores_no_failure(fleet):
-    frozen = fleet.node()
+    frozen = fleet.node(**SOON_DROPPED)
     sent = fleet.task("gated_again").apply_async(time_limit=3, link_error=fleet.task("errback"))
     fleet.noted("started")
     until(lambda: fleet.app.control.inspect([frozen.name], timeout=10).active()[frozen.name])
