@@ -11,7 +11,7 @@ from msgspec import Struct
 from roundsman.core.changes import Change
 from roundsman.core.lifecycle import State
 from roundsman.core.times import NEVER
-from roundsman.core.views import DispatchView, FleetView, SessionView, session_view
+from roundsman.core.views import Answer, DispatchView, FleetView, SessionView, session_view
 from roundsman.errors import BadInput
 from roundsman.settings import load_settings
 from roundsman.store import fleet, listening, views
@@ -21,9 +21,6 @@ from roundsman.store.connection import Store
 
 States = str | Iterable[str] | None
 """One state or several, in any of their spellings; `live` and `ended` stand for all such states."""
-
-Answer = dict[str, Any]
-"""What a trigger did, or why it did not."""
 
 
 class Page(Struct, frozen=True):

@@ -110,7 +110,7 @@ def _read_file(file: Path) -> dict[str, Any]:
             raw = stream.read(LARGEST_FILE + 1)
         if len(raw) > LARGEST_FILE:
             raise SettingsError(f"{file} is over 1 MiB, so it is no settings file; check the path")
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = raw.decode(json.detect_encoding(raw))
         return tomllib.loads(re.sub(r"\r\n?", "\n", text))
     except OSError as error:
         raise SettingsError(f"cannot read {file}: {error.strerror}; check --config or {CONFIG_VARIABLE}") from None

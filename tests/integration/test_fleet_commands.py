@@ -118,11 +118,7 @@ def test_the_exported_log_replays_to_the_live_digest(store, reducer, tmp_path):
 
 
 def test_events_can_be_narrowed_and_those_set_aside_are_listed(store, reducer):
-    assert (
-        len(run("events", "pane").splitlines())
-        == len(run("events", "--dispatch", "pane", "--since", "1h").splitlines())
-        == 2
-    )
+    assert len(run("events", "pane").splitlines()) == len(run("events", "pane", "--since", "1h").splitlines()) == 2
     assert "tool.started  Read" in run("events", "--session", "s1")
     assert run("events", "--since", "2999-01-01") == ""
     post(store, kind="activity")

@@ -50,7 +50,8 @@ def dashboard(host: str, port: int, token: str | None, flower: str | None, app: 
     """Serve the live web page: what needs a person, the fleet, and its health."""
     if not all(map(find_spec, ("starlette", "uvicorn"))):
         raise RoundsmanError("the dashboard needs the `web` extra; install Roundsman with it, as roundsman[web]")
-    from roundsman.cli.health_beat import load_app, read_beat
+    from roundsman.cli.fleet_app import load_app
+    from roundsman.cli.health.beat import read_beat
     from roundsman.client import Client
     from roundsman.store.connection import Store
     from roundsman.web.app import create_app

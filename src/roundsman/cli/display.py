@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from roundsman.cli.options import plain
+from roundsman.cli.options import one_line
 
 _STYLES = {
     "completed": "green",
@@ -31,7 +31,7 @@ def open_console() -> Console:
 
 
 def line(text: object, style: str = "") -> Text:
-    return Text(plain(" ".join(str("" if text is None else text).split())), style)
+    return Text(one_line("" if text is None else str(text)), style)
 
 
 def state_text(state: str) -> Text:

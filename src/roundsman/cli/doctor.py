@@ -6,7 +6,7 @@ import sys
 import click
 
 from roundsman.cli.display import line, open_console, table
-from roundsman.cli.health_beat import load_app
+from roundsman.cli.fleet_app import load_app
 from roundsman.cli.options import config_option, json_option, print_json
 from roundsman.errors import RoundsmanError
 from roundsman.settings import load_settings

@@ -20,7 +20,6 @@ _LONGEST_AGE = 1e9
 
 @click.command()
 @click.argument("dispatch_id", metavar="[ID]", required=False)
-@click.option("--dispatch", metavar="ID", help="Only this dispatch's events; the same as giving ID.")
 @click.option("--session", metavar="ID", help="Only this session's events.")
 @click.option("--since", metavar="WHEN", help="Only what arrived after a time, or within a duration such as 10m.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing events as they arrive.")
@@ -29,22 +28,21 @@ _LONGEST_AGE = 1e9
 @config_option
 def events(
     dispatch_id: str | None,
-    dispatch: str | None,
     session: str | None,
     since: str | None,
     follow: bool,
     rejected: bool,
     as_json: bool,
 ) -> None:
-    """Print the event log, in order of arrival. With --json it is what `roundsman replay` reads."""
-    if rejected and (dispatch_id or dispatch or session or follow):
+    """Print the event log, or that of dispatch ID, in order of arrival. With --json, `roundsman replay` reads it."""
+    if rejected and (dispatch_id or session or follow):
         raise click.UsageError("--rejected goes with --since and --json only.")
     with open_store() as store:
         start = _start(since, store.now())
         if rejected:
             _print_rejected(store, start, as_json)
             return
-        reader = LogReader(store, dispatch_id or dispatch, session)
+        reader = LogReader(store, dispatch_id, session)
         reader.skip_to(start)
         output = sys.stdout.buffer
         for event in reader.follow() if follow else reader.read():

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from roundsman.cli.options import config_option, plain
+from roundsman.cli.options import config_option, one_line
 from roundsman.errors import RoundsmanError
 
 _MODULES = {
@@ -75,5 +75,5 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    click.echo(f"roundsman: {plain(' '.join(message.split()))}", err=True)
+    click.echo(f"roundsman: {one_line(message)}", err=True)
     sys.exit(status)

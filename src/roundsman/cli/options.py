@@ -59,3 +59,7 @@ def print_json(value: object) -> None:
 def plain(text: str) -> str:
     """Text from tasks and agents, made unable to steer a terminal."""
     return _CONTROL.sub("\ufffd", text)
+
+
+def one_line(text: str) -> str:
+    return plain(" ".join(text.split()))

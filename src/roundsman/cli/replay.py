@@ -7,7 +7,7 @@ from textwrap import indent
 import click
 
 from roundsman.cli.logfile import read_log
-from roundsman.cli.options import config_option, json_option, now_option, plain, print_json
+from roundsman.cli.options import config_option, json_option, now_option, one_line, plain, print_json
 from roundsman.core import replay as replaying
 from roundsman.core.times import format_duration, format_time
 from roundsman.core.views import DispatchView, VerdictView
@@ -71,9 +71,9 @@ def _account(result: replaying.Replay, events: int) -> Iterator[str]:
 
 def _told(verdict: VerdictView, dispatch: DispatchView) -> Iterator[str]:
     task = f" ({dispatch.task})" if dispatch.task else ""
-    subject = _one_line(f"{verdict.dispatch_id}{task}")
+    subject = one_line(f"{verdict.dispatch_id}{task}")
     yield f"{format_time(verdict.at.timestamp())}  {subject}, attempt {verdict.attempt}, {_WOULD[verdict.action]}"
-    yield f"  {verdict.reason}: {_one_line(verdict.summary)}"
+    yield f"  {verdict.reason}: {one_line(verdict.summary)}"
     if verdict.evidence:
         yield indent(verdict.evidence, "    ")
     # Work that went on to complete is the sign of a threshold that is too tight.
@@ -81,7 +81,3 @@ def _told(verdict: VerdictView, dispatch: DispatchView) -> Iterator[str]:
     if attempt and attempt.ended_at and attempt.ended_at >= verdict.at:
         later = format_duration((attempt.ended_at - verdict.at).total_seconds())
         yield f"  In the log, this attempt ended {later} later, as {attempt.state}."
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -1,6 +1,6 @@
 """What the public `changes` stream tells, and how the reducer's work becomes that."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from roundsman.core.dispatches import Dispatch
 from roundsman.core.events import VERSION, Event, ProbeStatus
 from roundsman.core.lifecycle import TERMINAL, State
+from roundsman.core.views.base import moment
 
 ChangeKind = Literal["state", "probe", "verdict", "recovery", "alarm"]
 
@@ -68,12 +69,12 @@ def finding(dispatch: Dispatch, event: Event) -> Change | None:
     if probe := event.probe:
         change = _change("probe", dispatch, event)
         change.status, change.stall_reason, change.evidence = probe.status, probe.stall_reason, probe.evidence
-        change.heartbeat_at, change.resets_at = _moment(probe.heartbeat_at), _moment(probe.resets_at)
+        change.heartbeat_at, change.resets_at = moment(probe.heartbeat_at), moment(probe.resets_at)
     elif verdict := event.verdict:
         change = _change("verdict", dispatch, event)
         for name in _OF_A_VERDICT:
             setattr(change, name, getattr(verdict, name))
-        change.resets_at = _moment(verdict.resets_at)
+        change.resets_at = moment(verdict.resets_at)
     elif recovery := event.recovery:
         change = _change("recovery", dispatch, event)
         for name in recovery.__struct_fields__:
@@ -90,11 +91,7 @@ _OF_A_VERDICT = (
 
 
 def _change(kind: ChangeKind, dispatch: Dispatch, event: Event) -> Change:
-    ts = datetime.fromtimestamp(event.ts, UTC)
+    ts = moment(event.ts)
     return Change(
         v=VERSION, kind=kind, ts=ts, dispatch_id=dispatch.dispatch_id, attempt=event.attempt, task=dispatch.task
     )
-
-
-def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -1,6 +1,7 @@
 """Folds the events of one dispatch into what is known of it. Events come in fold order, each once."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -14,6 +15,8 @@ MOST_KEPT = 20
 """Of attempts, verdicts, recoveries and sessions: the latest so many."""
 REUSED = "new"
 """The `name` of the ledger's first event about an id. After an ending, it means that the id is in use again."""
+
+_T = TypeVar("_T")
 
 
 class Judged(Record):
@@ -45,7 +48,6 @@ class Dispatch(Record):
     parent: Parent | None = None
     joined: Joined | None = None
     first_at: float = 0.0
-    last_at: float = 0.0
     cost_usd: float | None = None
     outputs: int | None = None
     memories: int | None = None
@@ -86,7 +88,6 @@ def apply(dispatch: Dispatch, event: Event) -> None:
         attempt = _attempt_of(dispatch, event)
     else:
         attempt = attempts[-1]
-    dispatch.last_at = event.ts
     if event.session_id and event.session_id not in dispatch.session_ids:
         _keep(dispatch.session_ids, event.session_id)
     if event.metrics and event.metrics.cost_usd:
@@ -121,8 +122,7 @@ def _attempt_of(dispatch: Dispatch, event: Event) -> Attempt | None:
     if not attempts:
         dispatch.first_at = event.ts
     attempt = Attempt(number=event.attempt, since=event.ts, entered_at=event.heard_at)
-    attempts.append(attempt)
-    del attempts[:-MOST_KEPT]
+    _keep(attempts, attempt)
     return attempt
 
 
@@ -168,14 +168,12 @@ def _probed(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
 
 def _judged(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
     if event.verdict:
-        dispatch.verdicts.append(Judged(attempt=event.attempt, verdict=event.verdict))
-        del dispatch.verdicts[:-MOST_KEPT]
+        _keep(dispatch.verdicts, Judged(attempt=event.attempt, verdict=event.verdict))
 
 
 def _recovered(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
     if recovery := event.recovery:
-        dispatch.recoveries.append(Recovered(attempt=event.attempt, at=event.ts, recovery=recovery))
-        del dispatch.recoveries[:-MOST_KEPT]
+        _keep(dispatch.recoveries, Recovered(attempt=event.attempt, at=event.ts, recovery=recovery))
         dispatch.requeues += recovery.done and recovery.action == "requeue"
         if recovery.requeues_left is not None:
             dispatch.requeues_left = recovery.requeues_left
@@ -214,6 +212,6 @@ _NOTES: dict[str, Callable[[Dispatch, Attempt | None, Event], None]] = {
 KINDS = frozenset({*_NOTES, *lifecycle.STATE_OF_KIND, *REPORTS, "status.changed", "blocker.raised"})
 
 
-def _keep(latest: list[str], item: str) -> None:
+def _keep(latest: list[_T], item: _T) -> None:
     latest.append(item)
     del latest[:-MOST_KEPT]

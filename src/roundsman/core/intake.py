@@ -14,6 +14,7 @@ from roundsman.core.times import format_time
 from roundsman.errors import BadInput
 
 SUPERVISOR_KINDS = frozenset({Kind.PROBE, Kind.VERDICT, Kind.RECOVERY, Kind.ALARM, Kind.GAP, Kind.ROUND})
+KNOWN_KINDS = dispatches.KINDS | sessions.KINDS | SUPERVISOR_KINDS
 
 TIMES = ("ts", "received_at", "resets_at", "not_before")
 NESTED_TIMES = {
@@ -25,7 +26,6 @@ NESTED_TIMES = {
 
 _TOOL_KINDS = frozenset({Kind.TOOL_STARTED, Kind.TOOL_COMPLETED, Kind.TOOL_FAILED})
 _WIRE_KINDS = frozenset(lifecycle.KINDS)
-_KNOWN_KINDS = dispatches.KINDS | sessions.KINDS | SUPERVISOR_KINDS
 _OUR_FIELDS = frozenset(Event.__struct_fields__) - PUBLIC.keys()
 
 
@@ -37,7 +37,7 @@ def read_event(raw: bytes | str, *, trusted: bool = False) -> Event:
     except BadInput:
         # A kind that we do not know may use our field names in its own way.
         fields = read_fields(given, ENVELOPE)
-        if "kind" not in fields or fields["kind"] in _KNOWN_KINDS:
+        if "kind" not in fields or fields["kind"] in KNOWN_KINDS:
             raise
     _check_envelope(fields, trusted)
     _normalise_lifecycle(fields)

@@ -8,6 +8,7 @@ enough is a loop, unless it is paced like polling and still within the allowance
 from roundsman.core.calls import Call
 from roundsman.core.events import Event, Kind, Record
 from roundsman.core.fingerprints import WIDTH, fingerprint
+from roundsman.core.lanes import FAILURES
 from roundsman.core.times import format_duration
 
 WINDOW = 24
@@ -31,7 +32,6 @@ _PATIENCE = {"waits": _WAITS, "checks": _CHECKS}
 _ENTRY = 3 * WIDTH + 2
 _KEPT = (WINDOW - 1) * _ENTRY
 _NO_OUTPUT = "-" * WIDTH
-_FAILURES = ("failed", "timeout", "permission_denied")
 _MAX_OPEN = 2
 _MAX_SHOWN = 4
 
@@ -141,7 +141,7 @@ def _finish(trail: Trail, event: Event, call: Call) -> None:
     given, result = call.get("input"), call.get("output")
     if event.outcome == "interrupted":
         subject = None
-    elif event.kind == Kind.TOOL_FAILED or event.outcome in _FAILURES:
+    elif event.kind == Kind.TOOL_FAILED or event.outcome in FAILURES:
         # A failure is a result in itself, and the same error says enough about a call whose input is not known.
         given = given or (result and fingerprint(event.tool_name or ""))
         subject = given if "literal" in call and call.get("tool_class") != "write" else call.get("gist", given)

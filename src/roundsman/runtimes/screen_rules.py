@@ -49,6 +49,7 @@ def decode(data: bytes) -> str:
 
 
 def _encoding(data: bytes) -> str:
+    """`json.detect_encoding` will not do: it needs the first character to be ASCII, and a screen's seldom is."""
     for mark, encoding in _MARKED:
         if data.startswith(mark):
             return encoding

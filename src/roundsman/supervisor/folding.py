@@ -13,7 +13,7 @@ from roundsman.core import changes, dispatches, sessions
 from roundsman.core.changes import Change
 from roundsman.core.dispatches import Dispatch
 from roundsman.core.events import Event
-from roundsman.core.intake import SUPERVISOR_KINDS
+from roundsman.core.intake import KNOWN_KINDS
 from roundsman.core.journal import Folded, Journal, Row, Subject
 from roundsman.core.sessions import Session
 from roundsman.errors import BadInput
@@ -33,7 +33,6 @@ MOST_REMEMBERED = 2500
 _OUTSIDE_TROUBLE = (RedisError, Superseded)
 """Any other error is a mistake in the rules, and one dispatch must not bring the whole fleet's reducer down."""
 
-_KNOWN_KINDS = dispatches.KINDS | sessions.KINDS | SUPERVISOR_KINDS
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +104,7 @@ class ShardFolder:
                 batch.rejects.append(self._reject(place, str(error), sum(map(len, fields[1::2]))))
                 continue
             row = (round(event.ts, 6), event.event_id, place, event)
-            if event.kind not in _KNOWN_KINDS and streams.shards_of(event)[0] == self.shard:
+            if event.kind not in KNOWN_KINDS and streams.shards_of(event)[0] == self.shard:
                 reason = f"kind {event.kind!r:.60} is unknown to this release; it stays in the log, and changes nothing"
                 batch.rejects.append(self._reject(place, reason, len(fields[1])))
             if event.dispatch_id and of_dispatch(event):

@@ -1,7 +1,7 @@
 """What each trigger does. A function here gets the job that runs it, and then the trigger's own arguments."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -9,7 +9,7 @@ from msgspec import Meta
 from roundsman.core.events import Probe, Recovery
 from roundsman.core.redaction import redact
 from roundsman.core.times import parse_duration
-from roundsman.core.views import probe_view, verdict_view
+from roundsman.core.views import Answer, probe_view, verdict_view
 from roundsman.errors import UnknownDispatch
 from roundsman.store import due, fleet
 from roundsman.store.rows import Row, read_row
@@ -25,7 +25,6 @@ from roundsman.supervisor.recovery import Act, Order, declined
 
 Id = Annotated[str, Meta(min_length=1, max_length=255)]
 Attempt = Annotated[int, Meta(ge=1)]
-Answer = dict[str, Any]
 
 CHECK_AT_ONCE = 500
 """`check` with no id checks so many itself, and leaves any more to beat."""

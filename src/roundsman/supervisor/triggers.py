@@ -10,13 +10,14 @@ import msgspec
 from celery.exceptions import TimeoutError as ResultTimeout
 from kombu.exceptions import OperationalError
 
+from roundsman.core.views import Answer
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
 from roundsman.settings import Settings
 from roundsman.store import presence
 from roundsman.store.connection import Store, without_password
 from roundsman.supervisor.app import App, jobs_queue
 from roundsman.supervisor.context import context_of
-from roundsman.supervisor.jobs import Answer, Elsewhere, Job
+from roundsman.supervisor.jobs import Elsewhere, Job
 
 ANSWER_WAIT = 30.0
 _ERRORS: dict[str, type[RoundsmanError]] = {"unknown_dispatch": UnknownDispatch, "unreachable": Unreachable}

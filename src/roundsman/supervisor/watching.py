@@ -10,6 +10,7 @@ from msgspec import Meta
 from roundsman.agents import find_agent
 from roundsman.core.events import Recovery
 from roundsman.core.policy import Declared, check_options
+from roundsman.core.views import Answer
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.runtimes.orca import OrcaRuntime
 from roundsman.runtimes.terminals.runtime import Target
@@ -19,7 +20,7 @@ from roundsman.store.keys import shard_of
 from roundsman.store.rows import Row, read_row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.jobs import Answer, Elsewhere, Id, Job, answer_of
+from roundsman.supervisor.jobs import Elsewhere, Id, Job, answer_of
 from roundsman.supervisor.recovery import declined
 
 LONGEST_COMMAND = 8000

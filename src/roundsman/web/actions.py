@@ -5,7 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from roundsman.client import Answer, Client
+from roundsman.client import Client
+from roundsman.core.views import Answer
 from roundsman.errors import BadInput
 
 _ON_AN_ATTEMPT = ("compact_and_resume", "requeue", "fail", "suspend", "resume", "stop", "cancel")

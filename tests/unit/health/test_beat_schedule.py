@@ -9,7 +9,8 @@ import pytest
 from celery import Celery
 from celery.schedules import BaseSchedule, crontab, schedule
 
-from roundsman.cli.health_beat import load_app, read_beat
+from roundsman.cli.fleet_app import load_app
+from roundsman.cli.health.beat import read_beat
 from roundsman.core.policy import Rulebook
 from roundsman.errors import BadInput
 from tests.support.health import judged, run_at

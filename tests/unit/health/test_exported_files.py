@@ -5,7 +5,6 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from click.testing import CliRunner
 
-from roundsman.cli import health_files
 from roundsman.cli.health import health
 from roundsman.cli.main import main
 from roundsman.core.health.columns import percent
@@ -238,7 +237,7 @@ def test_a_file_that_cannot_be_read_gets_one_line(refusal, files, cause):
 
 def test_a_missing_or_oversized_file_gets_one_line(refusal, monkeypatch):
     assert "cannot read nowhere: No such file" in refusal("--runs", "nowhere")
-    monkeypatch.setattr(health_files, "LARGEST_EXPORT", 1 << 20)
+    monkeypatch.setattr("roundsman.cli.health.files.LARGEST_EXPORT", 1 << 20)
     assert "runs is over 1 MiB" in refusal(runs=" " * (2 << 20))
 
 

@@ -15,6 +15,7 @@ import psutil
 
 from roundsman.cli import children
 from roundsman.errors import RoundsmanError
+from roundsman.node import processes
 
 PATIENCE = 120.0
 """Only a failure waits this long for anything."""
@@ -81,9 +82,7 @@ class Process:
             deadline = time.monotonic() + patience
             while (left := list(filter(_lives, self._family))) and time.monotonic() < deadline:
                 time.sleep(0.05)
-            for process in left:
-                with suppress(psutil.Error):
-                    process.kill()
+            processes.send(left, signal.SIGKILL)
 
 
 class Stage:
@@ -168,6 +167,4 @@ def free_port() -> int:
 
 
 def _lives(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    return processes.condition(process) != "dead"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from roundsman.core.health.cadence import Cadence
 from roundsman.core.health.report import Flag, TaskHealth
 from roundsman.core.times import format_duration, format_time
+from roundsman.core.views.wording import counted
 
 ENOUGH_TO_LEARN_FROM = 5
 
@@ -12,10 +13,6 @@ ENOUGH_TO_LEARN_FROM = 5
 def raise_flags(task: TaskHealth, cadence: Cadence, *, ever_ran: bool) -> list[Flag]:
     """The gravest first: work that is not happening, then work that fails."""
     return [*_absences(task, cadence, ever_ran), *_outcomes(task)]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _absences(task: TaskHealth, cadence: Cadence, ever_ran: bool) -> Iterator[Flag]:

@@ -8,11 +8,12 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 from roundsman.core.health.cadence import judge_cadence
-from roundsman.core.health.flags import counted, raise_flags
+from roundsman.core.health.flags import raise_flags
 from roundsman.core.health.report import Report, Series, TaskHealth
 from roundsman.core.health.rows import DEFAULT_TIMEOUT, SETTLED, Run, Schedule, later_copy
 from roundsman.core.redaction import redact
 from roundsman.core.times import NEVER, format_time
+from roundsman.core.views.wording import counted
 
 BUCKETS = 48
 

@@ -1,5 +1,6 @@
 """Fleet state as people and programs see it at a given moment. The JSON of these structs is public."""
 
+from roundsman.core.views.base import Answer
 from roundsman.core.views.dispatch import (
     AttemptView,
     DispatchView,
@@ -16,6 +17,7 @@ from roundsman.core.views.session import AgentView, SessionView, session_view
 
 __all__ = [
     "AgentView",
+    "Answer",
     "AttemptView",
     "DispatchView",
     "FleetView",

@@ -1,9 +1,12 @@
 """What all views share."""
 
 from datetime import UTC, datetime
-from typing import overload
+from typing import Any, overload
 
 from msgspec import Struct
+
+Answer = dict[str, Any]
+"""What a trigger did, or why it did not."""
 
 
 class View(Struct, kw_only=True, gc=False):

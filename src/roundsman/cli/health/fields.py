@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from roundsman.cli.health_json import Row
+from roundsman.cli.health.export import Row
 from roundsman.core.event_fields import read_time
 from roundsman.errors import BadInput
 

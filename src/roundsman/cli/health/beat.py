@@ -1,38 +1,16 @@
-"""Imports the user's Celery app, and reads its beat schedule."""
+"""Reads the beat schedule of the user's Celery app."""
 
-import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
 from datetime import timedelta
 from typing import Any
 
 from celery import Celery, schedules
-from celery.app.utils import find_app
 
-from roundsman.cli.health_files import Note
+from roundsman.cli.health.files import Note
 from roundsman.core.health.rows import Schedule
 from roundsman.core.health.timetables import check_cron
 from roundsman.core.policy import Declared, Rulebook
-from roundsman.core.redaction import redact
 from roundsman.errors import BadInput
-
-
-def load_app(name: str) -> Celery:
-    """As `celery -A NAME beat` would, so that entries added by signal handlers are there too."""
-    try:
-        # What the app prints as it loads must not end up in our JSON.
-        with redirect_stdout(sys.stderr):
-            app = find_app(name)
-            if isinstance(app, Celery):
-                app.loader.import_default_modules()
-                app.finalize()
-                return app
-    except (Exception, SystemExit) as error:
-        raise BadInput(
-            f"cannot load the Celery app {name!r} ({type(error).__name__}: {redact(str(error)):.200}); "
-            f"run this where `celery -A {name} beat` runs"
-        ) from None
-    raise BadInput(f"{name!r} is a {type(app).__name__}, not a Celery app; name the app, like -A proj.celery:app")
 
 
 def read_beat(app: Celery, rulebook: Rulebook | None, note: Note) -> list[Schedule]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from roundsman.cli.options import plain
+from roundsman.cli.options import one_line
 from roundsman.core.health.columns import UNMEASURED, Column, columns_of
-from roundsman.core.health.flags import counted
 from roundsman.core.health.report import Report, TaskHealth
 from roundsman.core.times import format_duration
+from roundsman.core.views.wording import counted
 
 _WIDTH = 110
 
@@ -37,7 +37,7 @@ def _heading(report: Report) -> str:
 
 def _table(tasks: Sequence[TaskHealth], columns: Sequence[Column]) -> list[str]:
     rows = [["task", *(column.title for column in columns)]]
-    rows += [[_one_line(task.name), *(column.cell(task) for column in columns)] for task in tasks]
+    rows += [[one_line(task.name), *(column.cell(task) for column in columns)] for task in tasks]
     name_width, *widths = (max(map(cell_len, cells)) for cells in zip(*rows, strict=True))
     return [
         "  ".join([name + " " * (name_width - cell_len(name)), *map(str.rjust, cells, widths)]) for name, *cells in rows
@@ -56,14 +56,10 @@ def _key(columns: Sequence[Column]) -> Iterator[str]:
 
 def _item(text: str) -> str:
     return textwrap.fill(
-        _one_line(text),
+        one_line(text),
         _WIDTH,
         initial_indent="  - ",
         subsequent_indent="    ",
         break_long_words=False,
         break_on_hyphens=False,
     )
-
-
-def _one_line(text: str) -> str:
-    return plain(" ".join(text.split()))

@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from roundsman.cli import health_fields as read
-from roundsman.cli.health_fields import field
-from roundsman.cli.health_json import Export, Row
+from roundsman.cli.health import fields as read
+from roundsman.cli.health.export import Export, Row
+from roundsman.cli.health.fields import field
 from roundsman.cli.textfiles import read_text
-from roundsman.core.health.flags import counted
 from roundsman.core.health.rows import Run, Schedule, outcome_of
 from roundsman.core.health.timetables import check_cron
 from roundsman.core.lifecycle import TIMEOUT_NAMES, read_state
+from roundsman.core.views.wording import counted
 from roundsman.errors import BadInput
 
 LARGEST_EXPORT = 2**30

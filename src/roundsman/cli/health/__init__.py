@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from roundsman.cli.health_files import Note, read_runs, read_schedules
-from roundsman.cli.health_text import render
+from roundsman.cli.health.files import Note, read_runs, read_schedules
+from roundsman.cli.health.text import render
 from roundsman.cli.options import config_option, json_option, now_option, open_store, plain
 from roundsman.core.health.report import Report
 from roundsman.core.health.rows import Run, Schedule
@@ -93,7 +93,8 @@ def _gather_schedules(file: Path | None, app: str | None, note: Note, *, for_his
     exported = read_schedules(file, note) if file else []
     if app is None:
         return exported
-    from roundsman.cli.health_beat import load_app, read_beat
+    from roundsman.cli.fleet_app import load_app
+    from roundsman.cli.health.beat import read_beat
 
     beat = read_beat(load_app(app), load_settings().rulebook if for_history else None, note)
     # A task in both would otherwise be due twice as often as it is.
