@@ -46,7 +46,11 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
     # Only a node's heartbeat is cheap enough to read in passing. Other runtimes are probed before a verdict.
     casework.probe(context, [case for case in cases if case.row and case.row.runtime == "celery"], heard.now)
     results = {case.id: _first_look(context, case, heard) for case in cases}
-    suspects = [(case, found.reason) for case in cases if (found := results[case.id].verdict)]
+    in_hand = {case.id: waiting for case in cases if (waiting := _just_judged(case, heard.now))}
+    results |= in_hand
+    suspects = [
+        (case, found.reason) for case in cases if case.id not in in_hand and (found := results[case.id].verdict)
+    ]
     for case, _ in suspects:
         results[case.id] = Checked(
             heard.now + (SOON if heard.deaf_since is None else 4 * SOON),
@@ -59,6 +63,12 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
     due.finish(context.store, "check", {each: checked.next_at for each, checked in results.items()})
     record_round(context, "check", sum(checked.verdict is None for checked in results.values()), heard.now)
     return results
+
+
+def _just_judged(case: Case, now: float) -> Checked | None:
+    """A verdict's own event makes a check fall due, which would only get in the way of the job that acts on it."""
+    owed = case.row.owed_verdict if case.row else None
+    return Checked(owed.at + 2 * SOON, owed, owed.summary) if owed and 0 <= now - owed.at < 2 * SOON else None
 
 
 def _pass_on(
