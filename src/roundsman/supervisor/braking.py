@@ -51,8 +51,8 @@ class Brake:
             return False
         gates.keep_brake_on(self._store)
         message = (
-            f"the brake is on: {stuck} of {round(census.at_work * scale)} dispatches are stuck at once, so the cause is "
-            f"likely shared; {limits.trials} are being recovered on trial, and the rest as those succeed"
+            f"the brake is on: {stuck} of {round(census.at_work * scale)} dispatches are stuck at once, so the cause "
+            f"is likely shared; {limits.trials} are being recovered on trial, and the rest as those succeed"
         )
         raise_alarm(self._store, "brake", "fleet", message)
         return True
