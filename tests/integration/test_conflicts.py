@@ -1,4 +1,4 @@
-"""An attempt that goes ahead out of the ledger's reach raises an alarm if, and only if, it had been superseded."""
+"""An attempt that goes ahead out of the ledger's reach raises an alarm if it was superseded or lost meanwhile."""
 
 import os
 
@@ -68,6 +68,13 @@ def test_a_start_that_the_ledger_then_accepts_is_none_whatever_follows(node):
     node.supersede()
     assert node.alarms() == []
     assert not node.outbox
+
+
+def test_a_death_that_the_ledger_knows_nothing_of_is_not_passed_over_in_silence(node):
+    node.store.redis.flushdb()
+    assert node.attempt.claim(resent=False)
+    node.site.channel.send(channel.Left(node.delivery, "gone", "its node died"))
+    assert node.alarms() == [("conflict", "d1")]
 
 
 @pytest.mark.parametrize("superseded", [True, False])

@@ -26,10 +26,10 @@ def hand_in(store: Store, left: Left) -> bool | None:
     return claims.leave(store, left.ticket, left.how, left.detail, left.outcome)
 
 
-def _raise_conflict(store: Store, ticket: Ticket, did: str) -> None:
+def _raise_conflict(store: Store, ticket: Ticket, did: str, upshot: str = "had been superseded meanwhile") -> None:
     message = (
         f"attempt {ticket.attempt} of {ticket.id} {did} on {ticket.node_name} while that node could not reach the "
-        "ledger, and had been superseded meanwhile; check its result and its next steps"
+        f"ledger, and {upshot}; check its result and its next steps"
     )
     raise_alarm(store, "conflict", ticket.id, message, ticket.id)
 
@@ -81,6 +81,8 @@ class Outbox:
                 self._doubts[left.ticket.token] = (left.ticket, time.monotonic())
             elif (owned := hand_in(store, left)) is False and left.how in ("completed", "failed", "untold", "handed"):
                 _raise_conflict(store, left.ticket, left.how if left.how in ("completed", "failed") else "ended")
+            elif owned is None and left.how == "gone" and left.ticket.token in self._doubts:
+                _raise_conflict(store, left.ticket, "started and died", "only the broker can bring it back")
             elif owned and left.how != "gone":
                 self._doubts.pop(left.ticket.token, None)
             self.endings.popleft()
