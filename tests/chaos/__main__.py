@@ -87,7 +87,7 @@ def print_counts(script, records, blows, events, exceptions):
     answers = [records[each].answers[0] for each in sent if records[each].answers]
     show("answers", ("results" if answer.status == "SUCCESS" else answer.value for answer in answers))
     for name in checker.EXCEPTIONS:
-        print(f"  {name}: {len(exceptions[name])}", *sorted(exceptions[name]))
+        print(f"  {name}: {len(exceptions[name])}", *sorted(exceptions[name])[:10])
 
 
 def report(promise, breaches):

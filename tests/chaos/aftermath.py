@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from contextlib import suppress
 
 import psutil
@@ -14,8 +15,11 @@ DIGEST = "the live digest equals a replay's"
 NO_PROCESS = "no process leaked"
 NO_KEY = "no key leaked"
 
-_STANDING = re.compile(r"roundsman:(format|changes|inbox|1:(listening|shards|gaps|reducers|events:\d))")
+_STANDING = re.compile(
+    r"roundsman:(format|changes|inbox|unacked(_index)?|1:(listening|shards|gaps|reducers|events:\d))"
+)
 """Keys that outlive all work. Their number is fixed."""
+_DUE = re.compile(r"roundsman:1:(due|leased):(probe|check)")
 _BRIEFLY = "[retention]\nended = 1\nhistory = 1\nevents = 1\n"
 
 
@@ -77,12 +81,17 @@ def leaked_keys(stage, lost):
         for key in keys:
             pipe.ttl(key)
         lasting = [key for key, ttl in zip(keys, pipe.execute(), strict=True) if ttl == -1]
-        return sorted(key for key in lasting if not _is_only_about(redis, key, watched))
+        return sorted(key for key in lasting if not _falls_due(redis, key) and not _is_only_about(redis, key, watched))
 
     with suppress(AssertionError):
         until(lambda: not leaked(), timeout=30)
     for key in leaked():
         yield f"{key} has no expiry, and outlived its retention"
+
+
+def _falls_due(redis, key):
+    """Beat has been stopped. It would take each entry of the due index at its time, as good as an expiry."""
+    return bool(_DUE.fullmatch(key)) and not redis.zcount(key, time.time() + 3600, "+inf")
 
 
 def _is_only_about(redis, key, ids):

@@ -12,10 +12,11 @@ RIGHTLY = "nothing failed without cause"
 PROMISES = (ONE_ANSWER, NOT_TWICE, IN_BUDGET, UNHARMED, RIGHTLY)
 
 CONFLICT = "ran twice out of the ledger's reach, with an alarm"
-DROPPED = "dropped by kombu before any node received it"
-UNSEEN = "began out of the ledger's reach, and died with its node"
+DROPPED = "dropped by kombu before the ledger could hear of it"
+UNSEEN = "began out of the ledger's reach, and died there"
 STRANDED = "waited on one of those, and so had no answer"
-EXCEPTIONS = (CONFLICT, DROPPED, UNSEEN, STRANDED)
+UNSENT = "headers of a chord behind a failed step, where Celery answers only the body"
+EXCEPTIONS = (CONFLICT, DROPPED, UNSEEN, STRANDED, UNSENT)
 
 _HARMLESS = ("redeliver", "kill sidecar")
 """Whatever else befalls a node disturbs its work. Nothing that befalls Redis or the supervisor does."""
@@ -67,12 +68,13 @@ class Checker:
         answers = [{answer.value for answer in self._records[each].answers} for each in dispatch.after]
         for index, run in enumerate(record.runs):
             given = run.given if isinstance(run.given, list) else [run.given] * bool(dispatch.after)
-            if len(given) != len(answers) or any(
-                each and {one} != each for one, each in zip(given, answers, strict=True)
-            ):
-                yield from self._unless_conflict(
-                    dispatch, f"ran on {run.given}, but the step before answered {answers}"
-                )
+            if len(given) != len(answers):
+                yield f"ran on {run.given}, after {dispatch.after}"
+            for step, value, stored in zip(dispatch.after, given, answers, strict=False):
+                if stored and stored != {value}:
+                    yield from self._unless_unseen(
+                        dispatch, step, value, f"ran on {value}, but {step} answered {stored}"
+                    )
             for earlier in record.runs[:index]:
                 if earlier.leg != run.leg or (earlier.attempt != run.attempt and dispatch.task != "once"):
                     continue
@@ -115,6 +117,14 @@ class Checker:
         if failure.value != "DispatchFailed" or misdeeds + len(blows) <= (0 if dispatch.task == "once" else BUDGET):
             yield f"failed after {misdeeds} misdeeds and {len(blows)} faults: {failure.value} {failure.text}"
 
+    def _unless_unseen(self, dispatch, step, value, breach):
+        """A run that died unseen may have handed on its result first. The broker then brought that step back."""
+        runs = [run for run in self._records[step].runs if value == f"{step}.{run.number}"]
+        if any(self._died_unseen(self._dispatches[step], run) for run in runs):
+            self.exceptions[UNSEEN].add(step)
+        else:
+            yield from self._unless_conflict(dispatch, breach)
+
     def _unless_conflict(self, dispatch, breach):
         """The fence holds only for a node that can reach the ledger. What gets past it must raise an alarm."""
         for suspect in (dispatch.id, *self._before(dispatch)):
@@ -125,10 +135,11 @@ class Checker:
         yield breach
 
     def _lost(self, dispatch_id):
-        """Why no supervisor could know that this dispatch is owed an answer, if none could."""
+        """Why no answer can come, if the evidence shows a reason that is beyond any supervisor."""
         dispatch, record = self._dispatches[dispatch_id], self._records[dispatch_id]
         leg = max(record.pushed, default=0)
-        if record.pushed and not record.taken[leg]:
+        heard = record.runs or any(self._unheard_until(node, at) == at for node, at in record.receipts)
+        if record.pushed[leg] > record.taken[leg] and not (record.taken[leg] and heard):
             return DROPPED
         if (
             record.runs
@@ -136,18 +147,25 @@ class Checker:
             and self._died_unseen(dispatch, record.runs[-1])
         ):
             return UNSEEN
+        if not record.pushed and dispatch.in_header and any(map(self._failed, dispatch.after)):
+            return UNSENT
         waits = [each for each in dispatch.after if not self._records[each].answers]
         # A chord's body hears of a failure in its header only once the whole header has ended.
-        return STRANDED if not record.pushed and waits and any(map(self._lost, waits)) else None
+        return STRANDED if not record.pushed and set(map(self._lost, waits)) - {None, UNSENT} else None
 
     def _died_unseen(self, dispatch, run):
-        """From its start until its node died, there was no time at which the ledger was sure to hear of it."""
-        deaths = self._befell(run.node, run.started, float("inf"), _DEADLY)
-        unheard_until = run.started
-        for blow in self._outages(run.node):
-            if blow.began - _SLACK <= unheard_until:
-                unheard_until = max(unheard_until, blow.ended + _SHY)
-        return run.attempt == 1 and unheard_until > run.started and any(each.began < unheard_until for each in deaths)
+        """From its start until it died, there was no time at which the ledger was sure to hear of it."""
+        deaths = [blow.began for blow in self._befell(run.node, run.started, float("inf"), _DEADLY)]
+        if dispatch.behaviour == "dies" and run.number <= dispatch.times:
+            deaths.append(run.started)
+        unheard_until = self._unheard_until(run.node, run.started)
+        return run.attempt == 1 and unheard_until > run.started and any(at < unheard_until for at in deaths)
+
+    def _unheard_until(self, node, moment):
+        for blow in self._outages(node):
+            if blow.began - _SLACK <= moment:
+                moment = max(moment, blow.ended + _SHY)
+        return moment
 
     def _is_twin(self, dispatch, record, run):
         """Of two copies that started out of the ledger's reach, it rightly stops one."""

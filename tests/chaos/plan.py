@@ -6,7 +6,7 @@ from itertools import count
 
 BUDGET = 2
 HEARTBEAT_TIMEOUT = 4
-INACTIVITY_TIMEOUT = 3
+INACTIVITY_TIMEOUT = 4
 ALWAYS = 99
 NODES = {"node1": "prefork", "node2": "prefork", "node3": "prefork", "node4": "threads"}
 SUPERVISOR = {"beat1": "beat", "beat2": "beat", "jobs": "jobs", "reducer1": "reducer", "reducer2": "reducer"}
@@ -30,6 +30,7 @@ class Dispatch:
     spawns: bool = False
     after: list[str] = field(default_factory=list)
     """The step before it in a chain, or the header of its chord."""
+    in_header: bool = False
 
     @property
     def script(self):
@@ -89,18 +90,18 @@ def _canvases(dice, total, seconds):
         stages = []
         for width in shape:
             after = [each.id for each in stages[-1]] if stages else []
-            stages.append([_dispatch(dice, next(ids), after) for _ in range(width)])
+            stages.append([_dispatch(dice, next(ids), after, width > 1) for _ in range(width)])
         yield Canvas(seconds * (total - left) / total, stages)
         left -= sum(shape)
 
 
-def _dispatch(dice, dispatch_id, after):
+def _dispatch(dice, dispatch_id, after, in_header):
     behaviour = dice.choices(list(_BEHAVIOURS), list(_BEHAVIOURS.values()))[0]
     task = dice.choices(["rerunnable", "late", "once"], [5, 4, 1])[0]
-    seconds = dice.uniform(2, 2.5 * INACTIVITY_TIMEOUT) if behaviour in ("busy", "quiet") else dice.uniform(0, 0.3)
+    seconds = dice.uniform(2, 1.8 * INACTIVITY_TIMEOUT) if behaviour in ("busy", "quiet") else dice.uniform(0, 0.3)
     times = dice.choices([1, BUDGET, ALWAYS], [7, 2, 1])[0] if behaviour in ("hangs", "loops", "dies") else 0
     spawns = behaviour in ("busy", "hangs", "dies") and dice.random() < 0.3
-    return Dispatch(dispatch_id, task, behaviour, round(seconds, 2), times, spawns, after)
+    return Dispatch(dispatch_id, task, behaviour, round(seconds, 2), times, spawns, after, in_header)
 
 
 def _faults(dice, seconds):
