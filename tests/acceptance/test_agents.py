@@ -52,6 +52,17 @@ def test_a_loop_is_interrupted_compacted_and_told_what_it_repeated(fleet, cli, p
     assert session.compactions == 1
 
 
+def test_an_agent_that_answers_by_itself_while_it_is_asked_to_compact_is_not_said_to_have(fleet, cli):
+    node(fleet)
+    deaf = "import signal; signal.signal(signal.SIGINT, lambda *_: (answer('Done.'), sys.exit(0))); "
+    sent = send(fleet, cli, deaf + LOOPS)
+
+    assert fleet.result(sent)["text"] == "Done."
+    view = fleet.ended(sent)
+    assert (view.attempt, len(cli.starts)) == (1, 1)
+    assert [(each.action, each.done) for each in view.recoveries] == [("compact_and_resume", False)]
+
+
 @pytest.mark.parametrize(
     "trouble",
     [

@@ -66,3 +66,14 @@ def test_a_late_done_from_the_first_attempt_is_ignored_during_the_second(fleet):
     assert (view.state, view.attempt) == ("running", 2)
     fleet.open()
     assert fleet.result(sent) == 2
+
+
+def test_an_unsupervised_task_is_not_taken_for_its_fenced_neighbour(fleet):
+    fleet.node("threads", slots=3)
+    fenced = fleet.send("gated_again")
+    fleet.noted("started", fenced)
+    fleet.client.cancel(fenced.id)
+    fleet.ended(fenced, "cancelled")
+    fleet.open("its own")
+
+    assert fleet.result(fleet.send("gated_off", gate="its own")) == ["done", 1]

@@ -142,7 +142,7 @@ def test_recycled_and_autoscaled_pool_processes_are_not_lost_tasks(fleet):
 def test_a_future_eta_and_a_second_use_of_an_id_are_no_trouble(fleet):
     fleet.node()
     fleet.open()
-    later = fleet.task("gated_prompt").apply_async(countdown=3)
+    later, timeless = fleet.task("gated_prompt").apply_async(countdown=3), fleet.send("gated_timeless")
     for use in (1, 2):
         fleet.task("next_step").apply_async(task_id=fleet.queue)
         fleet.noted("next_step", count=use)
@@ -150,7 +150,7 @@ def test_a_future_eta_and_a_second_use_of_an_id_are_no_trouble(fleet):
         fleet.ended(fleet.queue)
 
     assert fleet.result(later) == ["done", 1]
-    assert_untouched(fleet, later, fleet.queue)
+    assert_untouched(fleet, later, timeless, fleet.queue)
 
 
 def test_a_broadcast_runs_on_every_node(fleet):

@@ -61,6 +61,7 @@ def fleet(site, tmp_path, policy):
     site.configure(f"[defaults]\nbackoff = 2\n{policy}\n")
     fleet = Fleet(site, tmp_path)
     yield fleet
+    print(site.command("events").stdout[-4000:])
     fleet.close()
     for process in (*fleet.nodes, site.supervisor):
         print(f"--- {process.log.name}\n{process.output()[-3000:]}")

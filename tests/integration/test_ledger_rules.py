@@ -203,3 +203,17 @@ def test_a_task_that_starts_over_earns_a_refill_only_by_going_further_than_ever(
         return row.requeues
 
     assert [run_attempt(number, steps) for number, steps in enumerate([300, 200, 290, 301], start=1)] == [0, 1, 2, 0]
+
+
+def test_an_attempt_from_an_earlier_use_of_an_id_cannot_take_over_the_next(store):
+    old = delivery_of("nightly", "old", "resent", attempt=2)
+    claims.receive(store, old, b"message")
+    claims.claim(store, old)
+    ledger.end(store, read_row(store, "nightly"), "failed", Recovery(action="fail", done=True, detail="hung"))
+    ledger.answered(store, read_row(store, "nightly"))
+    new = delivery_of("nightly", "new", "sent anew")
+    assert claims.receive(store, new, b"message") == ("run", 1, 0)
+    claims.claim(store, new)
+
+    assert claims.receive(store, old, b"message")[0] == "refuse"
+    assert [claims.commit(store, ticket, "completed", b"") for ticket in (old, new)] == [False, True]

@@ -85,6 +85,7 @@ task("gated_observed", roundsman={"mode": "observe", **IMPATIENT})(gated)
 task("gated_off", roundsman={"mode": "off", **IMPATIENT})(gated)
 task("gated_impatient", roundsman=IMPATIENT)(gated)
 task("gated_brief", roundsman={"max_runtime": 1, **RERUN})(gated)
+task("gated_timeless", roundsman={"heartbeat_timeout": "off", "start_timeout": "off"})(gated)
 task("gated_prompt", roundsman={"start_timeout": 1})(gated)
 task("gated_limited", time_limit=1, roundsman=RERUN)(gated)
 

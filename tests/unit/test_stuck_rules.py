@@ -190,6 +190,15 @@ def test_a_compaction_counts_only_on_proof():
     assert actions(failed) == [("context_full", "compact_and_resume"), ("context_full", "requeue")]
 
 
+def test_a_tasks_own_retry_does_not_inherit_a_full_context():
+    log = started()("context.full")("dispatch.queued", 5, ledger=True)("dispatch.spawned", 6, ledger=True)
+    assert judged(log, 7).verdict is None
+
+
+def test_an_agent_that_has_answered_is_no_longer_in_its_loop():
+    assert judged(circling(started())("session.stopped", outcome="ok"), 60).verdict is None
+
+
 def test_inactivity_is_judged_before_a_loop():
     assert judged(circling(started()), DAY).verdict.reason == "inactivity"
 

@@ -73,6 +73,7 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
         # The task's own retry comes back here, and has promised nothing yet.
         attempt.queued_at, attempt.ended_at, attempt.outcome = attempt.queued_at or event.ts, None, None
         attempt.clocks, attempt.steps, attempt.reported, attempt.probe = Clocks(), {}, False, None
+        attempt.context_full = attempt.compacting_for = attempt.compaction_failure = None
         attempt.node, attempt.entered_at, attempt.running_since = event.node, at, 0.0
     elif state != "suspended":
         _work(attempt, state, event)
@@ -189,6 +190,10 @@ def _turn_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     clocks.touch(at)
     for key in [key for key, hold in clocks.holds.items() if hold.kind == "tool"]:
         clocks.release(key, at)
+    if event.outcome == "ok":
+        # However it went about it, the agent has answered.
+        loops.progressed(clocks.trail)
+        attempt.context_full = None
 
 
 def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
@@ -225,7 +230,7 @@ def _compaction_failed(attempt: Attempt, clocks: Clocks, event: Event, at: float
         each.touch(at)
     attempt.clocks.release(COMPACTION, at)
     if event.ledger and event.outcome == "interrupted":
-        # We withdrew it, since a person had to answer something first.
+        # We withdrew it: a person had to answer something first, or the agent had finished.
         attempt.compacting_for = None
     elif attempt.compacting_for:
         attempt.compaction_failure = event.detail or "no reason was given"

@@ -175,7 +175,7 @@ class Admission:
         delivery = Delivery(
             **msgspec.structs.asdict(ticket),
             seen=time.time(),
-            probe_in=min(policy.heartbeat_timeout, policy.start_timeout),
+            probe_in=min(policy.heartbeat_timeout, policy.start_timeout, 600.0),
             patience=min(max(policy.heartbeat_timeout, 3 * node.pace), 3600.0),
             waited=0.0,
             stamped=bool(stamp.attempt),

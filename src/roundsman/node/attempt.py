@@ -70,10 +70,10 @@ class LiveAttempt(Link):
                     claim = claims.Claim("unknown")
         if claim.decision == "refuse":
             return False
-        if claim.decision == "unknown" and self.steered:
-            self._site.channel.send(Unclaimed(self.ticket))
         self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
         self._slot, self._cells = self._take_slot(None)
+        if claim.decision == "unknown" and self.steered:
+            self._site.channel.send(Unclaimed(self.ticket))
         return True
 
     def confirm(self, step: str = "") -> bool:
@@ -174,6 +174,12 @@ class LiveAttempt(Link):
             self._compacted_for = asked.at
             self._put("compacted", (failure or "").encode())
 
+    def withdraw_compaction(self, why: str) -> None:
+        asked, self.compaction = self.compaction, None
+        if asked:
+            self._compacted_for = asked.at
+            self._put("withdrawn", why.encode())
+
     def await_reset(self, resets_at: float) -> None:
         until = max(resets_at, time.time() + _LEAST_PARKING)
         times_held = self._times_held
@@ -218,10 +224,10 @@ class LiveAttempt(Link):
         return self.fenced
 
     def _ask(self, question: Callable[..., bool], *args: object) -> bool:
-        """With the ledger away the answer is yes. A long attempt can afford to find out for itself."""
-        reach = self._site.reach
+        """With the ledger away the answer is yes. A long attempt can afford to find out for itself, once, as it ends."""
+        reach, worth_the_wait = self._site.reach, question is claims.commit and time.monotonic() - self._started > REST
         try:
-            return (reach.insist if time.monotonic() - self._started > REST else reach.call)(question, *args)
+            return (reach.insist if worth_the_wait else reach.call)(question, *args)
         except Away:
             self._presumed = True
             return True
@@ -265,7 +271,7 @@ class LiveAttempt(Link):
         """Whether the attempt is suspended."""
         row = self._site.reach.call(read_row, self.ticket.id)
         if row is None or row.ticket != self.ticket.token or (self.checkpoint and not row.checkpointed):
-            self._unsaved.update(self._writes.keys() - {"compacted"})
+            self._unsaved.update(self._writes.keys() - {"compacted", "withdrawn"})
         if row is None or row.ticket != self.ticket.token:
             return False
         asked = read_verdict(row.compaction)

@@ -240,7 +240,9 @@ class Fence:
         if passage := _passage.get():
             return passage
         passages = self._passages[:]
-        return passages[0] if len(passages) == 1 and not is_workers_own_thread() else None
+        if len(passages) != 1 or is_workers_own_thread() or link.runs_another_task():
+            return None
+        return passages[0]
 
 
 def is_workers_own_thread() -> bool:

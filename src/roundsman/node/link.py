@@ -52,6 +52,10 @@ class Link:
     def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
         self.compaction = None
 
+    def withdraw_compaction(self, why: str) -> None:
+        """There is nothing left to compact. Unanswered, the request would end in a requeue."""
+        self.compaction = None
+
     def await_reset(self, resets_at: float) -> None:
         """After a usage limit has been reported: block until it is time to go on, or the attempt is parked."""
 
@@ -104,6 +108,13 @@ def find_link() -> Link | None:
     if link := in_context.get():
         return link
     links = in_process[:]
-    if len(links) > 1:
-        return _Shared(links)
-    return links[0] if links else None
+    if not links or runs_another_task():
+        return None
+    return _Shared(links) if len(links) > 1 else links[0]
+
+
+def runs_another_task() -> bool:
+    """Asked of a thread with no context. In a shared pool it may be running a task that is not supervised."""
+    from celery import current_app
+
+    return current_app.current_worker_task is not None

@@ -109,8 +109,12 @@ class Sidecar:
                 match message:
                     case Report(event):
                         self._outbox.add(event)
-                    case Left() | Unclaimed():
+                    case Left():
                         self._outbox.endings.append(message)
+                    case Unclaimed():
+                        # Until a heartbeat has it registered, the death of this node would lose it.
+                        self._outbox.endings.append(message)
+                        self._beat_due = 0.0
                     case Status(node):
                         if msgspec.structs.replace(node, received=0) != msgspec.structs.replace(self._node, received=0):
                             self._beat_due = 0.0
@@ -179,6 +183,8 @@ class Sidecar:
             self._news = news
 
     def _obey(self, ward: Ward, order: str) -> None:
+        if ward.fenced_at and order not in ("kill", "stop"):
+            return  # Its id is in use again, and the new row knows nothing of it.
         if order == "register":
             self._channel.send(Register(ward.occupant.ticket.token))
             self._beat_due = min(self._beat_due, time.monotonic() + TICK)

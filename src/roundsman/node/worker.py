@@ -87,8 +87,8 @@ def _fence_in(app: Any, names: set[str]) -> Fence:
     for task in (app.tasks[name] for name in names):
         if not (isinstance(task.Request, type) and issubclass(task.Request, FencedRequest)):
             task.on_replace = partial(fence.replace, task, task.on_replace)
-            seams = {"trace": fence.trace, "body": fence.body, "before_start": fence.before_start, "receive": _receive}
-            celery_parts.wrap_task(task, request_mixin=FencedRequest, **seams)
+            seams: dict[str, Any] = {"trace": fence.trace, "body": fence.body, "before_start": fence.before_start}
+            celery_parts.wrap_task(task, receive=_receive, request_mixin=FencedRequest, **seams)
     return fence
 
 

@@ -26,8 +26,6 @@ from roundsman.store.rows import Row, read_row
 from roundsman.store.watches import PaneName
 
 STOP_GRACE = 3.0
-BEFORE_ENTER = 0.5
-"""Some CLIs take an Enter that follows a paste sooner than this for a part of it."""
 _HISTORY = 2000
 _SERVERS_AT_ONCE = 16
 
@@ -188,7 +186,6 @@ class _PaneKeyboard(Keyboard):
         self._press(self._terminal.clear_key)
         paste = ["paste-buffer", "-p", "-d", "-b", buffer, "-t", self._target.pane]
         self._tmux.run(["load-buffer", "-b", buffer, "-"], paste, text=text)
-        time.sleep(BEFORE_ENTER)
         return True
 
     def submit(self, text: str) -> None:

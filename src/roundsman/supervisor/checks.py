@@ -60,6 +60,10 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
         brake = Brake(context)
         for case, judgement in casework.look_again(context, here):
             results[case.id] = _conclude(context, case, judgement, brake, worker)
+    for row in (case.row for case in cases if case.row and case.row.target and case.row.compaction):
+        # A terminal has no node to see a compaction through.
+        context.send("follow_up", context.queue_for(row), dispatch_id=row.id)
+        results[row.id].next_at = min(results[row.id].next_at, heard.now + 1)
     due.finish(context.store, "check", {each: checked.next_at for each, checked in results.items()})
     record_round(context, "check", sum(checked.verdict is None for checked in results.values()), heard.now)
     return results
@@ -94,10 +98,6 @@ def _first_look(context: Context, case: Case, heard: Listening) -> Checked:
     if judgement.alarm:
         raise_alarm(context.store, judgement.alarm.code, judgement.alarm.subject, judgement.alarm.message, case.id)
     next_at = min(judgement.next_at, max(row.not_before or 0.0, now + 1) if row and row.account else NEVER)
-    if row and row.target and row.compaction:
-        # A terminal has no node to see a compaction through.
-        context.send("follow_up", context.queue_for(row), dispatch_id=row.id)
-        next_at = min(next_at, now + 1)
     if heard.deaf_since is not None:
         next_at = max(next_at, now + 4 * SOON)
     return Checked(next_at, judgement.verdict or (row.owed_verdict if row else None))

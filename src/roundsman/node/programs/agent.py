@@ -53,8 +53,7 @@ def run_agent(
         with minder:
             Conversation(cli, prompt, words, minder, slot).finish()
         if minder.compaction:
-            # It answered before it could be interrupted. Unanswered, the request would end in a requeue.
-            minder.link.compacted()
+            minder.link.withdraw_compaction("the agent answered before it could be interrupted")
     return AgentResult(memory.answer or "", memory.session_id, memory.usage or None, memory.cost_usd)
 
 

@@ -1,11 +1,17 @@
 """Typing a message to an agent, and never into a dialog or a shell."""
 
+import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from roundsman.core.screens import STALLS, Rules
 from roundsman.runtimes.terminals.looks import Look, TerminalError, has_input_box, read_look
 
+BEFORE_ENTER = 0.5
+"""Some CLIs take an Enter that follows a paste sooner than this for a part of it."""
+_PATIENCE = 3.0
+_MORE_ENTERS = 2
 _LONGEST_MESSAGE = 2000
 
 
@@ -50,9 +56,34 @@ class Keyboard(ABC):
         """All that comes before `before_sending` may be done again without harm."""
         text = " ".join("".join(each if each.isprintable() else " " for each in text).split())[:_LONGEST_MESSAGE]
         _, before = self.free_screen()
-        if self.draft(text):
-            state, after = self.free_screen()
-            if state == "unknown" and after == before:
-                raise TerminalError("its screen does not show what is typed, so Enter is not pressed")
+        drafted = self._await_draft(before) if self.draft(text) else None
         before_sending()
         self.submit(text)
+        for _ in range(_MORE_ENTERS):
+            if drafted is None or self._changes_from(drafted):
+                return
+            # A busy CLI took the Enter for a part of the paste.
+            self.free_screen()
+            self.submit(text)
+
+    def _await_draft(self, before: str) -> str:
+        """The screen, once it shows what was typed and the CLI is ready for an Enter."""
+        shown = self._changes_from(before)
+        time.sleep(BEFORE_ENTER)
+        state, after = self.free_screen()
+        if state == "unknown" and not shown:
+            raise TerminalError("its screen does not show what is typed, so Enter is not pressed")
+        return after
+
+    def _changes_from(self, screen: str) -> bool:
+        """Going by its words alone, since an Enter that was not taken as one still makes the input box grow."""
+        words, deadline = _words_of(screen), time.monotonic() + _PATIENCE
+        while _words_of(self.look().text) == words:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.1)
+        return True
+
+
+def _words_of(screen: str) -> list[str]:
+    return re.findall(r"\w+", screen)

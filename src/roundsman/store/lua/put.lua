@@ -1,6 +1,7 @@
 -- An attempt notes something about itself. Answers 1 for the owner, and -1 if the ledger does not know of it yet.
 --   compactable  it can be asked to compact
 --   compacted    it has; the value is empty, or why it could not
+--   withdrawn    the compaction is no longer needed, and why
 --   pin          its next attempts must run on this host
 --   slot:NAME    a private value for later attempts
 
@@ -16,6 +17,12 @@ elseif name == 'compacted' then
   local detail = value == '' and 'compacted and resumed' or 'the compaction failed: ' .. value
   local reason = cjson.decode(row.compaction).reason
   emit(row, 'recovery', {recovery = {action = 'compact_and_resume', done = value == '', detail = detail, reason = reason}})
+  row.compaction = nil
+elseif name == 'withdrawn' then
+  if not row.compaction then return 1 end
+  emit(row, 'context.compaction_failed', {outcome = 'interrupted'})
+  local reason = cjson.decode(row.compaction).reason
+  emit(row, 'recovery', {recovery = {action = 'compact_and_resume', done = false, detail = value, reason = reason}})
   row.compaction = nil
 elseif name == 'pin' then
   row.pin = ticket.host

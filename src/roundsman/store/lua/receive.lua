@@ -27,11 +27,13 @@ local function hold(name)
 end
 
 local function begin()
+  local reused = row and true or nil
   if row then
     vacate(row)
     redis.call('DEL', key)
   end
   row = open(delivery)
+  row.reused = reused
   return hold('new')
 end
 
@@ -62,6 +64,7 @@ if delivery.observed then
   return next_leg(row.attempt + 1, leg)
 end
 
+if attempt > row.attempt and row.reused then return {'refuse', 0, 0} end
 if attempt > row.attempt then
   -- Redis has forgotten a requeue.
   redis.call('PERSIST', key)

@@ -83,6 +83,8 @@ end
 local function owns(row, ticket)
   if row.observed then return true end
   if row.fenced or row.attempt > ticket.attempt then return false end
+  -- An attempt that we do not know of is one that Redis has forgotten, unless it is from an earlier use of the id.
+  if row.reused and row.attempt < ticket.attempt then return false end
   return row.ticket == ticket.token or row.ticket == nil or row.attempt < ticket.attempt or row.leg ~= ticket.leg
 end
 

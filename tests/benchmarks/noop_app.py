@@ -1,0 +1,34 @@
+"""The Celery app that `overhead` measures, with or without Roundsman."""
+
+import json
+import os
+import time
+
+import redis
+from celery import Celery
+
+import roundsman
+
+app = Celery("noop", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
+app.conf.update(json.loads(os.environ["FLEET_CONF"]), broker_connection_retry_on_startup=True)
+if mode := os.environ["BENCH_MODE"]:
+    roundsman.install(app, mode=mode)
+
+
+@app.task(name="noop")
+def noop():
+    pass
+
+
+@app.task(name="activity")
+def activity():
+    """Seconds for one `run.activity()`, and for one XADD round trip."""
+    run, client = roundsman.current(), redis.Redis.from_url(app.conf.broker_url)
+
+    def each(call, times):
+        began = time.perf_counter()
+        for _ in range(times):
+            call()
+        return (time.perf_counter() - began) / times
+
+    return each(run.activity, 200_000), each(lambda: client.xadd("bench", {"data": "{}"}, maxlen=100), 2000)
