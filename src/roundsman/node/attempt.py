@@ -224,7 +224,7 @@ class LiveAttempt(Link):
         return self.fenced
 
     def _ask(self, question: Callable[..., bool], *args: object) -> bool:
-        """With the ledger away the answer is yes. A long attempt can afford to find out for itself, once, as it ends."""
+        """With the ledger away the answer is yes. A long attempt can afford to find out, once, as it ends."""
         reach, worth_the_wait = self._site.reach, question is claims.commit and time.monotonic() - self._started > REST
         try:
             return (reach.insist if worth_the_wait else reach.call)(question, *args)
