@@ -217,3 +217,14 @@ def test_an_attempt_from_an_earlier_use_of_an_id_cannot_take_over_the_next(store
 
     assert claims.receive(store, old, b"message")[0] == "refuse"
     assert [claims.commit(store, ticket, "completed", b"") for ticket in (old, new)] == [False, True]
+
+
+def test_a_delivery_that_went_back_to_the_broker_cannot_be_registered_again(store):
+    first, second = (delivery_of("rejected", token, "mark") for token in ("first", "second"))
+    claims.receive(store, first, b"message")
+    claims.claim(store, first)
+    claims.leave(store, first, "returned")
+
+    assert claims.receive(store, first, b"message")[0] == "refuse"
+    assert claims.receive(store, second, b"message")[0] == "run"
+    assert claims.claim(store, second).decision == "run"

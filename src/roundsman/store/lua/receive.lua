@@ -43,6 +43,8 @@ local function next_leg(attempt, leg)
 end
 
 if not row then return begin() end
+-- A heartbeat that crossed with its leaving has had it registered again, but nothing runs under it any more.
+if row.spent_ticket == delivery.token then return {'refuse', 0, 0} end
 
 local attempt, leg = delivery.attempt, delivery.leg
 local known = not delivery.fresh and redis.call('HGET', key, mark)
