@@ -234,6 +234,8 @@ class Fleet:
         if self.site.rabbit:
             holder = next(node for node in self.nodes if node.name == self.noted("started", sent)["node"])
             self.site.rabbit.close_connections_of(holder.pid)
+            until(lambda: holder.output().count("] Connected to") > 1, "the node to connect again")
+            until(lambda: self.app.control.ping([holder.name]), "the node to answer again")
             return
         with self.app.connection_for_write() as connection, connection.channel() as channel:
             for tag, message in channel.client.hgetall("unacked").items():
