@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from uuid import uuid4
 
@@ -20,6 +21,7 @@ from roundsman.store.messages import KeptMessage, pack
 from roundsman.store.nodes import Node
 
 SLOTS = 100
+_STARTING_AT_ONCE = 10
 QUEUE, TASK = "agents", "agents.fix"
 ARGUMENTS = msgspec.json.encode([["Fix the failing test in the billing module. " * 10], {}, {}])
 TOOLS = [("Read", "file_path"), ("Edit", "file_path"), ("Grep", "pattern"), ("Bash", "command")]
@@ -121,12 +123,16 @@ class SimulatedFleet:
         self._stop, self._threads = threading.Event(), []
 
     def grow(self, size):
-        while len(self.attempts) < size:
-            node = SimulatedNode(self.store, len(self.nodes), self._stop)
-            self.nodes.append(node)
-            self._threads.append(node.thread)
-            node.thread.start()
-            self.attempts += [node.start_attempt() for _ in range(SLOTS)]
+        with ThreadPoolExecutor(_STARTING_AT_ONCE) as pool:
+            for attempts in pool.map(self._start_node, range(size // SLOTS)):
+                self.attempts += attempts
+
+    def _start_node(self, number):
+        node = SimulatedNode(self.store, number, self._stop)
+        self.nodes.append(node)
+        self._threads.append(node.thread)
+        node.thread.start()
+        return [node.start_attempt() for _ in range(SLOTS)]
 
     def report(self, attempts, events=1):
         now = self.store.now()
