@@ -34,10 +34,10 @@ def play(folder, script, *, one_redis):
             found = {aftermath.SETTLED: list(aftermath.unsettled(stage, lost))}
             found[aftermath.NO_PROCESS] = list(aftermath.leaked_processes(stage))
             evidence.catch_up()
+        (folder / "faults.jsonl").write_text("".join(f"{json.dumps(asdict(blow))}\n" for blow in stage.blows))
         log = aftermath.export_log(stage)
         found[aftermath.DIGEST] = list(aftermath.digest_mismatch(stage, log))
         found[aftermath.NO_KEY] = list(aftermath.leaked_keys(stage, lost))
-    (folder / "faults.jsonl").write_text("".join(f"{json.dumps(asdict(blow))}\n" for blow in stage.blows))
     events = [json.loads(line) for line in log.read_text().splitlines()]
     conflicts = {event["alarm"]["subject"] for event in events if event.get("alarm", {}).get("code") == "conflict"}
     checked = checker.Checker(script.dispatches, evidence.records, stage.blows, conflicts).check()

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -53,12 +55,12 @@ def leaked_processes(stage):
 
 def export_log(stage):
     log = stage.folder / "events.jsonl"
-    log.write_text(stage.site.command("events", "--json").stdout)
+    log.write_text(_output_of(stage, "events", "--json"))
     return log
 
 
 def digest_mismatch(stage, log):
-    replayed = json.loads(stage.site.command("replay", str(log), "--json").stdout)["digest"]
+    replayed = json.loads(_output_of(stage, "replay", str(log), "--json"))["digest"]
     with suppress(AssertionError):
         until(lambda: stage.site.client.digest() == replayed, timeout=10)
     if (live := stage.site.client.digest()) != replayed:
@@ -87,6 +89,12 @@ def leaked_keys(stage, lost):
         until(lambda: not leaked(), timeout=30)
     for key in leaked():
         yield f"{key} has no expiry, and outlived its retention"
+
+
+def _output_of(stage, *arguments):
+    """A whole run's log takes minutes on a busy machine."""
+    command = [sys.executable, "-m", "roundsman", *arguments]
+    return subprocess.check_output(command, env=stage.site.env, text=True, timeout=900)
 
 
 def _falls_due(redis, key):

@@ -76,7 +76,7 @@ def waking_node():
         first = Dispatch(f"first{number}", "rerunnable", "quiet", 6)
         canvases.append(Canvas(1, [[first], [Dispatch(f"next{number}", "rerunnable", "quick", 0, after=[first.id])]]))
     # The first fault only sees to it that the work goes to the node that the second strikes.
-    faults = [Fault(0, "node2", "freeze", 3), Fault(4, "node1", "freeze, sidecar wakes last", 3 * HEARTBEAT_TIMEOUT)]
+    faults = [Fault(0, "node2", "freeze", 3), Fault(4, "node1", "freeze, sidecar wakes last", 4 * HEARTBEAT_TIMEOUT)]
     parts = {part: part for part in SUPERVISOR.values()}
     return Plan(canvases, faults, {"node1": "prefork", "node2": "prefork"}, parts)
 
