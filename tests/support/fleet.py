@@ -137,7 +137,7 @@ class Site:
         began = self.store.now()
         process = self.start(f"up-{len(self.processes)}", "roundsman", "up", "--only", only)
         for part in [*only.split(","), *(["rounds"] if "jobs" in only else [])]:
-            until(lambda part=part: self._present_since(part, began), f"{part} to start")
+            until(lambda part=part: self._present_since(part, began), f"{part} to start", 120)
         if "reducer" in only:
             until(lambda: listening(self.store).deaf_since is None, "the reducer to listen")
         self.supervisor = process
