@@ -142,7 +142,7 @@ HANGS = {
 }
 
 
-@task("hangs", roundsman={"inactivity_timeout": 1.5})
+@task("hangs", roundsman={"inactivity_timeout": 1.5, "heartbeat_timeout": 6})
 def hangs(how="sleep"):
     run = roundsman.current()
     note("started", checkpoint=run.checkpoint, verdict=run.last_verdict)
