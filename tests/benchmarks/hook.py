@@ -51,10 +51,9 @@ def main():
         # In turns, so that a busy moment falls on every case alike.
         rounds = [[milliseconds(*case) for case in cases.values()] for _ in range(RUNS)]
         assert server.client.xlen("roundsman:inbox") == 3 * RUNS
-    bare, *others = medians(rounds)
-    report("bare Python", bare, "ms", note=f"median of {RUNS}")
-    for name, taken in zip(list(cases)[1:], others, strict=True):
-        report(name, taken, "ms", at_most=TARGET_MS, note=f"{taken / bare:.1f} x bare Python")
+    taken = [medians(runs) for runs in zip(*rounds, strict=True)]
+    for name, (wall, cpu) in zip(cases, taken, strict=True):
+        report(name, wall, "ms", at_most=TARGET_MS, note=f"{cpu:.0f} ms of CPU, {cpu / taken[0][1]:.1f} x bare Python")
 
 
 if __name__ == "__main__":
