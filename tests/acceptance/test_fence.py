@@ -44,7 +44,7 @@ def test_a_superseded_attempts_time_limit_stores_no_failure(fleet):
     fleet.node()
     fleet.noted("started", count=2)
     frozen.signal_group(signal.SIGCONT)
-    until(lambda: fleet.app.control.inspect([frozen.name], timeout=10).active() == {frozen.name: []})
+    until(lambda: fleet.app.control.inspect([frozen.name], timeout=0.3).active() == {frozen.name: []})
     fleet.open("second")
 
     assert fleet.result(sent) == 2
