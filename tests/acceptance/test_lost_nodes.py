@@ -49,7 +49,10 @@ def test_a_dead_pool_process_is_recovered_once_and_no_waiter_sees_a_failure(flee
 def test_a_task_that_kills_its_node_every_time_fails_for_good_and_its_chord_ends(fleet):
     visible = {"broker_transport_options": {"visibility_timeout": 1}}
     node = fleet.node(**visible)
-    ending = chord([fleet.task("kills_its_node"), fleet.task("next_step")], app=fleet.app)(fleet.task("next_step"))
+    header = [fleet.task("kills_its_node", gated=True), fleet.task("next_step")]
+    ending = chord(header, app=fleet.app)(fleet.task("next_step"))
+    fleet.ended(fleet.noted("next_step")["id"])
+    fleet.open()
     for _ in range(3):
         node.wait()
         node = fleet.node(wait=False, **visible)

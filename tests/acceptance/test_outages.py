@@ -35,8 +35,9 @@ def test_tasks_that_end_while_broker_and_backend_are_away_hand_on_when_they_are_
     assert (len(fleet.notes("started")), len(fleet.notes("next_step"))) == (3, 3)
 
 
-def test_a_process_that_dies_while_ledger_and_backend_are_away_is_recovered(own_fleet):
-    fleet = own_fleet(durable=True)
+def test_a_process_that_dies_while_ledger_and_backend_are_away_is_recovered(own_fleet, other_redis):
+    # With its broker away too, the worker would not look at its pool until that was back.
+    fleet = own_fleet(durable=True, broker_url=other_redis.url)
     node = fleet.node()
     sent = fleet.send("gated")
     fleet.noted("started")

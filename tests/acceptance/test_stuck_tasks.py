@@ -172,7 +172,7 @@ def test_a_task_that_waits_on_a_busy_node_while_another_is_idle_is_sent_again(fl
 
 def test_a_usage_limit_parks_one_accounts_work_at_no_charge_and_releases_one_first(fleet):
     fleet.node("gevent", slots=30)
-    resets_at, account = time.time() + 5, fleet.queue
+    resets_at, account = time.time() + 15, fleet.queue
     parked = [fleet.send("limited", account, resets_at) for _ in range(19)]
     held = fleet.send("limited_once", account, resets_at)
     other = fleet.send("limited", "another account", 0)

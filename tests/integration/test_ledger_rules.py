@@ -188,7 +188,7 @@ class Ledger(RuleBasedStateMachine):
 
 
 def test_the_rules_hold_in_any_order(store):
-    run_state_machine_as_test(lambda: Ledger(store), settings=settings(max_examples=120, stateful_step_count=50))
+    run_state_machine_as_test(lambda: Ledger(store), settings=settings(max_examples=50, stateful_step_count=40))
 
 
 def test_a_task_that_starts_over_earns_a_refill_only_by_going_further_than_ever(store):

@@ -118,7 +118,9 @@ def stalls():
 
 
 @task("kills_its_node", acks_late=True, reject_on_worker_lost=True, roundsman={"max_requeues": 2})
-def kills_its_node(whole=True):
+def kills_its_node(whole=True, gated=False):
+    if gated:
+        wait_for()
     note("started")
     os.killpg(0, signal.SIGKILL) if whole else os.kill(os.getpid(), signal.SIGKILL)
 
