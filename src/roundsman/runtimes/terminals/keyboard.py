@@ -76,7 +76,7 @@ class Keyboard(ABC):
         return after
 
     def _changes_from(self, screen: str) -> bool:
-        """Going by its words alone, since an Enter that was not taken as one still makes the input box grow."""
+        """Blank rows and borders aside, since an Enter that was not taken as one still makes the input box grow."""
         words, deadline = _words_of(screen), time.monotonic() + _PATIENCE
         while _words_of(self.look().text) == words:
             if time.monotonic() > deadline:
@@ -86,4 +86,4 @@ class Keyboard(ABC):
 
 
 def _words_of(screen: str) -> list[str]:
-    return re.findall(r"\w+", screen)
+    return re.findall(r"[^\s\u2500-\u259f]+", screen)
