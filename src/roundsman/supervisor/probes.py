@@ -19,14 +19,14 @@ from roundsman.supervisor.context import Context, unserved
 def run_probes(context: Context, ids: Sequence[str]) -> list[Case]:
     store, now = context.store, context.store.now()
     cases = casework.gather(context, ids)
-    was_unknown = {case.id for case in cases if _failed(casework.last_probe(case))}
+    was_unknown = {case.id for case in cases if has_failed(casework.last_probe(case))}
     casework.probe(context, cases, now)
     forwarded = _forward(context, cases, now)
     for case in cases:
         if case.row and _is_abandoned(case, case.row, now):
             detail = "nothing has been heard of it for as long as ended work is kept"
             ledger.end(store, case.row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True)
-        if case.row and case.sighting and case.id in was_unknown and not _failed(case.sighting.probe):
+        if case.row and case.sighting and case.id in was_unknown and not has_failed(case.sighting.probe):
             clear_alarm(store, "unknown", case.row.runtime)
     due.make_due(store, "check", {case.id: now for case in cases if case.changed})
     here = [case for case in cases if case.id not in forwarded]
@@ -61,7 +61,7 @@ def _forward(context: Context, cases: list[Case], now: float) -> set[str]:
     return {case.id for host in served for case in by_host.get(host, ())}
 
 
-def _failed(found: Probe | None) -> bool:
+def has_failed(found: Probe | None) -> bool:
     return found is not None and found.status == "unknown" and found.screen is None and not found.silent
 
 

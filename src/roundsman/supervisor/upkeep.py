@@ -12,6 +12,7 @@ from roundsman.store import fleet, nodes, presence
 from roundsman.store.alarms import clear_alarm, open_alarms, raise_alarm
 from roundsman.supervisor.braking import Brake
 from roundsman.supervisor.context import Context
+from roundsman.supervisor.probes import has_failed
 
 Duty = Callable[[Context], None]
 Routine = Callable[[], float]
@@ -66,9 +67,15 @@ def review_brake(context: Context) -> None:
 def clear_stale_alarms(context: Context) -> float:
     """A dispatch that has ended no longer waits for anyone."""
     store = context.store
-    about = [each for each in open_alarms(store) if each.subject == each.dispatch_id and each.code in _OF_LIVE_WORK]
+    alarms = open_alarms(store)
+    about = [each for each in alarms if each.subject == each.dispatch_id and each.code in _OF_LIVE_WORK]
     dispatches = fleet.read_dispatches(store, {alarm.subject for alarm in about})
     for alarm in about:
         if alarm.subject in dispatches and dispatches[alarm.subject].ended:
+            clear_alarm(store, alarm.code, alarm.subject)
+    for alarm in (each for each in alarms if each.code == "unknown" and each.dispatch_id):
+        # A check that was under way may have raised it again, just after the probe that cleared it.
+        dispatch = fleet.read_dispatches(store, [alarm.dispatch_id or ""]).get(alarm.dispatch_id or "")
+        if dispatch is None or dispatch.ended or not has_failed(dispatch.attempt.probe):
             clear_alarm(store, alarm.code, alarm.subject)
     return _SWEEP_EVERY
