@@ -32,6 +32,13 @@ class Case:
     """The probe's result differs from the last."""
 
     @property
+    def reported_its_end(self) -> bool:
+        """A watched worker says so through fleet state, and the ledger has yet to follow."""
+        row, dispatch = self.row, self.dispatch
+        live = row is not None and row.target is not None and not row.ended
+        return bool(live and row and dispatch and dispatch.ended and dispatch.attempt.number == row.attempt)
+
+    @property
     def in_step(self) -> bool:
         """Fleet state has caught up with the ledger."""
         row, dispatch = self.row, self.dispatch

@@ -122,7 +122,7 @@ def _bring_in_step(context: Context, case: Case, heard: Listening) -> Checked:
     row, now = case.row, heard.now
     if row is None or (row.ended and case.dispatch is None):
         return Checked(NEVER, detail="it has ended" if row else "no such dispatch is on record")
-    if case.dispatch and case.dispatch.ended and case.dispatch.attempt.number == row.attempt and row.target:
+    if case.dispatch and case.reported_its_end:
         recovery = Recovery(action="unwatch", done=True, detail="it reported its own end")
         ledger.end(context.store, row, case.dispatch.state, recovery, quietly=True)
         context.runtime(row).let_go(row)

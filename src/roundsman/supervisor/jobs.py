@@ -121,6 +121,9 @@ def _try(job: Job, name: str, act: Act, case: Case, attempt: int, note: str | No
         return declined(name, "it has ended" if ended else "it is known only from its reports, so it cannot be steered")
     if context.is_elsewhere(row):
         raise Elsewhere(context.queue_of_host(row.host or ""))
+    if case.reported_its_end:
+        run_checks(context, [row.id])
+        return None
     if why_not := _why_not(name, row, attempt, job, judged=judged):
         # An earlier delivery of this job may have been cut off half-way.
         if row.phase in ("sending", "answering") and context.store.now() - row.entered > 1:
