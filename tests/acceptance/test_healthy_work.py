@@ -10,6 +10,7 @@ from celery import chord, group
 from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from kombu.common import Broadcast
 
+from tests.support.fleet import ROOT
 from tests.support.waiting import until
 
 POOLS = ["prefork", "threads", "gevent", "solo"]
@@ -139,6 +140,19 @@ def test_recycled_and_autoscaled_pool_processes_are_not_lost_tasks(fleet):
     assert_untouched(fleet, *sent)
 
 
+def test_a_pool_process_that_is_forked_while_waiters_are_told_inherits_no_held_lock(fleet):
+    slow = "import time\nfrom tests.support.tasks.kit import note\nnote('importing')\ntime.sleep(2)\nREADY = True\n"
+    (fleet.folder / "slow_to_import.py").write_text(slow)
+    fleet.node("prefork", 2, env={"PYTHONPATH": f"{ROOT}:{fleet.folder}"}, worker_max_tasks_per_child=1)
+    fleet.task("gated_brief").apply_async(link_error=fleet.task("importing_errback"))
+    fleet.noted("importing")
+
+    for recycling in [fleet.send("next_step") for _ in range(4)]:
+        fleet.result(recycling)
+
+    assert [fleet.result(sent) for sent in [fleet.send("imports") for _ in range(2)]] == [True, True]
+
+
 def test_a_future_eta_and_a_second_use_of_an_id_are_no_trouble(fleet):
     fleet.node()
     fleet.open()
@@ -203,7 +217,8 @@ def test_observe_records_what_it_would_have_done_and_off_records_nothing(fleet):
 def test_workers_embedded_in_a_users_own_tests_are_supervised_one_after_another(fleet):
     program = """
 from celery.contrib.testing.worker import start_worker
-from tests.support.tasks import app, retries
+from tests.support.tasks import app
+from tests.support.tasks.plain import retries
 
 for _ in range(2):
     with start_worker(app, perform_ping_check=False):

@@ -92,7 +92,7 @@ def test_a_node_that_has_left_its_queue_raises_one_alarm_that_names_both(fleet):
 def test_a_node_whose_consumer_hangs_is_named(fleet):
     (fleet.folder / "wedging.py").write_text(
         "from celery.worker.control import control_command\n"
-        "from tests.support.tasks import app, note, wait_for\n"
+        "from tests.support.tasks.kit import app, note, wait_for\n"
         "control_command(name='wedge')(lambda state: (note('wedged'), wait_for()))\n"
     )
     path = f"{fleet.folder}:{fleet.site.env['PYTHONPATH']}"

@@ -1,7 +1,7 @@
 """Tasks of the test fleet that run agents and commands."""
 
 import roundsman
-from tests.support.tasks import RERUN, app, note, task
+from tests.support.tasks.kit import RERUN, app, note, task
 
 __all__ = ["app"]
 

@@ -15,7 +15,7 @@ import msgspec
 from kombu.serialization import loads, prepare_accept_content
 
 from roundsman.errors import DispatchFailed
-from roundsman.node import link, outcomes
+from roundsman.node import forks, link, outcomes
 from roundsman.node.fence import PASS_KEY, Passage
 from roundsman.node.site import Site
 from roundsman.node.stopping import end_earlier_attempts
@@ -37,17 +37,22 @@ def answer_all(task: Any, site: Site, node: Node, send_event: Callable[..., None
     link.in_context.set(link.Link())
     token = uuid4().hex
     while owed := site.reach.insist(claims.take_answer, task.name, token, LEASE):
-        row = owed.row
-        if row.previous and row.state != "stopped":
-            end_earlier_attempts(site.settings, row.id, row.attempt)
-        if row.failure and not row.revived and outcomes.stored_ending(task, row.id, row.first_seen):
-            said = "its waiters had an answer already, which stands"
-        elif _tell(task, site, node, token, owed, send_event):
-            said = f"its waiters were told by {node.name}"
-        else:
-            continue
-        site.reach.insist(ledger.answered, row, said)
-        site.reach.insist(clear_alarm, "answer_pending", row.id)
+        with forks.held_back():
+            _answer(task, site, node, token, owed, send_event)
+
+
+def _answer(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]) -> None:
+    row = owed.row
+    if row.previous and row.state != "stopped":
+        end_earlier_attempts(site.settings, row.id, row.attempt)
+    if row.failure and not row.revived and outcomes.stored_ending(task, row.id, row.first_seen):
+        said = "its waiters had an answer already, which stands"
+    elif _tell(task, site, node, token, owed, send_event):
+        said = f"its waiters were told by {node.name}"
+    else:
+        return
+    site.reach.insist(ledger.answered, row, said)
+    site.reach.insist(clear_alarm, "answer_pending", row.id)
 
 
 def _tell(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]) -> bool:

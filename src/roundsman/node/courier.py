@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from roundsman.node import celery_parts, link
+from roundsman.node import celery_parts, forks, link
 from roundsman.node.admission import Admission
 from roundsman.node.answers import answer_all
 from roundsman.node.attempt import LiveAttempt
@@ -73,10 +73,11 @@ class Courier:
         while not self._stopping:
             try:
                 self._site.channel.wait(0.5)
-                for message in self._site.channel.receive():
-                    with suppress(Away):
-                        self._handle(message)
-                self._keep_up()
+                with forks.held_back():
+                    for message in self._site.channel.receive():
+                        with suppress(Away):
+                            self._handle(message)
+                    self._keep_up()
             except Exception:
                 log.exception("Roundsman's thread in this worker met an error, and goes on")
 

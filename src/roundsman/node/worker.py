@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from celery import signals
 
 from roundsman.core.policy import Options
-from roundsman.node import celery_parts, channel, passive
+from roundsman.node import celery_parts, channel, forks, passive
 from roundsman.node.admission import Admission
 from roundsman.node.courier import Courier
 from roundsman.node.fence import Fence
@@ -67,6 +67,8 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
         passive.listen()
 
     def start() -> None:
+        if pool == "prefork":
+            forks.watch()
         passive.listen()
         courier.start()
         _mind_the_broker(settings, node)
