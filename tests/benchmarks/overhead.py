@@ -5,64 +5,76 @@ each on a Redis of its own, and the supervised one has its supervisor running on
 """
 
 import json
-import statistics
 import sys
-import tempfile
 import time
-from contextlib import ExitStack
-from pathlib import Path
+from collections import Counter
+from contextlib import ExitStack, closing
+from statistics import median
+from uuid import uuid4
 
+from tests.support.figures import own_redis, redis_cpu, report
 from tests.support.fleet import Fleet, Site
-from tests.support.servers import RedisServer
-from tests.support.waiting import until
 
 TASKS = 3000
-MODES = {"": None, "recover": 0.75, "off": 0.98}
+BARE, TARGETS = "", {"recover": 0.75, "off": 0.98}
 
 
-def start_fleet(stack, mode):
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    redis = RedisServer(folder).start()
-    stack.callback(redis.kill)
-    site = Site(folder, redis, settings="")
-    stack.callback(site.close)
-    if mode == "recover":
-        site.up()
-    fleet = Fleet(site, folder)
-    env = {"BENCH_MODE": mode, "FLEET_CONF": json.dumps({"task_default_queue": fleet.queue})}
-    site.start("node", "celery", "-A", "tests.benchmarks.noop_app", "worker", "-c", "2", "--without-mingle", env=env)
-    fleet.result(fleet.send("noop"))
-    return fleet
+class Trial:
+    def __init__(self, stack, mode):
+        server = stack.enter_context(own_redis())
+        site = stack.enter_context(closing(Site(server.folder, server, settings="")))
+        if mode == "recover":
+            site.up()
+        self.fleet, self._redis, self.rates, self.cpu = Fleet(site, server.folder), server.client, [], Counter()
+        env = {"BENCH_MODE": mode, "FLEET_CONF": json.dumps({"task_default_queue": self.fleet.queue})}
+        command = ["celery", "-A", "tests.benchmarks.noop_app", "worker", "-c", "2", "--without-mingle"]
+        self._node = site.start("node", *command, env=env)
+        self.fleet.result(self.fleet.send("noop"))
+        self._sample = self.fleet.task("noop").apply_async(queue="sample").id
+        self._message = self._redis.lpop("sample").replace('"sample"', f'"{self.fleet.queue}"')
+
+    def drain(self):
+        tag = json.loads(self._message)["properties"]["delivery_tag"]
+        ids = [str(uuid4()) for _ in range(TASKS)]
+        self._redis.lpush("filled", *(self._message.replace(self._sample, each).replace(tag, each) for each in ids))
+        self.cpu.subtract(self._cpu_by_part())
+        began = time.perf_counter()
+        self._redis.rename("filled", self.fleet.queue)
+        while not self._redis.exists(f"celery-task-meta-{ids[-1]}"):
+            assert time.perf_counter() - began < 120, "the queue did not drain"
+            time.sleep(0.005)
+        self.rates.append(TASKS / (time.perf_counter() - began))
+        self.cpu.update(self._cpu_by_part())
+
+    def profile(self):
+        tasks = TASKS * len(self.rates)
+        return "µs of CPU a task: " + ", ".join(f"{part} {1e6 * used / tasks:.0f}" for part, used in self.cpu.items())
+
+    def _cpu_by_part(self):
+        used, supervisor = Counter(Redis=redis_cpu(self._redis)), self.fleet.site.supervisor
+        for process in self._node.family():
+            part = "sidecar" if "sidecar" in process.cmdline()[-1] else "pool"
+            used["main process" if process.pid == self._node.pid else part] += sum(process.cpu_times()[:2])
+        for process in supervisor.family() if supervisor else ():
+            used["supervisor"] += sum(process.cpu_times()[:2])
+        return used
 
 
-def drain(fleet):
-    """Tasks a second. They are sent to a queue that nobody serves, which is then renamed."""
-    redis = fleet.site.redis.client
-    for _ in range(TASKS):
-        fleet.task("noop").apply_async(queue="filling")
-    messages = [message.replace('"filling"', f'"{fleet.queue}"') for message in redis.lrange("filling", 0, -1)]
-    redis.delete("filling")
-    began = time.perf_counter()
-    redis.rpush(fleet.queue, *messages)
-    until(lambda: not redis.exists(fleet.queue), "the queue to drain", timeout=120)
-    return TASKS / (time.perf_counter() - began)
-
-
-def main(rounds=7):
+def main(rounds=11):
     with ExitStack() as stack:
-        fleets = {mode: start_fleet(stack, mode) for mode in MODES}
-        rates = [{mode: drain(fleet) for mode, fleet in fleets.items()} for _ in range(rounds)]
-        supervised = fleets["recover"]
+        trials = {mode: Trial(stack, mode) for mode in (BARE, *TARGETS)}
+        for _ in range(rounds):
+            for trial in trials.values():
+                trial.drain()
+        supervised = trials["recover"].fleet
         costs = [supervised.result(supervised.send("activity")) for _ in range(rounds)]
-    print(f"without Roundsman: {statistics.median(rate[''] for rate in rates):.0f} tasks a second")
-    for mode, target in MODES.items():
-        if target:
-            ratios = sorted(rate[mode] / rate[""] for rate in rates)
-            spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
-            print(f'mode "{mode}": {statistics.median(ratios):.2f} of that ({spread}); target at least {target}')
-    ratio = statistics.median(ours / xadd for ours, xadd in costs)
-    microseconds = 1e6 * statistics.median(ours for ours, _ in costs)
-    print(f"run.activity(): {microseconds:.2f} µs, {ratio:.3f} of one XADD round trip; target at most 0.05")
+    report("without Roundsman", median(trials[BARE].rates), "tasks a second", note=trials[BARE].profile())
+    for mode, target in TARGETS.items():
+        ratios = [ours / bare for ours, bare in zip(trials[mode].rates, trials[BARE].rates, strict=True)]
+        note = f"{min(ratios):.2f} to {max(ratios):.2f}; {trials[mode].profile()}"
+        report(f'mode "{mode}"', median(ratios), "of that", at_least=target, note=note)
+    note = f"{1e6 * median(ours for ours, _ in costs):.2f} µs"
+    report("run.activity()", median(ours / xadd for ours, xadd in costs), "of an XADD", at_most=0.05, note=note)
 
 
 if __name__ == "__main__":
