@@ -95,8 +95,10 @@ class _Shared(Link):
     def emit(self, kind: str, **fields: Any) -> None:
         self.touch_passively()
         if kind in self._HOLDS:
+            call_id, timeout = fields.get("tool_use_id"), fields.get("timeout")
             for link in self._links:
-                link.emit(self._HOLDS[kind], tool_use_id=fields.get("tool_use_id"), timeout=fields.get("timeout"))
+                # Passive, or a neighbour that never reports would be held to another task's promise.
+                link.emit(self._HOLDS[kind], tool_use_id=call_id, timeout=timeout, passive=True)
 
 
 in_context: ContextVar[Link | None] = ContextVar("roundsman_link", default=None)
