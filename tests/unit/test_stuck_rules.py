@@ -116,6 +116,12 @@ def test_lost_reports_allow_for_an_open_call_until_the_next_call_ends():
     assert log.tool("bash", "ls", seconds=20).verdicts(now=DAY) == [("inactivity", 621)]
 
 
+def test_passive_calls_and_losses_hold_a_silent_task_to_nothing():
+    call = {"tool_use_id": "t1", "passive": True}
+    assert started()("tool.started", 1, **call)("tool.completed", 2, **call).verdicts(now=DAY) == []
+    assert started()("reports.lost", 10, passive=True).verdicts(now=DAY) == []
+
+
 def test_one_stuck_step_is_seen_among_busy_ones():
     log = started()("activity", 1, step="stuck")
     for seconds in range(100, 1000, 100):

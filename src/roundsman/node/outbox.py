@@ -44,7 +44,8 @@ class Outbox:
         self._events: deque[Event] = deque()
         self._stamped: list[tuple[float, Event]] = []
         """Once an event has its id and time it keeps them, so that sending it twice is harmless."""
-        self._lost: set[tuple[str | None, int]] = set()
+        self._lost: dict[tuple[str | None, int], bool] = {}
+        """By dispatch and attempt: whether all that it lost was passive, and so promised nothing."""
         self._ids = map(f"{uuid4().hex[:10]}-{{:010}}".format, count())
         self.offset: float | None = None
         """Redis's clock less the monotonic one."""
@@ -56,7 +57,8 @@ class Outbox:
         if len(self._events) < MOST_EVENTS:
             self._events.append(event)
         elif len(self._lost) < MOST_EVENTS:
-            self._lost.add((event.dispatch_id, event.attempt))
+            whose = event.dispatch_id, event.attempt
+            self._lost[whose] = self._lost.get(whose, True) and event.passive
 
     def flush(self, store: Store) -> None:
         self._flush_endings(store)
@@ -101,10 +103,12 @@ class Outbox:
         if self._lost:
             message = f"a node's buffer of {MOST_EVENTS:,} reports overflowed; {len(self._lost)} attempts lost some"
             raise_alarm(store, "reports_lost", "nodes", message)
-            lost, self._lost = self._lost, set()
-            for dispatch_id, attempt in lost:
-                now = time.monotonic()
-                self.add(Event(event_id="", ts=now, kind=Kind.REPORTS_LOST, dispatch_id=dispatch_id, attempt=attempt))
+            lost, self._lost = self._lost, {}
+            # A copy, since the other thread may have one last entry to make.
+            for (dispatch_id, attempt), passive in lost.copy().items():
+                event = Event(event_id="", ts=time.monotonic(), kind=Kind.REPORTS_LOST, passive=passive)
+                event.dispatch_id, event.attempt = dispatch_id, attempt
+                self.add(event)
 
     def _stamp(self, event: Event, offset: float) -> tuple[float, Event]:
         at = event.ts

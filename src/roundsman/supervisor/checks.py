@@ -139,7 +139,15 @@ def _restated(row: Row, now: float) -> list[Event]:
     event = partial(Event, dispatch_id=row.id, attempt=row.attempt)
     said = event(event_id=uuid4().hex, ts=now, kind=kind, ledger=True, name=REUSED, policy=row.declared)
     said.task, said.runtime, said.node = row.task, row.runtime, row.node_name
-    return [said, event(event_id=uuid4().hex, ts=now + 0.001, kind=Kind.REPORTS_LOST)]
+    # A task that is not known to report has promised nothing, and our loss must not make the promise for it.
+    silent = not (row.progress or row.compactable)
+    events = [said, event(event_id=uuid4().hex, ts=now + 0.001, kind=Kind.REPORTS_LOST, passive=silent)]
+    if row.held:
+        suspended = lifecycle.KIND_OF_STATE["suspended"]
+        events.append(
+            event(event_id=uuid4().hex, ts=now + 0.002, kind=suspended, ledger=True, not_before=row.not_before)
+        )
+    return events
 
 
 def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, worker: str | None) -> Checked:
