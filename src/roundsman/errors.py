@@ -4,6 +4,10 @@
 class RoundsmanError(Exception):
     """Something that the person running Roundsman can put right."""
 
+    # Result backends rebuild an exception from its module, name and args, and look only among the modules that are
+    # loaded. So each public class names the package itself.
+    __module__ = "roundsman"
+
 
 class SettingsError(RoundsmanError, ValueError):
     """A setting is unknown or has a value that cannot be used."""
@@ -32,6 +36,8 @@ class AgentError(RoundsmanError):
     or `failed`.
     """
 
+    __module__ = "roundsman"
+
     def __init__(
         self, message: str, reason: str = "failed", session_id: str | None = None, resets_at: float | None = None
     ) -> None:
@@ -47,6 +53,8 @@ class AgentError(RoundsmanError):
 class CommandError(RoundsmanError):
     """A program could not be started, or exited with a status other than 0."""
 
+    __module__ = "roundsman"
+
     returncode: int | None = None
     stdout = ""
     stderr = ""
@@ -60,7 +68,6 @@ class DispatchFailed(Exception):
     ended it.
     """
 
-    # Result backends rebuild an exception from its module, name and args.
     __module__ = "roundsman"
 
     def __init__(self, message: str, reason: str | None = None, dispatch_id: str | None = None) -> None:
