@@ -2,20 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from roundsman.core.changes import Change
 from roundsman.core.lifecycle import State
 from roundsman.core.times import NEVER
 from roundsman.core.views import Answer, DispatchView, FleetView, SessionView, session_view
+from roundsman.core.views.base import View, moment
 from roundsman.errors import BadInput
 from roundsman.settings import load_settings
 from roundsman.store import fleet, listening, views
-from roundsman.store.alarms import OpenAlarm, open_alarms
+from roundsman.store.alarms import open_alarms
 from roundsman.store.changes import ChangeReader
 from roundsman.store.connection import Store
 
@@ -27,6 +30,14 @@ class Page(Struct, frozen=True):
     dispatches: list[DispatchView]
     next: str | None
     """Give this as `after` for the following page. None on the last."""
+
+
+class AlarmView(View, kw_only=True):
+    code: str
+    subject: str
+    message: str
+    at: datetime
+    dispatch_id: str | None
 
 
 class Client:
@@ -56,7 +67,7 @@ class Client:
             )
 
     def dispatch(self, dispatch_id: str) -> DispatchView:
-        """Raises `UnknownDispatch` if none has that id."""
+        """Raises a `RoundsmanError` that is a `LookupError` too, if none has that id."""
         with self._redis() as store:
             return views.read_dispatch(store, dispatch_id)
 
@@ -80,10 +91,10 @@ class Client:
         with self._redis() as store:
             return fleet.count_by_state(store, task)
 
-    def alarms(self) -> list[OpenAlarm]:
+    def alarms(self) -> list[AlarmView]:
         """Those that are open, the newest first."""
         with self._redis() as store:
-            return open_alarms(store)
+            return [AlarmView(**asdict(each) | {"at": moment(each.at)}) for each in open_alarms(store)]
 
     def digest(self) -> str:
         """Of all fleet state. `roundsman replay` gives the same for the same events."""

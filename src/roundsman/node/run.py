@@ -209,7 +209,8 @@ def current_step() -> str | None:
 
 
 def verdict_info(verdict: Verdict) -> VerdictInfo:
-    return VerdictInfo(msgspec.structs.asdict(verdict), at=format_time(verdict.at))
+    resets_at = None if verdict.resets_at is None else format_time(verdict.resets_at)
+    return VerdictInfo(msgspec.structs.asdict(verdict), at=format_time(verdict.at), resets_at=resets_at)
 
 
 def _ceiling(timeout: Duration | None) -> float | None:
