@@ -15,17 +15,17 @@ _SET_PARENT_DEATH_SIGNAL = 1
 Child = subprocess.Popen[bytes]
 
 
-def start(command: Sequence[str], *, orphaned: signal.Signals = signal.SIGKILL, **options: Any) -> Child:
-    """On Linux the child gets the signal `orphaned` should we be killed. Call it from the main thread."""
+def start(command: Sequence[str], **options: Any) -> Child:
+    """On Linux the child is killed if we are. Call it from the main thread."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-    tie = prctl and (lambda: prctl(_SET_PARENT_DEATH_SIGNAL, int(orphaned)))
+    tie = prctl and (lambda: prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL)))
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=tie, **options)
 
 
-def end(children: Iterable[Child], grace: float = 10.0, first: signal.Signals = signal.SIGTERM) -> None:
+def end(children: Iterable[Child], grace: float = 10.0) -> None:
     running = [child for child in children if child.poll() is None]
     for child in running:
-        child.send_signal(first)
+        child.terminate()
     deadline = time.monotonic() + grace
     for child in running:
         with suppress(subprocess.TimeoutExpired):

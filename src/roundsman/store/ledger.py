@@ -2,7 +2,7 @@
 
 import msgspec
 
-from roundsman.core.events import Action, Recovery, Verdict
+from roundsman.core.events import Recovery, Verdict
 from roundsman.core.ladder import Requeue
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
@@ -39,9 +39,9 @@ def note(store: Store, row: Row, recovery: Recovery) -> bool:
     return bool(_NOTE(store, row.id, row.attempt, _encode(recovery), "="))
 
 
-def redirect(store: Store, row: Row, recovery: Recovery, action: Action | None) -> bool:
-    """Say why the owed action is dropped, or gives way to another."""
-    return bool(_NOTE(store, row.id, row.attempt, _encode(recovery), action or ""))
+def drop_owed(store: Store, row: Row, recovery: Recovery) -> bool:
+    """Say why the owed action is dropped."""
+    return bool(_NOTE(store, row.id, row.attempt, _encode(recovery), ""))
 
 
 def requeue(store: Store, row: Row, plan: Requeue, *, job: str | None = None, carrier: str | None = None) -> bool:

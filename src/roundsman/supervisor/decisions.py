@@ -53,5 +53,5 @@ def is_same_trouble(owed: Verdict, found: Verdict) -> bool:
 def dismiss(context: Context, row: Row, owed: Verdict) -> Recovery:
     detail = f"nothing was done: on a second look, {owed.reason} no longer holds"
     recovery = Recovery(action=owed.action, done=False, detail=detail, reason=owed.reason)
-    ledger.redirect(context.store, row, recovery, None)
+    ledger.drop_owed(context.store, row, recovery)
     return recovery

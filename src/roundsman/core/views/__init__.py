@@ -2,28 +2,20 @@
 
 from roundsman.core.views.base import Answer
 from roundsman.core.views.dispatch import (
-    AttemptView,
     DispatchView,
-    JoinView,
-    ProbeView,
     RecoveryView,
     VerdictView,
     dispatch_view,
     probe_view,
     verdict_view,
 )
-from roundsman.core.views.fleet import FleetView, IssueView, fleet_view
-from roundsman.core.views.session import AgentView, SessionView, session_view
+from roundsman.core.views.fleet import FleetView, fleet_view
+from roundsman.core.views.session import SessionView, session_view
 
 __all__ = [
-    "AgentView",
     "Answer",
-    "AttemptView",
     "DispatchView",
     "FleetView",
-    "IssueView",
-    "JoinView",
-    "ProbeView",
     "RecoveryView",
     "SessionView",
     "VerdictView",
