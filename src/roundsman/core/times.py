@@ -10,7 +10,7 @@ NEVER = math.inf
 
 _UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 _PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?(ms|[dhms]) ?")
-_YEAR_3000 = 32_503_680_000
+YEAR_3000 = 32_503_680_000
 
 
 def parse_duration(value: object) -> float:
@@ -46,8 +46,8 @@ def format_duration(seconds: float) -> str:
 def parse_time(value: object) -> float:
     """Epoch seconds from ISO 8601 text, a datetime, or an epoch number of seconds, ms, µs or ns. No zone means UTC."""
     number = _number(value)
-    if number is not None and 0 <= number < _YEAR_3000 * 1e9:
-        scale = next(scale for scale in (1, 1e3, 1e6, 1e9) if number < _YEAR_3000 * scale)
+    if number is not None and 0 <= number < YEAR_3000 * 1e9:
+        scale = next(scale for scale in (1, 1e3, 1e6, 1e9) if number < YEAR_3000 * scale)
         return round(number / scale, 6)
     moment = value
     if isinstance(value, str):

@@ -72,6 +72,14 @@ def condition(process: psutil.Process | None) -> str:
     return "stopped" if status == psutil.STATUS_STOPPED else "alive"
 
 
+def outlive(doomed: set[psutil.Process], seconds: float) -> list[psutil.Process]:
+    """Wait so long at most for them to die. Those that have not."""
+    deadline = time.monotonic() + seconds
+    while (left := [each for each in doomed if condition(each) != "dead"]) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return left
+
+
 def find(pid: int) -> psutil.Process | None:
     try:
         return psutil.Process(pid)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from roundsman.core.events import VERSION, Event
+from roundsman.core.times import YEAR_3000
 from roundsman.errors import BadInput
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
@@ -20,7 +21,6 @@ Entry = tuple[bytes, list[bytes]]
 """As Redis gives it: the id, then field names and values in turn."""
 
 _PAGE = 1000
-_YEAR_3000 = 32_503_680_000
 _SEQUENCE_BITS = 20
 _FETCH = Script("fetch_entries")
 
@@ -91,7 +91,7 @@ def decode_entry(place: int, fields: list[bytes]) -> Event:
         raise BadInput(f"not an event, going by {where}; write events to the inbox") from None
     if event.v != VERSION:
         raise BadInput(f"the event has version {event.v}, and this release reads {VERSION}; upgrade the supervisor")
-    if not 0 <= event.ts < _YEAR_3000:
+    if not 0 <= event.ts < YEAR_3000:
         raise BadInput("ts is not a time in epoch seconds")
     if event.received_at is None:
         event.received_at = (place >> _SEQUENCE_BITS) / 1000

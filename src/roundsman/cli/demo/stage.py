@@ -79,10 +79,7 @@ class Process:
     def bury(self) -> None:
         """After `kill`: wait for what it had started. A sidecar leaves by itself, unless it is still starting."""
         for patience in (3.0, 10.0):
-            deadline = time.monotonic() + patience
-            while (left := list(filter(_lives, self._family))) and time.monotonic() < deadline:
-                time.sleep(0.05)
-            processes.send(left, signal.SIGKILL)
+            processes.send(processes.outlive(self._family, patience), signal.SIGKILL)
 
 
 class Stage:
@@ -164,7 +161,3 @@ def free_port() -> int:
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return int(listener.getsockname()[1])
-
-
-def _lives(process: psutil.Process) -> bool:
-    return processes.condition(process) != "dead"

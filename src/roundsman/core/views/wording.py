@@ -1,6 +1,6 @@
 """A dispatch in words, the same in the terminal and on the web page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from roundsman.core.times import format_duration
@@ -44,6 +44,10 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
+def some_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def facts(dispatch: DispatchView) -> list[tuple[str, str]]:
     """What is known of it besides its state, each thing with its name."""
     return [(name, value) for name, value in (*_about(dispatch), *_at_present(dispatch)) if value]
@@ -69,8 +73,8 @@ def _about(dispatch: DispatchView) -> Iterator[tuple[str, str | None]]:
     yield "Runtime", dispatch.runtime or "none: it is known from reports alone, and cannot be steered"
     yield "Node", dispatch.node
     yield "Parent", dispatch.parent.dispatch_id or dispatch.parent.session_id if dispatch.parent else None
-    yield "Children", _some(dispatch.children)
-    yield "Sessions", _some(dispatch.session_ids)
+    yield "Children", some_of(dispatch.children, 10)
+    yield "Sessions", some_of(dispatch.session_ids, 10)
     if dispatch.requeues_left is not None:
         yield (
             "Budget",
@@ -151,7 +155,3 @@ def _of_recovery(recovery: RecoveryView) -> Moment:
         text=recovery.detail,
         budget=f"({', '.join(budget)})" if budget else "",
     )
-
-
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:10]) + (f" and {len(ids) - 10:,} more" if len(ids) > 10 else "")

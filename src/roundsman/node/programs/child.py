@@ -160,9 +160,7 @@ def _end_and_wait(doomed: set[psutil.Process]) -> None:
     """Once this returns, none of them writes to a file again."""
     doomed = doomed | processes.descendants(doomed)
     processes.end(doomed)
-    deadline = time.monotonic() + _DYING
-    while any(processes.condition(process) != "dead" for process in doomed) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    processes.outlive(doomed, _DYING)
 
 
 def _ignores_interrupts() -> bool:

@@ -105,14 +105,7 @@ def end(doomed: set[psutil.Process], grace: float) -> None:
     doomed = doomed | processes.descendants(doomed)
     if grace:
         processes.send(doomed, signal.SIGTERM)
-        _outlive(doomed, grace)
+        processes.outlive(doomed, grace)
     processes.end(doomed)
-    if left := _outlive(doomed, _DYING):
+    if left := processes.outlive(doomed, _DYING):
         raise TerminalError(f"process {left[0].pid} of its last attempt cannot be ended; end it by hand")
-
-
-def _outlive(doomed: set[psutil.Process], seconds: float) -> list[psutil.Process]:
-    deadline = time.monotonic() + seconds
-    while (left := [each for each in doomed if processes.condition(each) != "dead"]) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return left

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from roundsman.core.views import wording
 from roundsman.settings import Settings
 from roundsman.store import fleet, nodes
 from roundsman.store.connection import Store, broker_address
@@ -45,9 +46,8 @@ def on_other_brokers(heard: Iterable[Node], settings: Settings) -> Iterator[Trou
         yield Trouble("other_broker", broker, f"{message}; set broker_url to the fleet's broker, spelled the same way")
 
 
-def some_of(names: Iterable[str], most: int = 5) -> str:
-    listed = sorted(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+def some_of(names: Iterable[str]) -> str:
+    return wording.some_of(sorted(names), 5)
 
 
 class ConsumerWatch(Watch):
