@@ -8,7 +8,6 @@ from types import TracebackType
 from typing import Any, Self
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from roundsman.core.changes import Change
 from roundsman.core.lifecycle import State
@@ -94,7 +93,16 @@ class Client:
     def alarms(self) -> list[AlarmView]:
         """Those that are open, the newest first."""
         with self._redis() as store:
-            return [AlarmView(**asdict(each) | {"at": moment(each.at)}) for each in open_alarms(store)]
+            return [
+                AlarmView(
+                    code=each.code,
+                    subject=each.subject,
+                    message=each.message,
+                    at=moment(each.at),
+                    dispatch_id=each.dispatch_id,
+                )
+                for each in open_alarms(store)
+            ]
 
     def digest(self) -> str:
         """Of all fleet state. `roundsman replay` gives the same for the same events."""

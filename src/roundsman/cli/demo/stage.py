@@ -44,7 +44,7 @@ class Process:
         with self._log.open("wb") as log:
             options = {"stdout": log, "stderr": log, "cwd": folder, "env": environment, "start_new_session": True}
             try:
-                self._child = children.start(command, **options)  # type: ignore[arg-type]
+                self._child = children.start(command, **options)
             except OSError as error:
                 raise RoundsmanError(f"cannot run {command[0]}: {error.strerror}; mend or remove it") from None
         self.pid = self._child.pid
