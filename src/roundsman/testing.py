@@ -286,8 +286,8 @@ class _Attempt(Link):
         if self.running and self.stopped:
             raise Superseded
 
-    def open_step(self, step: str) -> None:
-        self.emit(Kind.STEP_STARTED, step=step)
+    def open_step(self, step: str, within: str | None) -> None:
+        self.emit(Kind.STEP_STARTED, step=step, name=within)
 
     def close_step(self, step: str) -> None:
         self.emit(Kind.STEP_ENDED, step=step)

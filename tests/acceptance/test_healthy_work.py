@@ -82,6 +82,30 @@ def test_a_parent_that_waits_on_a_live_child_is_not_stuck(fleet):
     assert fleet.view(parent).children == [child]
 
 
+def test_celerys_own_lineage_keeps_a_waiting_parent_alive(fleet):
+    fleet.node()
+    parent = fleet.send("plain_parent")
+    child = fleet.noted("started")["id"]
+    fleet.outlast(3)
+    fleet.open()
+
+    assert fleet.result(parent) == [1, 1]
+    assert_untouched(fleet, parent)
+    assert fleet.view(child).parent.dispatch_id == parent.id
+
+
+def test_work_inside_nested_steps_counts_for_them_all(fleet):
+    fleet.node(slots=3)
+    nested = [fleet.send("nested_steps", how) for how in ("reports", "threads", "logs")]
+    fleet.noted("started", count=3)
+    fleet.outlast(3)
+    fleet.open()
+
+    assert [fleet.result(sent) for sent in nested] == [1, 1, 1]
+    assert_untouched(fleet, *nested)
+    until(lambda: fleet.client.health_report(task="nested_steps")["tasks"][0]["memories"] == 3, "the memories to count")
+
+
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_task_that_the_broker_delivers_again_runs_once_and_the_copy_writes_nothing(fleet, nodes):
     first = fleet.node(slots=2)

@@ -130,6 +130,21 @@ def test_one_stuck_step_is_seen_among_busy_ones():
     assert (verdict.dispatch_id, verdict.step, verdict.inactivity_ms) == ("d1", "stuck", 600_000)
 
 
+def test_a_step_lives_while_one_inside_it_does():
+    log = started()("step.started", 1, step="outer")("step.started", 2, step="inner", name="outer")
+    for seconds in range(100, 1000, 100):
+        log("activity", seconds, step="inner")
+    (verdict,) = log("step.ended", 1000, step="inner")("activity", 1001, step="other").replay(now=DAY).verdicts
+    assert (verdict.step, verdict.inactivity_ms) == ("outer", 600_000)
+    assert log.verdicts(now=DAY) == [("inactivity", 1600)]
+
+
+def test_what_names_no_step_may_come_from_the_threads_of_any():
+    log = started()("step.started", 1, step="a")("activity", 500)
+    assert log.verdicts(now=DAY) == [("inactivity", 1100)]
+    assert log("tool.started", 600, tool_use_id="t1").verdicts(now=DAY) == [("inactivity", 4200)]
+
+
 def test_a_failed_compaction_is_not_held_against_a_step():
     log = started()("activity", 1, step="a")("context.compacting", 2)("context.compaction_failed", 300)
     assert log.verdicts(now=DAY, inactivity_timeout=60) == [("inactivity", 360)]

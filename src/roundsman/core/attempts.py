@@ -50,6 +50,8 @@ class Attempt(Record):
     progress_count: int = 0
     clocks: Clocks = field(default_factory=Clocks)
     steps: dict[str, Clocks] = {}
+    stepless_at: float = 0.0
+    """The last report that named no step while some were open. It may have come from a thread of any of them."""
     probe: Probe | None = None
     prompt: Said | None = None
     limit: Said | None = None
@@ -137,6 +139,8 @@ def take_report(attempt: Attempt, event: Event, report: _Report) -> None:
         if event.step not in attempt.steps and len(attempt.steps) < MOST_STEPS:
             attempt.steps[event.step] = Clocks(active_at=at, progress_since=at)
         clocks = attempt.steps.get(event.step, clocks)
+    elif attempt.steps:
+        attempt.stepless_at = max(attempt.stepless_at, at)
     report(attempt, clocks, event, at)
 
 
@@ -201,8 +205,16 @@ def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> 
     attempt.clocks.restart(at)
 
 
+def _step_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    if clocks is not attempt.clocks and event.name != event.step:
+        clocks.within = event.name
+
+
 def _step_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
     attempt.steps.pop(event.step or "", None)
+    if enclosing := attempt.steps.get(clocks.within or ""):
+        enclosing.restart(at)
     if not attempt.steps:
         attempt.clocks.restart(at)
 
@@ -251,13 +263,14 @@ _SIGNS_OF_WORK = ("file.changed", "context.loaded", "plan.created", "test.comple
 _SIGNS_OF_LIFE = ("session.started", "subagent.started", "subagent.stopped", "handoff.created", "gate.changed")
 REPORTS: dict[str, _Report] = {
     **dict.fromkeys((Kind.ACTIVITY, *_SIGNS_OF_WORK), _active),
-    **dict.fromkeys((Kind.STEP_STARTED, Kind.COST, *_SIGNS_OF_LIFE), _alive),
+    **dict.fromkeys((Kind.COST, *_SIGNS_OF_LIFE), _alive),
     "session.stopped": _turn_ended,
     Kind.TOOL_STARTED: _tool_started,
     Kind.TOOL_COMPLETED: _tool_ended,
     Kind.TOOL_FAILED: _tool_ended,
     Kind.WAIT_STARTED: _wait_started,
     Kind.WAIT_ENDED: _wait_ended,
+    Kind.STEP_STARTED: _step_started,
     Kind.STEP_ENDED: _step_ended,
     Kind.REPORTS_LOST: _reports_lost,
     Kind.COMPACTION_STARTED: _compacting,

@@ -32,6 +32,8 @@ class Clocks(Record):
     """Reports with no fingerprints, since the last progress or fingerprint."""
     passive: int = 0
     """The same, of log records, prints and state updates."""
+    within: str | None = None
+    """Of a step: the step that encloses it."""
     holds: dict[str, Hold] = {}
     held_since: float = 0.0
     trail: loops.Trail = field(default_factory=loops.Trail)

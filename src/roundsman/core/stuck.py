@@ -198,11 +198,13 @@ def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterato
         yield _ceiling(hold, policy, max(children_until, own.called_at), None)
     if not own.holds and not attempt.steps:
         yield _Rule("inactivity", "requeue", max(own.active_at, children_until), quiet, "it showed no activity for {}")
+    enclosing = {clocks.within for clocks in attempt.steps.values()} if attempt.steps else ()
     for step, clocks in attempt.steps.items():
         for hold in clocks.holds.values():
             yield _ceiling(hold, policy, max(children_until, clocks.called_at), step)
-        if not clocks.holds and COMPACTION not in own.holds:
-            since, summary = max(clocks.active_at, children_until), f"step {_literal(step)} showed no activity for {{}}"
+        if not clocks.holds and not own.holds and step not in enclosing:
+            since = max(clocks.active_at, attempt.stepless_at, children_until)
+            summary = f"step {_literal(step)} showed no activity for {{}}"
             yield _Rule("inactivity", "requeue", since, quiet, summary, step=step)
     if COMPACTION not in own.holds:
         yield from _looping(attempt, own, policy, None)

@@ -12,9 +12,10 @@ from typing import Any
 
 from roundsman.core.events import Event, Kind
 from roundsman.node import slots
-from roundsman.node.channel import Left, Report, Unclaimed
-from roundsman.node.link import Link, Superseded
+from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Unclaimed
+from roundsman.node.link import Link, Superseded, in_step
 from roundsman.node.outbox import hand_in
+from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import REST, Away
 from roundsman.node.site import ATTEMPT_VARIABLE, Site, marker_of
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, PASSIVE_AT, PASSIVES, SERIAL
@@ -101,6 +102,8 @@ class LiveAttempt(Link):
         with suppress(Away):
             if self._site.reach.call(hand_in, left) is not False or not self._presumed:
                 return
+        if left.commit and len(left.commit[1]) > LARGEST_OUTCOME:
+            left.commit = (left.commit[0], NOT_KEPT)
         # The sidecar tells the ledger when it can, and raises the alarm if this attempt presumed wrongly.
         self._site.channel.send(left)
 
@@ -120,8 +123,9 @@ class LiveAttempt(Link):
         return cells[ORDERS] != self._orders_seen or self.fenced or self.compaction is not None
 
     def touch_passively(self) -> None:
-        self._cells[PASSIVE_AT] = time.monotonic()
-        self._cells[PASSIVES] += 1
+        _, _, cells = self._steps.get(in_step.get() or "") or (0, 0, self._cells)
+        cells[PASSIVE_AT] = time.monotonic()
+        cells[PASSIVES] += 1
 
     def emit(self, kind: str, **fields: Any) -> None:
         if self._left or self.fenced:
@@ -134,14 +138,14 @@ class LiveAttempt(Link):
         if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
             self._follow_orders(hold)
 
-    def open_step(self, step: str) -> None:
+    def open_step(self, step: str, within: str | None) -> None:
         self.obey()
         with self._lock:
             if self._left:
                 return
             entered, index, cells = self._steps.get(step) or (0, *self._take_slot(step))
             self._steps[step] = (entered + 1, index, cells)
-        self.emit(Kind.STEP_STARTED, step=step)
+        self.emit(Kind.STEP_STARTED, step=step, name=within)
 
     def close_step(self, step: str) -> None:
         with self._lock:

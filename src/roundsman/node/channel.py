@@ -15,6 +15,8 @@ from roundsman.store.nodes import Node
 
 _BUFFER = 4 * 1024 * 1024
 _LARGEST = 256 * 1024
+LARGEST_OUTCOME = 128 * 1024
+"""What is sure to fit in one datagram, whatever the system's limit on buffers."""
 _PATIENCE = 2.0
 
 

@@ -36,7 +36,7 @@ class Link:
     def obey(self, hold: Callable[[], None] | None = None) -> None:
         """Cheap when there are no orders. Raises `Superseded` once fenced; while suspended, calls `hold` and blocks."""
 
-    def open_step(self, step: str) -> None:
+    def open_step(self, step: str, within: str | None) -> None:
         pass
 
     def close_step(self, step: str) -> None:
@@ -102,6 +102,7 @@ class _Shared(Link):
 
 
 in_context: ContextVar[Link | None] = ContextVar("roundsman_link", default=None)
+in_step: ContextVar[str | None] = ContextVar("roundsman_step", default=None)
 in_process: list[Link] = []
 
 

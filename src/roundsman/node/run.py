@@ -7,7 +7,6 @@ import logging
 import math
 import threading
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,7 +16,7 @@ import msgspec
 from roundsman.core.events import Kind, Metrics, Verdict
 from roundsman.core.times import format_time, parse_duration, parse_time
 from roundsman.errors import BadInput
-from roundsman.node.link import Link, find_link
+from roundsman.node.link import Link, find_link, in_step
 from roundsman.node.spans import Joining, Step, ToolCall, Wait, label
 
 LARGEST_CHECKPOINT = 1024 * 1024
@@ -25,7 +24,6 @@ _NO_CEILING = 1e10
 _UNCHANGED: Any = object()
 
 log = logging.getLogger("roundsman")
-_step: ContextVar[str | None] = ContextVar("roundsman_step", default=None)
 
 Duration = float | str | timedelta
 
@@ -84,7 +82,7 @@ class Run:
 
     def activity(self) -> None:
         """Say that work is going on. It is cheap enough for a tight loop."""
-        if self._link.touch(self._step or _step.get()):
+        if self._link.touch(self._step or in_step.get()):
             self._obey()
 
     def progress(self, name: str = "", checkpoint: object = _UNCHANGED) -> None:
@@ -104,7 +102,7 @@ class Run:
     def step(self, name: str) -> "Step[Run]":
         """One of several parallel steps, with clocks of its own. It gives a `Run` for use from any thread."""
         step = label(name)
-        return Step(self._link, step, _step, Run(self._link, step))
+        return Step(self._link, step, self._step, Run(self._link, step))
 
     def joining(self, child: Any) -> Joining:
         """A wait for a child task, given as its `AsyncResult` or id."""
@@ -155,7 +153,7 @@ class Run:
         self._link.compacted()
 
     def _emit(self, kind: str, **fields: Any) -> None:
-        self._link.emit(kind, step=self._step or _step.get(), **fields)
+        self._link.emit(kind, step=self._step or in_step.get(), **fields)
 
     def _report(self, kind: str, **fields: Any) -> None:
         self._emit(kind, **fields)
@@ -205,7 +203,7 @@ def current() -> Run:
 
 
 def current_step() -> str | None:
-    return _step.get()
+    return in_step.get()
 
 
 def verdict_info(verdict: Verdict) -> VerdictInfo:

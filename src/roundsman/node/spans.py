@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextvars import ContextVar, Token
+from contextvars import Token
 from itertools import count
 from types import TracebackType
 from typing import Any, Generic, TypeVar
@@ -11,7 +11,7 @@ from roundsman.core import lifecycle
 from roundsman.core.calls import describe_call
 from roundsman.core.events import Join, Kind, Parent
 from roundsman.core.redaction import redact
-from roundsman.node.link import Link
+from roundsman.node.link import Link, in_step
 
 _T = TypeVar("_T")
 _Emit = Callable[..., None]
@@ -80,18 +80,18 @@ class Wait(_Span[None]):
 
 
 class Step(_Span[_T]):
-    def __init__(self, link: Link, name: str, context: ContextVar[str | None], run: _T) -> None:
-        self._link, self._name, self._context, self._run = link, name, context, run
+    def __init__(self, link: Link, name: str, within: str | None, run: _T) -> None:
+        self._link, self._name, self._within, self._run = link, name, within, run
         self._token: Token[str | None] | None = None
 
     def __enter__(self) -> _T:
-        self._link.open_step(self._name)
-        self._token = self._context.set(self._name)
+        self._link.open_step(self._name, self._within or in_step.get())
+        self._token = in_step.set(self._name)
         return self._run
 
     def _end(self, error: BaseException | None) -> None:
         if self._token:
-            self._context.reset(self._token)
+            in_step.reset(self._token)
         self._link.close_step(self._name)
 
 

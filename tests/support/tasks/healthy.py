@@ -65,6 +65,24 @@ def reports_from_asyncio():
     return attempt()
 
 
+@task("plain_parent", roundsman=IMPATIENT)
+def plain_parent():
+    """It says nothing of its child, which only Celery's own header ties to it."""
+    return [working.delay().get(disable_sync_subtasks=False), attempt()]
+
+
+@task("nested_steps", roundsman=IMPATIENT)
+def nested_steps(how):
+    run = roundsman.current()
+    note("started")
+    with run.step("outer") as outer, outer.step("inner"), ThreadPoolExecutor(1) as pool:
+        if how == "threads":
+            pool.submit(wait_for, "gate", run.activity).result()
+        wait_for(each=run.activity if how == "reports" else lambda: log.info("."))
+    run.record(outputs=2, memories=1)
+    return attempt()
+
+
 @task("parent", roundsman=IMPATIENT)
 def parent():
     run = roundsman.current()
