@@ -5,6 +5,8 @@ import os
 import pytest
 
 from roundsman.core import ladder
+from roundsman.core.events import Recovery
+from roundsman.core.fleet import fold
 from roundsman.node import channel
 from roundsman.node.attempt import LiveAttempt
 from roundsman.node.outbox import Outbox
@@ -13,6 +15,7 @@ from roundsman.node.site import Site
 from roundsman.store import claims, ledger
 from roundsman.store.alarms import open_alarms
 from roundsman.store.rows import read_row
+from roundsman.store.streams import LogReader
 from tests.integration.test_ledger_rules import POLICY, delivery_of
 
 
@@ -92,3 +95,27 @@ def test_an_outcome_that_waits_to_be_told_reaches_the_ledger_meanwhile(node):
     node.out_of_reach(lambda: node.attempt.commit("completed", b"outcome"))
     node.attempt.stand_by()
     assert read_row(node.store, "d1").phase == "finishing"
+
+
+def test_an_outcome_too_large_for_the_sidecar_still_ends_the_dispatch(node):
+    assert node.attempt.claim(resent=False)
+    node.out_of_reach(lambda: node.attempt.commit("completed", bytes(1_000_000)))
+    node.out_of_reach(lambda: node.attempt.leave("untold") is None)
+    assert node.alarms() == []
+    row = read_row(node.store, "d1")
+    assert (row.phase, row.state) == ("answering", "completed")
+
+
+def test_a_retry_that_arrives_after_it_was_given_up_on_runs_once(node):
+    assert node.attempt.claim(resent=False)
+    node.attempt.leave("handed")
+    ledger.end(
+        node.store, read_row(node.store, "d1"), "stopped", Recovery(action="forget", done=True, detail=""), quietly=True
+    )
+    retry, copy = (delivery_of("d1", token, "retry", attempt=1, leg=1) for token in ("second", "third"))
+
+    assert claims.receive(node.store, retry, b"message") == ("run", 1, 1)
+    assert claims.claim(node.store, retry).decision == "run"
+    assert claims.leave(node.store, retry, "completed")
+    assert claims.receive(node.store, copy, b"message")[0] == "refuse"
+    assert fold(LogReader(node.store).read()).dispatches["d1"].state == "completed"

@@ -36,12 +36,12 @@ def remark(store: Store, dispatch_id: str, attempt: int, verdict: Verdict, incid
 
 def note(store: Store, row: Row, recovery: Recovery) -> bool:
     """Say why nothing is done for now. False if that has been said."""
-    return bool(_NOTE(store, row.id, row.attempt, _encode(recovery), "="))
+    return bool(_NOTE(store, row.id, row.attempt, _encode(recovery)))
 
 
 def drop_owed(store: Store, row: Row, recovery: Recovery) -> bool:
     """Say why the owed action is dropped."""
-    return bool(_NOTE(store, row.id, row.attempt, _encode(recovery), ""))
+    return bool(_NOTE(store, row.id, row.attempt, _encode(recovery), "drop"))
 
 
 def requeue(store: Store, row: Row, plan: Requeue, *, job: str | None = None, carrier: str | None = None) -> bool:

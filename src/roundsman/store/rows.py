@@ -74,6 +74,8 @@ class Row(Record, kw_only=True):
     throttled: bool = False
     sent_by_us: bool = False
     """The message in the broker is our own, and no node has received it yet."""
+    forgotten: bool = False
+    """It was settled only because nothing more was heard of it, so its message is still welcome."""
     not_before: float | None = None
 
     checkpointed: bool = False

@@ -9,7 +9,7 @@ emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.re
 fence(row)
 row.state, row.failure = order.state, {message = order.detail, reason = order.recovery.reason}
 if order.quietly then
-  row.previous = nil
+  row.previous, row.forgotten = nil, order.recovery.action == 'forget' or nil
   settle(row, order.state)
 else
   await_answer(row)

@@ -1,17 +1,17 @@
 -- Records a decision that moves nothing: why a job did not act. It is said once for each attempt and wording.
--- ARGV[5] is the action owed from now on: '' for none, or '=' to leave it as it is.
+-- ARGV[5] is 'drop' if the owed action is given up with that.
 
-local id, attempt, recovery, action = ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5]
+local id, attempt, recovery, drop = ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5] == 'drop'
 local row = load(id)
 if not row or row.attempt ~= attempt then return 0 end
 
 local note = attempt .. ' ' .. recovery
-if action == '=' then
+if not drop then
   if row.note == note or row.phase == 'settled' then return 0 end
-elseif not row.action or row.action == action then
+elseif not row.action then
   return 0
 else
-  row.action = action ~= '' and action or nil
+  row.action = nil
   schedule(row, 'check', now)
 end
 row.note = note

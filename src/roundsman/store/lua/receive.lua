@@ -59,6 +59,13 @@ elseif not delivery.stamped then
   attempt, leg = row.attempt, row.leg
 end
 
+-- We had given up waiting for this very message, such as a retry that is days away. Nobody was told of an ending.
+if row.forgotten and attempt == row.attempt and leg >= row.leg then
+  redis.call('PERSIST', key)
+  row.leg, row.state, row.failure = leg, nil, nil
+  return hold('new')
+end
+
 if delivery.observed then
   if row.phase == 'settled' then return begin() end
   if row.phase == 'queued' or leg > row.leg then return next_leg(row.attempt, math.max(leg, row.leg)) end

@@ -56,7 +56,7 @@ end
 local function vacate(row)
   if row.phase == 'queued' and row.node then redis.call('SREM', prefix .. 'held:' .. row.node, row.id) end
   row.node, row.node_name, row.ticket, row.gone, row.handing, row.sole_copy = nil, nil, nil, nil, nil, nil
-  row.sent_by_us = nil
+  row.sent_by_us, row.forgotten = nil, nil
   row.action, row.compaction, row.compactable, row.excused, row.entered = nil, nil, nil, nil, now
 end
 
