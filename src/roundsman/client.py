@@ -137,8 +137,8 @@ class Client:
         """Supervise a worker that something else started. Takes the arguments of `roundsman.tasks.watch`."""
         return self._send("watch", dispatch_id=dispatch_id, **target)
 
-    def unwatch(self, dispatch_id: str) -> Answer:
-        return self._send("unwatch", dispatch_id=dispatch_id)
+    def unwatch(self, dispatch_id: str, attempt: int | None = None) -> Answer:
+        return self._send("unwatch", dispatch_id=dispatch_id, attempt=attempt)
 
     def probe(self, dispatch_id: str) -> Answer:
         return self._send("probe", dispatch_id=dispatch_id)
@@ -168,8 +168,10 @@ class Client:
     def cancel(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
         return self._send("cancel", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
 
-    def health_report(self, window: float | str = "24h", *, task: str | None = None) -> Answer:
-        return self._send("health_report", window=window, task=task)
+    def health_report(
+        self, window: float | str = "24h", *, task: str | None = None, schedules: dict[str, float | str] | None = None
+    ) -> Answer:
+        return self._send("health_report", window=window, task=task, schedules=schedules)
 
     def _send(self, name: str, /, **arguments: Any) -> Answer:
         # Celery takes long to import, and a client that only reads never needs it.

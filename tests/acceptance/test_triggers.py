@@ -95,7 +95,8 @@ def test_triggers_are_tasks_that_answer_through_apply_async(fleet):
 import json
 from roundsman import tasks
 sent = [task.apply_async(kwargs={{"dispatch_id": {sent.id!r}}}) for task in (tasks.probe, tasks.check)]
-print(json.dumps([each.get(timeout=30) for each in (*sent, tasks.check.delay(), tasks.health_report.delay("1h"))]))
+health = tasks.health_report.delay("1h", schedules={{"scout": "15m", "digest": "0 * * * *"}})
+print(json.dumps([each.get(timeout=30) for each in (*sent, tasks.check.delay(), health)]))
 """
     output = subprocess.check_output([sys.executable, "-c", program], env=fleet.site.env)
     probe, check, check_all, health = json.loads(output)
@@ -103,7 +104,10 @@ print(json.dumps([each.get(timeout=30) for each in (*sent, tasks.check.delay(), 
     assert (probe["status"], probe["dispatch_id"], probe["attempt"]) == ("progress", sent.id, 1)
     assert check["verdicts"] == []
     assert check_all["checked"] >= 1
-    assert "tasks" in health
+    flags = {each["name"]: [flag["code"] for flag in each["flags"]] for each in health["tasks"]}
+    assert flags["scout"] == flags["digest"] == ["never_ran"]
+    assert json.loads(fleet.site.command("check", sent.id, "--json").stdout)["verdicts"] == []
+    assert "has not offered" in fleet.site.command("compact", sent.id).stdout
     assert json.loads(fleet.site.command("probe", sent.id).stdout)["heartbeat_age_seconds"] < 3
     assert "has not offered" in fleet.client.compact_and_resume(sent.id)["detail"]
 

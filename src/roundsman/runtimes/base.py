@@ -13,8 +13,6 @@ from roundsman.store.rows import Row
 class Subject(NamedTuple):
     row: Row
     policy: Policy
-    last: Probe | None = None
-    """The last result that differed from the one before it."""
 
 
 class Sighting(NamedTuple):

@@ -28,7 +28,7 @@ class CeleryRuntime(Runtime):
         fleet = cache(lambda: list(nodes.read_nodes(self.store).values()))
         backlog = cache(partial(queue_length, self.app))
         sightings = []
-        for row, policy, _ in subjects:
+        for row, policy in subjects:
             sighting = _sight(row, policy, owners.get(row.node or ""), now)
             waited = now - max(row.entered, row.not_before or 0.0)
             if row.phase == "queued" and sighting.probe.status == "not_started" and waited >= policy.start_timeout:

@@ -65,7 +65,7 @@ def probe(context: Context, cases: Iterable[Case], now: float) -> None:
     by_runtime: dict[str, list[tuple[Case, Subject]]] = defaultdict(list)
     for case in cases:
         if case.row and not case.row.ended and not context.is_elsewhere(case.row):
-            by_runtime[case.row.runtime].append((case, Subject(case.row, case.policy, last_probe(case))))
+            by_runtime[case.row.runtime].append((case, Subject(case.row, case.policy)))
     events: list[Event] = []
     for pairs in by_runtime.values():
         sightings = context.runtime(pairs[0][1].row).probe([subject for _, subject in pairs], now)

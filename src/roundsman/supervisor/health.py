@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from roundsman.core.health.report import Report
 from roundsman.core.health.rows import Run, Schedule, outcome_of
 from roundsman.core.health.scoring import build_report
+from roundsman.core.health.timetables import check_cron
 from roundsman.core.history import Summary
-from roundsman.core.times import format_duration
+from roundsman.core.times import NEVER, format_duration, parse_duration
+from roundsman.errors import BadInput
 from roundsman.store.connection import Store
 from roundsman.store.history import read_history
 
@@ -35,6 +37,16 @@ def report_from_history(
             f"History is kept for only {format_duration(kept)}; to see further, raise retention.history."
         )
     return report
+
+
+def read_schedule(task: str, when: float | str) -> Schedule:
+    """`when` is an interval, or the five fields of a cron line."""
+    if isinstance(when, str) and len(when.split()) == 5:
+        check_cron(schedule := Schedule(task=task, cron=" ".join(when.split())))
+        return schedule
+    if not 0.001 <= (interval := parse_duration(when)) < NEVER:
+        raise BadInput(f'the schedule of {task!r:.60} is no interval; write it like "15m", or as a cron line')
+    return Schedule(task=task, interval=interval)
 
 
 def _run(summary: Summary) -> Run:

@@ -19,7 +19,7 @@ from roundsman.supervisor.cases import Case
 from roundsman.supervisor.checks import run_checks
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.follow_up import follow_up as do_follow_up
-from roundsman.supervisor.health import report_from_history
+from roundsman.supervisor.health import read_schedule, report_from_history
 from roundsman.supervisor.probes import run_probes
 from roundsman.supervisor.recovery import Act, Order, declined
 
@@ -89,11 +89,13 @@ def follow_up(job: Job, dispatch_id: Id) -> Answer:
     return {"dispatch_id": dispatch_id, "detail": do_follow_up(job.context, dispatch_id)}
 
 
-def health_report(job: Job, window: float | str = "24h", task: str | None = None) -> Answer:
-    """How each task has fared over a window of time."""
-    answer: Answer = msgspec.to_builtins(
-        report_from_history(job.context.store, window=parse_duration(window), task=task)
-    )
+def health_report(
+    job: Job, window: float | str = "24h", task: str | None = None, schedules: dict[str, float | str] | None = None
+) -> Answer:
+    """How each task has fared over a window of time. `schedules` gives tasks an interval, or a cron line in UTC."""
+    due_when = [read_schedule(name, when) for name, when in (schedules or {}).items()]
+    report = report_from_history(job.context.store, window=parse_duration(window), task=task, schedules=due_when)
+    answer: Answer = msgspec.to_builtins(report)
     return answer
 
 

@@ -31,6 +31,7 @@ def register(app: App, function: Callable[..., Answer], *, shown: bool = True) -
 
     def run(task: Any, /, *args: object, **kwargs: object) -> Answer:
         context = context_of(app)
+        arguments: Answer = {}
         try:
             arguments = _read_arguments(function, args, kwargs)
             with context.store.explained():
@@ -43,7 +44,8 @@ def register(app: App, function: Callable[..., Answer], *, shown: bool = True) -
             error = refusal
         log.warning("%s was not carried out: %s", name, error)
         code = next((code for code, kind in _ERRORS.items() if isinstance(error, kind)), "bad_input")
-        return {"action": name, "done": False, "error": code, "detail": str(error)}
+        about = {each: arguments.get(each) for each in ("dispatch_id", "attempt")}
+        return {**about, "action": name, "done": False, "error": code, "detail": str(error)}
 
     run.__name__, run.__doc__ = name, function.__doc__
     return app.task(run, name=f"roundsman.{name}", bind=True, shared=False, send_events=shown)

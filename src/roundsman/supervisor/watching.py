@@ -20,7 +20,7 @@ from roundsman.store.keys import shard_of
 from roundsman.store.rows import Row, read_row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.jobs import Elsewhere, Id, Job, answer_of
+from roundsman.supervisor.jobs import Attempt, Elsewhere, Id, Job, answer_of
 from roundsman.supervisor.recovery import declined
 
 LONGEST_COMMAND = 8000
@@ -41,6 +41,7 @@ def watch(
     task_id: Name | None = None,
     terminal: Name | None = None,
     policy: dict[str, Any] | None = None,
+    attempt: Attempt = 1,
 ) -> Answer:
     """Supervise a worker that something else started: a tmux pane, or an Orca task in its terminal."""
     context = job.context
@@ -65,6 +66,7 @@ def watch(
     runtime = "tmux" if tmux else "orca"
     row = Row(
         id=dispatch_id,
+        attempt=attempt,
         shard=shard_of(dispatch_id),
         runtime=runtime,
         task=agent or runtime,
@@ -77,7 +79,7 @@ def watch(
     return _enrol(context, row, f"pane {target.pane}" if isinstance(target, PaneTarget) else f"terminal {terminal}")
 
 
-def unwatch(job: Job, dispatch_id: Id) -> Answer:
+def unwatch(job: Job, dispatch_id: Id, attempt: Attempt | None = None) -> Answer:
     """Stop supervising a watched worker, and leave it running."""
     context = job.context
     recovery = Recovery(action="unwatch", done=True, detail="it is no longer watched, and was left as it is")
@@ -86,6 +88,8 @@ def unwatch(job: Job, dispatch_id: Id) -> Answer:
             return answer_of(row.id, row.attempt, declined("unwatch", "it is a Celery task, and not a watch"))
         if row.phase == "settled":
             return answer_of(row.id, row.attempt, declined("unwatch", "it is no longer watched"))
+        if attempt not in (None, row.attempt):
+            return answer_of(row.id, attempt, declined("unwatch", f"its attempt is {row.attempt}, not {attempt}"))
         if ledger.answered(context.store, row) or ledger.end(context.store, row, "stopped", recovery, quietly=True):
             context.runtime(row).let_go(row)
             return answer_of(row.id, row.attempt, recovery)

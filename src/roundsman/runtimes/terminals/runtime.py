@@ -79,7 +79,7 @@ class TerminalRuntime(Runtime):
             waiting = Probe(probed_at=now, status="not_started")
         except BadInput as error:
             found, waiting = {}, Probe(probed_at=now, status="unknown", stall_reason=str(error))
-        return [found.get(row.id) or Sighting(waiting, _next_tick(policy, now)) for row, policy, _ in subjects]
+        return [found.get(row.id) or Sighting(waiting, _next_tick(policy, now)) for row, policy in subjects]
 
     def cannot_compact(self, row: Row) -> str | None:
         if _terminal_of(row):
@@ -159,7 +159,7 @@ class TerminalRuntime(Runtime):
         looks = self.look(rows)
         memories = zip(watches.recall(store, rows, "seen"), watches.recall(store, rows, "released"), strict=True)
         sightings, remembered = {}, []
-        for (row, policy, _), look, (stored, released) in zip(subjects, looks, memories, strict=True):
+        for (row, policy), look, (stored, released) in zip(subjects, looks, memories, strict=True):
             before = msgspec.json.decode(stored or b"{}", type=Seen)
             found = follow(look, before, now, policy, rules, float(released or 0))
             if look.ending and row.held:
