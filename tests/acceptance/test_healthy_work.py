@@ -245,7 +245,8 @@ from tests.support.tasks import app
 from tests.support.tasks.plain import retries
 
 for _ in range(2):
-    with start_worker(app, perform_ping_check=False):
+    # On RabbitMQ an idle worker looks only every 10 s whether it is to stop.
+    with start_worker(app, perform_ping_check=False, shutdown_timeout=30):
         sent = retries.delay()
         print(sent.id, sent.get(timeout=30)[0], file=open(app.conf.task_default_queue, "a"))
 """

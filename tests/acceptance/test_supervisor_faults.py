@@ -211,6 +211,8 @@ def test_the_brake_holds_through_an_outage_and_budgets_survive_it(own_fleet):
     fleet.site.up()
     fleet.node("gevent", slots=20)
     hung = [fleet.send("calls_provider") for _ in range(12)]
+    fleet.noted("started", count=12)
+    fleet.open("outage")
     until(lambda: [note for note in fleet.notes("started") if note["attempt"] == 3], "a trial to be stuck twice")
 
     assert len({note["id"] for note in fleet.notes("started") if note["attempt"] > 1}) == 3

@@ -1,6 +1,8 @@
 """The manual keeps step with the product."""
 
 import re
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import click
@@ -13,6 +15,7 @@ from roundsman.cli.main import roundsman as commands
 from roundsman.core.policy import OPTION_NAMES, Policy
 from roundsman.settings import Settings, load_settings
 from tests.support.pages import PAGES, ROOT, examples
+from tests.support.stand_in import StandIn
 
 
 def anchors(page):
@@ -71,3 +74,34 @@ def test_the_example_tasks_run():
 
         assert (names["summarise"](["a", "b"]), names["research"]("x")) == (["A", "B"], ["X"])
         assert [names["may_requeue"](SimpleNamespace(cost_usd=cost)) for cost in (None, 9)] == [True, False]
+
+
+def test_the_example_agents_and_command_run(tmp_path, monkeypatch):
+    cli = StandIn(tmp_path)
+    cli.follow("replay('codex-healthy')", "replay('claude-healthy')")
+    (make := tmp_path / "make").write_text('#!/bin/sh\necho "made $1"\n')
+    make.chmod(0o755)
+    for name, value in cli.env.items():
+        monkeypatch.setenv(name, value)
+    with Celery(set_as_current=False) as app:
+        names = {"app": app, "roundsman": roundsman, "repo": cli.workspace, "__name__": "manual"}
+        for example in examples("docs/agents.md", "python"):
+            exec(example.replace("@app.task(", "@app.task(shared=False, "), names)
+
+        assert names["fix"]("the notes", cli.workspace) == "Done: the notes say hello."
+        assert (len(cli.starts), names["result"].stdout) == (2, "made test\n")
+
+
+def test_the_example_settings_for_orca_and_notices_load(tmp_path):
+    tables = [*examples("docs/terminals.md", "toml"), *examples("docs/monitoring.md", "toml")]
+    (file := tmp_path / "roundsman.toml").write_text("\n".join(tables))
+    settings = load_settings(file)
+
+    assert (settings.orca.coordinator, len(settings.notices.webhooks)) == ("term_1", 1)
+
+
+def test_the_example_screen_rules_are_taken_up(tmp_path):
+    (rules := tmp_path / "rules.toml").write_text(*examples("docs/screens.md", "toml"))
+    command = [sys.executable, "-m", "roundsman", "screen", "-", "--rules", str(rules)]
+
+    assert subprocess.check_output(command, input="Weiter? [j/n]", text=True).startswith("-: approval")

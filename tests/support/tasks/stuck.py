@@ -129,6 +129,7 @@ task("limited_once")(limited)
 def calls_provider():
     """An outage leaves the call hanging, also after the provider is back."""
     note("started")
+    wait_for("outage", roundsman.current().activity)
     if not (FOLDER / "provider").exists():
         time.sleep(600)
     return attempt()
