@@ -40,6 +40,8 @@ def test_supervision_goes_on_after_the_broker_has_been_killed(own_fleet, rabbit)
     fleet.node(slots=3)
     healthy = fleet.send("working")
     fleet.ended(healthy, "running")
+    # RabbitMQ takes a moment to put a new quorum queue on disk, and one that it is killed before never works again.
+    fleet.outlast(6)
 
     rabbit.kill()
     rabbit.start()

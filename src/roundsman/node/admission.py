@@ -33,8 +33,9 @@ LONGEST_ID = 255
 _ASK_AGAIN = 0.2
 _KEPT_PROPERTIES = ("correlation_id", "reply_to", "priority", "delivery_mode")
 _BROKERS_HEADERS = ("compression", "redelivered", "x-death", "x-delivery-count")
-# With quorum queues, RabbitMQ holds a task that has an eta, and delivers it from here, its delay in the routing key.
-_DELAYED, _DELAY_BITS = "celery_delayed_delivery", re.compile(r"^(?:[01]\.){28}")
+# With quorum queues, RabbitMQ holds a task that has an eta, and delivers it from one of these exchanges.
+_DELAYED = re.compile(r"celery_delayed_(?:delivery|\d+)$")
+_DELAY_BITS = re.compile(r"^(?:[01]\.){28}")
 
 log = logging.getLogger("roundsman")
 
@@ -138,7 +139,7 @@ class Admission:
             return None
         info, body = message.delivery_info or {}, message.body
         route = (info.get("exchange") or "", info.get("routing_key") or "")
-        if route[0].endswith(_DELAYED):
+        if _DELAYED.search(route[0]):
             route = (route[0], _DELAY_BITS.sub("", route[1]))
         if route not in self._queues:
             self._queues[route] = _queue_of(consumer, *route)
@@ -210,7 +211,7 @@ def _queue_of(consumer: Any, exchange: str, routing_key: str) -> str | None:
     if not exchange:
         return routing_key
     bound = list(celery_parts.consumed_queues(consumer))
-    if exchange.endswith(_DELAYED):
+    if _DELAYED.search(exchange):
         bound = [queue for queue in bound if queue.exchange.type == "topic"]
     else:
         bound = [queue for queue in bound if queue.exchange.name == exchange]
