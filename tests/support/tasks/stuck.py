@@ -30,7 +30,8 @@ def read_a_silent_socket():
 HANGS = {
     "sleep": lambda: time.sleep(600),
     "socket": read_a_silent_socket,
-    "gil": lambda: hold_the_gil(600),
+    # The signal that takes its stack cuts one C sleep short.
+    "gil": lambda: [hold_the_gil(600) for _ in range(10)],
     "sigstop": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "gate": wait_for,
 }
