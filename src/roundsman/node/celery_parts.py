@@ -99,6 +99,11 @@ def can_terminate(pool: Any) -> bool:
     return type(pool).terminate_job is not BasePool.terminate_job
 
 
+def is_terminating() -> bool:
+    """Whether the worker is in a cold shutdown."""
+    return worker_state.should_terminate is not None and worker_state.should_terminate is not False
+
+
 def forget_request(request: Any) -> None:
     """The worker lists requests by id, so forgetting one would hide a twin from `revoke` and `query_task`."""
     worker_state.task_ready(request)

@@ -42,8 +42,9 @@ class Courier:
         self._keep_up()
         threading.Thread(target=self._serve, name="roundsman-node", daemon=True).start()
 
-    def say_draining(self) -> None:
+    def say_draining(self, *, cold: bool = False) -> None:
         self._node.draining = True
+        self._node.terminating |= cold
         self._site.channel.send(Status(self._node))
 
     def stop(self) -> None:

@@ -112,7 +112,8 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
 
     def _lost(self, handle: Callable[[], None], error: BaseException) -> None:
         assert self._admitted is not None
-        owner = self._gone(f"its process on {self.hostname} died ({error})"[:200])
+        excuse = "excused" if celery_parts.is_terminating() else ""
+        owner = self._gone(f"its process on {self.hostname} died ({error})"[:200], excuse)
         if owner is None or not self._admitted.steered():
             # Nobody else will answer for it.
             self._end(handle, "returned" if self._rejects_when_lost() else "failed", "WorkerLostError")

@@ -214,7 +214,8 @@ class Sidecar:
         if ward.order in ("kill", "stop", "over") or time.monotonic() - (ward.dead_at or NEVER) > DEAD_WARD_LIFETIME:
             self._wards.forget(ward)
         else:
-            self._outbox.endings.append(Left(ticket, "gone", f"its process on {ticket.node_name} died"))
+            excuse = "excused" if self._node.terminating else ""
+            self._outbox.endings.append(Left(ticket, "gone", f"its process on {ticket.node_name} died", excuse))
 
     def _mind_held_slots(self) -> None:
         now = time.monotonic()

@@ -74,7 +74,7 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
         _mind_the_broker(settings, node)
 
     signals.worker_process_init.connect(in_pool_process, weak=False)
-    signals.worker_shutting_down.connect(lambda **_: courier.say_draining(), weak=False)
+    signals.worker_shutting_down.connect(lambda how, **_: courier.say_draining(cold=how == "Cold"), weak=False)
     signals.worker_shutdown.connect(lambda **_: courier.stop(), sender=worker, weak=False)
     atexit.register(courier.stop)
     return start

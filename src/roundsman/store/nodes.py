@@ -39,6 +39,8 @@ class Node(Record):
     """Seconds between its heartbeats."""
     beat: float = 0.0
     frozen: bool = False
+    terminating: bool = False
+    """It is in a cold shutdown, in which Celery itself ends the tasks."""
     draining: bool = False
     gone: bool = False
 
