@@ -3,15 +3,23 @@
 import json
 import os
 import time
+from functools import cache
 
 import redis
-from celery import Celery
+from celery import Celery, signals
 
 import roundsman
+from roundsman.settings import Settings
+from roundsman.store.connection import QuickStore
 
 app = Celery("noop", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
 app.conf.update(json.loads(os.environ["FLEET_CONF"]), broker_connection_retry_on_startup=True)
-if mode := os.environ["BENCH_MODE"]:
+if (mode := os.environ["BENCH_MODE"]) == "pings":
+    # As many round trips as the ledger takes, from the same processes, and nothing else.
+    store = cache(lambda pid: QuickStore(Settings(redis_url=app.conf.broker_url), timeout=5))
+    for signal in (signals.task_received, signals.task_prerun, signals.task_success, signals.task_postrun):
+        signal.connect(lambda **_: store(os.getpid()).execute("PING"), weak=False)
+elif mode:
     roundsman.install(app, mode=mode)
 
 

@@ -1,7 +1,8 @@
 """What `install(app)` costs a fleet: `python -m tests.benchmarks.overhead [ROUNDS]`.
 
 One prefork worker of two processes drains a full queue of no-op tasks, with its results stored. The fleets take turns,
-each on a Redis of its own, and the supervised one has its supervisor running on the same cores.
+each on a Redis of its own, and the supervised one has its supervisor running on the same cores. The fleet "pings"
+has no Roundsman, but sends a bare PING for each of a task's four calls to the ledger.
 """
 
 import json
@@ -15,8 +16,8 @@ from uuid import uuid4
 from tests.support.figures import own_redis, redis_cpu, report
 from tests.support.fleet import Fleet, Site
 
-TASKS = 3000
-BARE, TARGETS = "", {"recover": 0.75, "off": 0.98}
+TASKS = 1000
+BARE, TARGETS = "", {"recover": 0.75, "off": 0.98, "pings": None}
 
 
 class Trial:
@@ -60,7 +61,7 @@ class Trial:
         return used
 
 
-def main(rounds=11):
+def main(rounds=25):
     with ExitStack() as stack:
         trials = {mode: Trial(stack, mode) for mode in (BARE, *TARGETS)}
         for _ in range(rounds):
