@@ -1,8 +1,8 @@
 """What people and programs see: Flower, and the changes stream."""
 
 import json
-import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import pytest
 
@@ -15,8 +15,10 @@ def test_flower_shows_a_stuck_task_then_its_ending_and_our_jobs_and_no_phantom_w
     fleet, port = own_fleet(), free_port()
 
     def api(path):
-        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/api/{path}", timeout=10) as reply:
-            return json.load(reply)
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=10)) as flower:
+            flower.request("GET", f"/api/{path}")
+            if (reply := flower.getresponse()).status == 200:
+                return json.load(reply)
         return {}
 
     def our_jobs():

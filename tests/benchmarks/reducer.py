@@ -26,7 +26,7 @@ from roundsman.store.keys import SHARDS
 from roundsman.supervisor.reducer import Reducer
 from tests.support.figures import medians, own_redis, redis_cpu, report
 
-ROUNDS = 3
+ROUNDS = 7
 EVENTS_A_ROUND = 80_000
 REPEATED, OUT_OF_ORDER = 0.01, 0.02
 TURN = [
@@ -171,10 +171,10 @@ def measure(small, large):
     rounds = [(small.round(), large.round()) for _ in range(ROUNDS)]
     for bench, results in zip((small, large), zip(*rounds, strict=True), strict=True):
         report_share(f"from a shard, {bench.fleet.size:,} live sessions", results)
-    slowdown = statistics.median(few[0] / many[0] for few, many in rounds)
+    slowdown = statistics.median(many[1] / few[1] for few, many in rounds)
     report("slowdown from 1,000 to 10,000 sessions", slowdown, "x", at_most=1.25)
     dispatch, session = small.stored_kilobytes()
-    report("Redis, after 50 minutes' events", dispatch, "kB a dispatch", at_most=6, note=f"{session:.1f} kB a session")
+    report("Redis, after 100 minutes' events", dispatch, "kB a dispatch", at_most=6, note=f"{session:.1f} kB a session")
     report_share("raw events through the inbox", [small.inbox_round() for _ in range(ROUNDS)])
     resident = psutil.Process(large.process.pid).memory_info().rss
     report("reducer with 10,000 live dispatches and sessions", resident / 1e6, "MB", at_most=200)

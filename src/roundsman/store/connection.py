@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -71,32 +72,39 @@ class Store:
 
 
 class QuickStore(Store):
-    """For a process that runs several scripts for every task: redis-py's pool would cost more than they do.
+    """For a process that runs many scripts, or long ones: redis-py's pool and encoding would cost more than they do.
 
     It does not test a connection before using it, so its caller must be able to try again after a `ConnectionError`.
     """
 
-    def __init__(self, settings: Settings, *, timeout: float) -> None:
+    def __init__(self, settings: Settings, *, timeout: float = SOCKET_TIMEOUT) -> None:
         super().__init__(settings, timeout=timeout)
         self._idle: list[Any] = []
 
-    def execute(self, *command: object) -> Any:
+    def execute(self, *command: Any) -> Any:
         try:
             connection = self._idle.pop()
         except IndexError:
             connection = self.redis.connection_pool.get_connection()
         try:
-            connection.send_packed_command(connection.pack_command(*command), check_health=False)
+            connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
             reply = connection.read_response()
         except BaseException:
             # The others that lay idle are as likely to be dead.
-            spoiled, self._idle = [connection, *self._idle], []
-            for each in spoiled:
-                each.disconnect()
-                self.redis.connection_pool.release(each)
+            self._give_up(connection)
             raise
         self._idle.append(connection)
         return reply
+
+    def close(self) -> None:
+        self._give_up()
+        super().close()
+
+    def _give_up(self, *in_use: Any) -> None:
+        spoiled, self._idle = [*in_use, *self._idle], []
+        for each in spoiled:
+            each.disconnect()
+            self.redis.connection_pool.release(each)
 
 
 def without_password(url: str) -> str:

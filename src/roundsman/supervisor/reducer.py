@@ -25,7 +25,7 @@ from roundsman.node.site import host_name
 from roundsman.settings import Settings
 from roundsman.store import due, fleet, journals, rejected, retention, shards
 from roundsman.store.alarms import clear_alarm, raise_alarm
-from roundsman.store.connection import Store
+from roundsman.store.connection import QuickStore
 from roundsman.store.listening import PULSE
 from roundsman.store.shards import Commit, Superseded
 from roundsman.store.streams import Entry, most_events, place_of
@@ -69,7 +69,7 @@ def run_reducer(settings: Callable[[], Settings], stop: threading.Event) -> None
 class Reducer:
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
-        self.store = Store(settings())
+        self.store = QuickStore(settings())
         self._link = shards.Link(self.store)
         self.name = f"{host_name()}-{os.getpid()}-{uuid4().hex[:6]}"
         self._group = ""
