@@ -10,6 +10,7 @@ from roundsman.core.events import Probe, Verdict
 from roundsman.core.policy import Policy
 from roundsman.runtimes.base import Postponed, Runtime, Sighting, Subject
 from roundsman.store import nodes
+from roundsman.store.keys import SHARDS
 from roundsman.store.messages import HEADER, Stamp, unpack
 from roundsman.store.nodes import Node
 from roundsman.store.rows import Row, read_field
@@ -147,7 +148,9 @@ def _sight(row: Row, policy: Policy, node: Node | None, now: float) -> Sighting:
         return Sighting(probe, now + period)
     # Probes that fall due on the same tick share a job. Only a heartbeat that stays put is probed at its very deadline.
     due, tick = min(overdue, now + period), period / 8
-    on_tick = math.floor(due / tick) * tick
+    # Each shard has ticks of its own, or a large fleet's probes would come all at once and keep a check waiting.
+    phase = row.shard / SHARDS
+    on_tick = (math.floor(due / tick - phase) + phase) * tick
     return Sighting(probe, on_tick if on_tick > now else due)
 
 
