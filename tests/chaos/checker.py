@@ -76,7 +76,7 @@ class Checker:
                         dispatch, step, value, f"ran on {value}, but {step} answered {stored}"
                     )
             for earlier in record.runs[:index]:
-                if earlier.leg != run.leg or (earlier.attempt != run.attempt and dispatch.task != "once"):
+                if earlier.leg != run.leg or (earlier.attempt < run.attempt and dispatch.task != "once"):
                     continue
                 if self._died_unseen(dispatch, earlier):
                     # The broker brought it back, as it would have with no supervisor.
@@ -97,7 +97,8 @@ class Checker:
                 continue
             if not run.finished and not self._befell(run.node, run.started, run.started + dispatch.seconds + _SLACK):
                 yield f"was stopped in run {run.number}"
-            again = any(other.leg == run.leg and other.attempt > run.attempt for other in record.runs)
+            later = [other for other in record.runs if other.number > run.number]
+            again = any(other.leg == run.leg and other.attempt > run.attempt for other in later)
             if again and not self._befell(run.node, *self._span(record, run)):
                 yield f"was run again after run {run.number}"
 
