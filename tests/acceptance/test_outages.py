@@ -43,7 +43,7 @@ def test_a_process_that_dies_while_ledger_and_backend_are_away_is_recovered(own_
     fleet.noted("started")
     fleet.site.redis.kill()
     fleet.kill_process_of(sent)
-    until(lambda: "exited with 'signal 9" in node.output())
+    until(lambda: "is left to the supervisor" in node.output())
     fleet.site.redis.start()
     fleet.site.up()
 

@@ -1,5 +1,6 @@
 """The fence in a worker's main process, which stores failures, timeouts and revocations on a task's behalf."""
 
+import logging
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from celery.worker.request import Request as _Request
 else:
     _Request = object
+
+log = logging.getLogger("roundsman")
 
 
 @dataclass(eq=False)
@@ -142,7 +145,8 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
         except Exception as error:
             if not is_outage(error):
                 raise
-            # Its waiters have not been told, so it must not be settled. The supervisor takes it from here.
+            # Its waiters have not been told, so it must not be settled.
+            log.warning("Task %s is left to the supervisor: it ended (%s) with its backend away", self.id, detail)
             how, detail, outcome = "gone", f"it ended on {self.hostname} ({detail}), with the result backend away", ""
             return self.release()
         finally:
