@@ -116,9 +116,10 @@ class Harness:
         if not link.started:
             raise BadInput("there is no attempt to requeue; call run() first")
         if verdict and verdict.action == "fail":
-            refused = None if verdict.reason == "overrun" else self._refusal(verdict)
-            message = ladder.failure_message(self._name, verdict.reason, verdict.summary, refused)
-            raise DispatchFailed(message, verdict.reason, _DISPATCH_ID)
+            plan = self._plan(verdict)
+            if verdict.reason == "overrun" or not isinstance(plan, ladder.Fail):
+                plan = ladder.plan_failure(self._name, verdict.reason, verdict.summary)
+            raise DispatchFailed(plan.recovery.detail, verdict.reason, _DISPATCH_ID)
         self._requeues += verdict is not None and verdict.action == "requeue"
         self._link = _Attempt(self, link.attempt + 1, link.checkpoint, verdict)
         return self.run(*self._arguments[0], **self._arguments[1])
@@ -190,7 +191,7 @@ class Harness:
         link.incidents.add(judgement.incident)
         verdict = self._decided(judgement.verdict)
         self.verdicts.append(verdict_info(verdict))
-        held_in_place = verdict.action == "park" and not ladder.consents(self._policy, self._standing(), verdict.reason)
+        held_in_place = verdict.action == "park" and not ladder.may_park(self._policy, self._standing())
         if verdict.observed or verdict.action == "notify" or held_in_place:
             return judgement.next_at
         if verdict.action == "compact_and_resume":
@@ -203,7 +204,7 @@ class Harness:
         """A step down the ladder, where the rules name one that cannot be taken."""
         if verdict.action == "compact_and_resume" and not self._link.compactable:
             verdict.action = "requeue"
-        if verdict.action == "requeue" and self._refusal(verdict):
+        if verdict.action == "requeue" and isinstance(self._plan(verdict), ladder.Fail):
             verdict.action = "fail"
         return verdict
 
@@ -211,8 +212,8 @@ class Harness:
         checkpointed, late = self._link.checkpoint is not None, bool(getattr(self._task, "acks_late", False))
         return ladder.Standing(started=True, requeues=self._requeues, checkpointed=checkpointed, late=late)
 
-    def _refusal(self, verdict: Verdict) -> str | None:
-        return ladder.refusal(self._policy, self._standing(), verdict.reason)
+    def _plan(self, verdict: Verdict) -> ladder.Requeue | ladder.Fail:
+        return ladder.decide(self._policy, self._standing(), self._name, verdict.reason, verdict.summary)
 
     def _ask_to_compact(self, verdict: Verdict) -> None:
         self._link.compaction = self._link.last_verdict = verdict

@@ -8,7 +8,7 @@ import pytest
 from roundsman import DispatchFailed
 from roundsman.core import ladder
 from roundsman.core.policy import Policy
-from roundsman.runtimes.celery import queue_length
+from roundsman.runtimes.broker import queue_length
 from roundsman.store import ledger
 from roundsman.store.listening import listening
 from roundsman.store.rows import read_row

@@ -16,7 +16,8 @@ from roundsman.store import claims, ledger
 from roundsman.store.alarms import open_alarms
 from roundsman.store.rows import read_row
 from roundsman.store.streams import LogReader
-from tests.integration.test_ledger_rules import POLICY, delivery_of
+from tests.integration.test_ledger_rules import POLICY
+from tests.support.deliveries import delivery_of
 
 
 class Node:
@@ -114,7 +115,7 @@ def test_a_retry_that_arrives_after_it_was_given_up_on_runs_once(node):
     )
     retry, copy = (delivery_of("d1", token, "retry", attempt=1, leg=1) for token in ("second", "third"))
 
-    assert claims.receive(node.store, retry, b"message") == ("run", 1, 1)
+    assert claims.receive(node.store, retry, b"message")[:3] == ("run", 1, 1)
     assert claims.claim(node.store, retry).decision == "run"
     assert claims.leave(node.store, retry, "completed")
     assert claims.receive(node.store, copy, b"message")[0] == "refuse"

@@ -19,6 +19,7 @@ from roundsman.store import presence
 from roundsman.store.connection import Store
 from roundsman.store.listening import listening
 from roundsman.store.nodes import read_nodes
+from roundsman.store.rows import read_rows
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -194,6 +195,15 @@ class Fleet:
     def _is_ready(self, node):
         assert node.popen.poll() is None, node.output()
         return " ready." in node.output()
+
+    def bare_node(self, *arguments, **conf):
+        """A worker of the same app without `install`."""
+        return self.node(*arguments, env={"FLEET_BARE": "1"}, **conf)
+
+    def received(self, *sent):
+        """Wait until the ledger has each as taken by a node."""
+        ids = [each.id for each in sent]
+        until(lambda: sum(bool(row.node) for row in read_rows(self.site.store, ids).values()) == len(ids), "receipt")
 
     def heartbeat(self, node):
         return next((each for each in read_nodes(self.site.store).values() if each.name == node.name), None)

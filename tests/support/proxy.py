@@ -1,4 +1,4 @@
-"""A loopback proxy before a test's own Redis, which can lose the reply to a command that Redis has carried out."""
+"""A loopback proxy before a test's own Redis, which can cut its clients off, or lose the reply to one command."""
 
 import socket
 import threading
@@ -13,6 +13,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://{server.login}127.0.0.1:{self._listener.getsockname()[1]}/0"
         self.waiting = []
+        self._is_cut, self._clients = False, []
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -21,6 +22,15 @@ class Proxy:
     def __exit__(self, *_):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+
+    def cut(self):
+        self._is_cut = True
+        while self._clients:
+            with suppress(OSError):
+                self._clients.pop().shutdown(socket.SHUT_RDWR)
+
+    def mend(self):
+        self._is_cut = False
 
     def drop_first_reply_to(self, *names):
         """Each is the name of one of the ledger's scripts."""
@@ -37,6 +47,9 @@ class Proxy:
 
     def _serve(self, client):
         with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as redis:
+            self._clients.append(client)
+            if self._is_cut:
+                return
             dropping = threading.Event()
             threading.Thread(target=self._reply, args=(redis, client, dropping), daemon=True).start()
             while data := client.recv(65536):

@@ -80,6 +80,7 @@ class SimulatedNode:
             keep=self._store.settings.retention.ended,
             remember=7200.0,
             mark=str(uuid4()),
+            use=uuid4().hex[:12],
             seen=time.time(),
             probe_in=defaults.heartbeat_timeout,
             patience=defaults.heartbeat_timeout,

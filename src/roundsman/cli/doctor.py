@@ -10,7 +10,7 @@ from roundsman.cli.fleet_app import load_app
 from roundsman.cli.options import config_option, json_option, print_json
 from roundsman.errors import RoundsmanError
 from roundsman.settings import load_settings
-from roundsman.supervisor.diagnosis import diagnose
+from roundsman.supervisor.diagnosis import diagnose, diagnose_leaving
 from roundsman.supervisor.diagnosis.findings import Finding, refused
 
 _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
@@ -18,9 +18,10 @@ _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
 
 @click.command()
 @click.option("-A", "--app", metavar="APP", help="Your Celery app, to check its broker, queues and timeouts too.")
+@click.option("--leaving", is_flag=True, help="Check instead whether roundsman.install can be taken out now.")
 @json_option
 @config_option
-def doctor(app: str | None, as_json: bool) -> None:
+def doctor(app: str | None, leaving: bool, as_json: bool) -> None:
     """Check Redis, the broker, the supervisor, the nodes and the timeouts, and say how to mend what is wrong.
 
     The exit status is 1 if anything is broken.
@@ -28,7 +29,7 @@ def doctor(app: str | None, as_json: bool) -> None:
     sys.path.insert(0, "")
     # What kombu would say of a broker that is away is among the findings.
     logging.getLogger("kombu").setLevel(logging.CRITICAL)
-    findings = _examine(app)
+    findings = _examine(app, leaving=leaving)
     ok = all(finding.status != "broken" for finding in findings)
     if as_json:
         print_json({"ok": ok, "findings": findings})
@@ -37,11 +38,13 @@ def doctor(app: str | None, as_json: bool) -> None:
     sys.exit(0 if ok else 1)
 
 
-def _examine(name: str | None) -> list[Finding]:
+def _examine(name: str | None, *, leaving: bool) -> list[Finding]:
     try:
         settings = load_settings()
     except RoundsmanError as error:
         return [refused("settings", error)]
+    if leaving:
+        return list(diagnose_leaving(settings))
     try:
         app = load_app(name) if name else None
     except RoundsmanError as error:

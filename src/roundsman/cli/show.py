@@ -14,7 +14,14 @@ from roundsman.errors import UnknownDispatch
 from roundsman.store import views
 from roundsman.store.listening import listening, not_listening
 
-_STYLES = {"queued": "", "started": "", "verdict": "bold yellow", "recovery": "bold green", "declined": "bold"}
+_STYLES = {
+    "queued": "",
+    "started": "",
+    "verdict": "bold yellow",
+    "recovery": "bold green",
+    "declined": "bold",
+    "dropped": "bold",
+}
 
 
 @click.command()

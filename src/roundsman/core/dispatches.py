@@ -12,7 +12,7 @@ from roundsman.core.lifecycle import AT_WORK, TERMINAL, State
 from roundsman.core.policy import Declared
 
 MOST_KEPT = 20
-"""Of attempts, verdicts, recoveries and sessions: the latest so many."""
+"""Of attempts, verdicts, recoveries, drops and sessions: the latest so many."""
 REUSED = "new"
 """The `name` of the ledger's first event about an id. After an ending, it means that the id is in use again."""
 
@@ -30,6 +30,14 @@ class Recovered(Record):
     recovery: Recovery
 
 
+class Dropped(Record):
+    attempt: int
+    at: float
+    node: str | None = None
+    detail: str | None = None
+    observed: bool = False
+
+
 class Joined(Record):
     at: float
     join: Join | None = None
@@ -44,6 +52,7 @@ class Dispatch(Record):
     attempts: list[Attempt] = []
     verdicts: list[Judged] = []
     recoveries: list[Recovered] = []
+    drops: list[Dropped] = []
     session_ids: list[str] = []
     parent: Parent | None = None
     joined: Joined | None = None
@@ -179,6 +188,12 @@ def _recovered(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> Non
             dispatch.requeues_left = recovery.requeues_left
 
 
+def _dropped(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    observed = event.outcome == "observed"
+    dropped = Dropped(attempt=event.attempt, at=event.ts, node=event.node, detail=event.detail, observed=observed)
+    _keep(dispatch.drops, dropped)
+
+
 def _stack_taken(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
     judged = next((each for each in reversed(dispatch.verdicts) if each.attempt == event.attempt), None)
     if judged and event.detail:
@@ -205,6 +220,7 @@ _NOTES: dict[str, Callable[[Dispatch, Attempt | None, Event], None]] = {
     Kind.PROBE: _probed,
     Kind.VERDICT: _judged,
     Kind.RECOVERY: _recovered,
+    Kind.DROPPED: _dropped,
     Kind.STACK: _stack_taken,
     Kind.RECORDED: _recorded,
     lifecycle.JOINED: _joined,

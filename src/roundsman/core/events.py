@@ -47,6 +47,8 @@ class Kind:
     PROBE = "probe.changed"
     VERDICT = "check.verdict"
     RECOVERY = "recovery"
+    DROPPED = "message.dropped"
+    """`node` did not run a message, since `detail`. With the `outcome` "observed" it did, in observe mode."""
     ALARM = "alarm"
     GAP = "gap"
     ROUND = "round"

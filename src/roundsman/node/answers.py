@@ -6,7 +6,6 @@ chords, errbacks and `on_failure` hear of it just as they would from the task it
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -16,7 +15,9 @@ from kombu.serialization import loads, prepare_accept_content
 
 from roundsman.errors import DispatchFailed
 from roundsman.node import forks, link, outcomes
-from roundsman.node.fence import PASS_KEY, Passage
+from roundsman.node.faults import Guard
+from roundsman.node.fence import PASS_KEY
+from roundsman.node.passage import Passage
 from roundsman.node.site import Site
 from roundsman.node.stopping import end_earlier_attempts
 from roundsman.store import claims, ledger
@@ -45,56 +46,60 @@ def _answer(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, sen
     row = owed.row
     if row.previous and row.state != "stopped":
         end_earlier_attempts(site.settings, row.id, row.attempt)
-    if row.failure and not row.revived and outcomes.stored_ending(task, row.id, row.first_seen):
+    stored = outcomes.stored_ending(task, row) if row.failure else None
+    if stored:
         said = "its waiters had an answer already, which stands"
     elif _tell(task, site, node, token, owed, send_event):
         said = f"its waiters were told by {node.name}"
     else:
         return
-    site.reach.insist(ledger.answered, row, said)
+    unheard = row.failure is not None and row.failure.reason in ("lost", "not_started")
+    site.reach.insist(ledger.answered, row, said, had_completed=unheard and stored == "completed")
     site.reach.insist(clear_alarm, "answer_pending", row.id)
 
 
 def _tell(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]) -> bool:
     row = owed.row
     request = _request_of(task, node, owed)
-    stamp = Stamp.read(request.pop(HEADER, None)) or Stamp(token)
-    if not row.failure and not owed.outcome and outcomes.stored_ending(task, row.id, row.first_seen):
+    stamp = Stamp.read(request.pop(HEADER, None), request.get("retries")) or Stamp(token)
+    if not row.failure and not owed.outcome and outcomes.stored_ending(task, row):
         return True
     here = {"node": node.token, "node_name": node.name, "host": node.host, "remember": row.keep}
     ticket = msgspec.convert(msgspec.structs.asdict(row) | here | {"token": token, "mark": stamp.mark}, Ticket)
     confirm = partial(site.reach.insist, claims.confirm, ticket)
-    replay = partial(_replay, task, row, owed.outcome)
-    request[PASS_KEY] = passage = Passage(task, request, stamp.mark, confirm, replay=replay, decided=True)
+    passage = Passage(task, request, site, ticket, confirm, replay=partial(_replay, task, row, owed.outcome))
+    passage.decide(failed=row.state != "completed")
+    request[PASS_KEY] = passage
     try:
-        traced = task.__trace__(row.id, request["args"], request["kwargs"], request)
+        traced = task.__trace__(row.celery_id, request["args"], request["kwargs"], request)
     except Exception:
         log.exception("Roundsman could not store the answer of %s[%s], and will try again", task.name, row.id)
         return passage.stored
     if traced.info:
-        send_event("task-failed", uuid=row.id, exception=repr(traced.info.retval), traceback=None)
+        send_event("task-failed", uuid=row.celery_id, exception=repr(traced.info.retval), traceback=None)
     else:
-        send_event("task-succeeded", uuid=row.id, result=traced.retstr, runtime=traced.runtime)
+        send_event("task-succeeded", uuid=row.celery_id, result=traced.retstr, runtime=traced.runtime)
     return not passage.backend_failed
 
 
 def _replay(task: Any, row: Row, outcome: bytes) -> object:
     if row.failure:
         raise DispatchFailed(row.failure.message, row.failure.reason, row.id)
-    try:
-        value = outcomes.restore(task, outcome)
-    except Exception:
+    restored = []
+    with Guard("answering"):
+        restored = [outcomes.restore(task, outcome)] if outcome else []
+    if not restored:
         message = f"{task.name} {row.state}, but its node was lost before it stored the outcome, which was not kept"
-        raise DispatchFailed(message, "lost", row.id) from None
+        raise DispatchFailed(message, "lost", row.id)
     if row.state == "completed":
-        return value
-    raise task.backend.exception_to_python(value)
+        return restored[0]
+    raise task.backend.exception_to_python(restored[0])
 
 
 def _request_of(task: Any, node: Node, owed: OwedAnswer) -> dict[str, Any]:
     """As the worker would make it. With no message that this node can read, the task's own waiter is still told."""
-    request = {"id": owed.row.id, "task": task.name, "args": (), "kwargs": {}, "delivery_info": {}}
-    with suppress(Exception):
+    request = {"id": owed.row.celery_id, "task": task.name, "args": (), "kwargs": {}, "delivery_info": {}}
+    with Guard("answering"):
         message = unpack(owed.message)
         request |= message.headers | message.properties | {"properties": message.properties}
         request["delivery_info"] = {"exchange": message.exchange, "routing_key": message.routing_key}

@@ -16,7 +16,7 @@ from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Unclaimed
 from roundsman.node.link import Link, Superseded, in_step
 from roundsman.node.outbox import hand_in
 from roundsman.node.outcomes import NOT_KEPT
-from roundsman.node.reach import REST, Away
+from roundsman.node.reach import REST, Away, Fault
 from roundsman.node.site import ATTEMPT_VARIABLE, Site, marker_of
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.store import claims
@@ -64,8 +64,8 @@ class LiveAttempt(Link):
         while claim is None:
             try:
                 claim = self._site.reach.call(claims.claim, self.ticket)
-            except Away:
-                if resent:
+            except Away as error:
+                if resent and not isinstance(error, Fault):
                     time.sleep(0.25)
                 else:
                     claim = claims.Claim("unknown")
@@ -82,7 +82,7 @@ class LiveAttempt(Link):
         if self._is_fenced():
             return False
         allowed = self._ask(claims.confirm, self.ticket, step)
-        self.fenced = self.fenced or (not allowed and step in ("", "handing"))
+        self.fenced = self.fenced or (not allowed and step in ("", "handing", "replacing"))
         return allowed
 
     def commit(self, state: Ending, outcome: bytes) -> bool:
@@ -196,6 +196,8 @@ class LiveAttempt(Link):
         while slot not in self._slot_values and self.attempt > 1:
             try:
                 return self._site.reach.call(read_field, self.ticket.id, self._slot_name(slot))
+            except Fault:
+                break
             except Away:
                 # To go on without it could repeat what an earlier attempt did.
                 time.sleep(0.25)

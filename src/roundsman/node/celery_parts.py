@@ -5,21 +5,30 @@ from the worker's main process. So we wrap the tracer around it, the backend and
 strategy that receives its messages.
 """
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
 from celery import states
+from celery.app.task import Context
 from celery.app.trace import TraceInfo, task_has_custom, trace_ok_t
 from celery.concurrency.base import BasePool
-from celery.exceptions import Ignore
+from celery.exceptions import Ignore, TaskRevokedError
 from celery.worker import state as worker_state
+from celery.worker import strategy
 from kombu.utils.imports import symbol_by_name
 
 Around = Callable[..., Any]
 """Gets what it wraps, and then that function's own arguments."""
+
+
+def has_own_strategy(task: Any) -> bool:
+    """Such a task, one of celery-batches for example, may never pass through the tracer."""
+    if getattr(type(task).start_strategy, "__module__", None) == __name__:
+        return False
+    return bool(task_has_custom(task, "start_strategy")) or symbol_by_name(task.Strategy) is not strategy.default
 
 
 def wrap_task(
@@ -121,6 +130,25 @@ class RevokeSeam:
 
     def _announce_revoked(self, *args: Any, **kwargs: Any) -> None:
         self.around_revocation(partial(super()._announce_revoked, *args, **kwargs))  # type: ignore[misc]
+
+
+def revoke_rest_of_chain(request: Any) -> None:
+    """Celery tells a chord of a revoked task, but leaves the later steps of a chain pending."""
+    if chain := request._context.chain:
+        told = {"store_result": request.store_errors, "call_errbacks": False, "state": states.REVOKED}
+        request.task.backend.mark_as_failure(
+            request.id, TaskRevokedError("expired"), request=Context(chain=chain), **told
+        )
+
+
+@contextmanager
+def next_delivery_tag(channel: Any, tag: str) -> Iterator[None]:
+    """On Redis the publisher makes up a message's delivery tag, and tells nobody. AMQP's channels ignore this."""
+    channel._next_delivery_tag = lambda: tag
+    try:
+        yield
+    finally:
+        del channel._next_delivery_tag
 
 
 def consumed_queues(consumer: Any) -> Iterable[Any]:

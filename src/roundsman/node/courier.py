@@ -17,6 +17,7 @@ from roundsman.node.admission import Admission
 from roundsman.node.answers import answer_all
 from roundsman.node.attempt import LiveAttempt
 from roundsman.node.channel import AnyMessage, Farewell, Interrupt, News, Register, Release, Status
+from roundsman.node.faults import Guard
 from roundsman.node.reach import Away
 from roundsman.node.sidecar import Brief
 from roundsman.node.site import Site
@@ -79,6 +80,8 @@ class Courier:
                         with suppress(Away):
                             self._handle(message)
                     self._keep_up()
+                    with suppress(Away):
+                        self._admission.takeover.look()
             except Exception:
                 log.exception("Roundsman's thread in this worker met an error, and goes on")
 
@@ -131,7 +134,7 @@ class Courier:
             return
 
         def answer() -> None:
-            with suppress(Away):
+            with Guard("answering"), suppress(Away):
                 answer_all(task, self._site, self._node, self._send_event)
 
         self._answering[name] = threading.Thread(target=answer, name="roundsman-node-answers", daemon=True)
@@ -139,7 +142,7 @@ class Courier:
 
     def _send_event(self, kind: str, **fields: object) -> None:
         dispatcher = getattr(self._consumer(), "event_dispatcher", None)
-        with suppress(Exception):
+        with Guard("answering"):
             if dispatcher and dispatcher.enabled:
                 dispatcher.send(kind, **fields)
 

@@ -1,14 +1,13 @@
 """The fence: a task starts, stores and publishes only while its attempt owns the dispatch."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from uuid import NAMESPACE_OID, uuid4, uuid5
 
 import msgspec
 from celery import states
@@ -16,13 +15,17 @@ from celery.exceptions import Ignore, Reject, Retry
 
 from roundsman.node import celery_parts, link, outages, outcomes
 from roundsman.node.attempt import LiveAttempt
+from roundsman.node.faults import Guard
 from roundsman.node.link import Superseded
+from roundsman.node.passage import Passage
 from roundsman.node.site import Site
 from roundsman.node.stopping import end_earlier_attempts, end_subprocesses
 from roundsman.store.claims import Leaving, Ticket
-from roundsman.store.messages import HEADER, Stamp
+from roundsman.store.messages import HEADER
 
 PASS_KEY = "roundsman_pass"
+
+log = logging.getLogger("roundsman")
 
 
 class Pass(msgspec.Struct):
@@ -32,41 +35,6 @@ class Pass(msgspec.Struct):
     resent: bool
     """It may have a living twin, so it waits for the ledger where a first delivery would not."""
     revived: bool = False
-
-
-@dataclass(eq=False)
-class Passage:
-    """One trip through a task's tracer: a live attempt, or the replay of an outcome."""
-
-    task: Any
-    request: dict[str, Any]
-    mark: str
-    confirm: Callable[[str], bool]
-    attempt: LiveAttempt | None = None
-    replay: Callable[[], object] | None = None
-    revived: bool = False
-    entered: bool = False
-    decided: bool = False
-    """The outcome is final, so whoever tells of it tells the same."""
-    returned: bool = False
-    """The body raised nothing, so any failure from here on is one of the telling."""
-    handed_on: bool = False
-    stored: bool = False
-    backend_failed: bool = False
-
-    @property
-    def steered(self) -> bool:
-        return self.attempt is None or self.attempt.steered
-
-    def persist(self, step: Callable[[], Any], before_each_repeat: Callable[[], None] = lambda: None) -> Any:
-        """Take a step of the telling, through an outage of the broker or the result backend."""
-
-        def meanwhile() -> None:
-            if self.attempt:
-                self.attempt.stand_by()
-            before_each_repeat()
-
-        return outages.outlast(step, meanwhile) if self.steered else step()
 
 
 _passage: ContextVar[Passage | None] = ContextVar("roundsman_passage", default=None)
@@ -86,38 +54,51 @@ class Fence:
             return _pass_through(admitted, tracer, uuid, args, kwargs)
         if admitted is None:
             return tracer(uuid, args, kwargs, request)
-        request.pop(HEADER, None)
-        given = msgspec.msgpack.decode(admitted, type=Pass)
-        site = self.sites[given.ticket.node]
-        attempt = LiveAttempt(site, given.ticket)
+        attempt, claimed = None, None
+        with Guard("claiming"):
+            given = msgspec.msgpack.decode(admitted, type=Pass)
+            site = self.sites[given.ticket.node]
+            attempt = LiveAttempt(site, given.ticket)
+            claimed = attempt.claim(resent=given.resent)
+        if attempt is None:
+            return tracer(uuid, args, kwargs, request)
         try:
-            if not attempt.claim(resent=given.resent):
+            if claimed is None:
+                with Guard("claiming"):
+                    attempt.leave("unsupervised", "it runs unsupervised")
+                return tracer(uuid, args, kwargs, request)
+            if not claimed:
+                log.warning("Task %s[%s] is a copy of work that is owned or done, and is dropped", task.name, uuid)
                 return celery_parts.ignored_trace()
-            passage = Passage(task, request, given.ticket.mark, attempt.confirm, attempt, revived=given.revived)
+            passage = Passage(task, request, site, given.ticket, attempt.confirm, attempt, revived=given.revived)
             if attempt.attempt > 1 and attempt.steered:
-                end_earlier_attempts(site.settings, uuid, attempt.attempt - 1)
+                with Guard("claiming"):
+                    end_earlier_attempts(site.settings, given.ticket.id, attempt.attempt - 1)
             with self._running(attempt, passage, alone=site.one_at_a_time):
                 return self._run(attempt, passage, tracer, args, kwargs)
         finally:
-            attempt.close()
+            with Guard("committing"):
+                attempt.close()
 
     def _run(self, attempt: LiveAttempt, passage: Passage, tracer: Any, args: Any, kwargs: Any) -> Any:
         try:
-            traced = _pass_through(passage, tracer, attempt.ticket.id, args, kwargs)
+            traced = _pass_through(passage, tracer, attempt.ticket.celery_id, args, kwargs)
         except Superseded:
             attempt.fenced = True
         except Exception as error:
-            attempt.leave(*_ending(passage, states.REJECTED if isinstance(error, Reject) else states.FAILURE, error))
+            _leave(attempt, passage, states.REJECTED if isinstance(error, Reject) else states.FAILURE, error)
             raise
         except SystemExit:
-            if attempt.steered:
-                end_subprocesses(attempt.environment)
+            if attempt.steered and passage.is_here:
+                with Guard("committing"):
+                    end_subprocesses(attempt.environment)
             raise
         if attempt.fenced:
-            end_subprocesses(attempt.environment)
+            with Guard("committing"):
+                end_subprocesses(attempt.environment)
             return celery_parts.ignored_trace()
         info = traced.info
-        attempt.leave(*_ending(passage, info.state if info else states.SUCCESS, info and info.retval))
+        _leave(attempt, passage, info.state if info else states.SUCCESS, info and info.retval)
         return traced
 
     @contextmanager
@@ -169,6 +150,9 @@ class Fence:
         own = task_id == passage.request["id"]
         if passage.replay and own and (passage.stored or state not in states.READY_STATES):
             return result
+        before_the_body = own and not passage.entered
+        if before_the_body and state == states.FAILURE and not passage.decided:
+            _decide(passage, outcomes.keep_error(passage.task, result), failed=True)
         if passage.attempt and not passage.decided:
             passage.attempt.touch_passively()
             _require(passage.confirm(""))
@@ -177,7 +161,13 @@ class Fence:
             if own and passage.steered and (passage.returned or passage.backend_failed) and _is_outage(state, result):
                 # Celery would answer with the outage itself. The ledger has the true outcome, and has it told later.
                 raise result
-            stored = passage.persist(write) if passage.decided else write()
+            if passage.decided:
+                stored = passage.persist(write)
+            elif before_the_body:
+                # With `task_track_started`, Celery would fail a task for want of a backend to say that it has started.
+                stored = passage.persist(write, lambda: _require(passage.confirm("")))
+            else:
+                stored = write()
         except Exception as error:
             passage.backend_failed = own and passage.decided and not outcomes.is_unencodable(error)
             raise
@@ -185,16 +175,26 @@ class Fence:
             passage.stored, passage.backend_failed = True, False
         return stored
 
-    def chord_part(self, backend: Any, count: Any, *args: Any, **kwargs: Any) -> Any:
+    def chord_part(self, backend: Any, count: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         passage = self._acting()
         if passage is None:
-            return count(*args, **kwargs)
+            return count(request, *args, **kwargs)
+        repeating = passage.replay is not None
+
+        def count_it() -> Any:
+            with passage.counting(request.group, repeating=repeating):
+                return count(request, *args, **kwargs)
+
+        def before_repeating() -> None:
+            nonlocal repeating
+            repeating = True
+            celery_parts.release_chord_claim(backend, request)
+
         if celery_parts.counts_chord_members_once(backend) and not passage.revived:
-            reopen = partial(celery_parts.release_chord_claim, backend, args[0])
             if passage.replay:
-                passage.persist(reopen)
-            return passage.persist(partial(count, *args, **kwargs), reopen)
-        return count(*args, **kwargs) if _is_nested(passage, args[0]) or passage.confirm("chord") else None
+                passage.persist(before_repeating)
+            return passage.persist(count_it, before_repeating)
+        return count_it() if _is_nested(passage, request) or passage.confirm("chord") else None
 
     def errbacks(self, _backend: Any, call: Any, request: Any, *args: Any) -> Any:
         passage = self._acting()
@@ -206,18 +206,17 @@ class Fence:
         passage = self._acting()
         if passage is None:
             return send_task(*args, **options)
-        stamp, attempt = None, passage.attempt
-        if passage.decided:
-            # A replay publishes the same next steps under the same mark, and the ledger runs each once.
-            origin = passage.request.get("group") if passage.request.get("chord") else passage.mark
-            stamp = Stamp(uuid5(NAMESPACE_OID, f"{origin}").hex) if passage.steered else None
-        elif attempt and options.get("task_id") == attempt.ticket.id:
-            _require(passage.confirm("handing"))
-            stamp = Stamp(uuid4().hex, attempt.ticket.attempt, attempt.ticket.leg + 1)
-        else:
-            _require(passage.confirm(""))
-        if stamp:
-            options["headers"] = {**(options.get("headers") or {}), HEADER: str(stamp)}
+        hands_on = not passage.handed_on and options.get("task_id") == passage.ticket.celery_id
+        if not passage.decided:
+            _require(passage.confirm("handing" if hands_on else ""))
+        stamp = None
+        with Guard("publishing"):
+            if passage.decided and passage.steered:
+                stamp = passage.stamp_next_step(options.get("task_id"), options.get("retries"))
+            elif hands_on and not passage.decided:
+                stamp = passage.stamp_next_leg(options.get("retries"))
+            if stamp:
+                options["headers"] = {**(options.get("headers") or {}), HEADER: str(stamp)}
         send = partial(send_task, *args, **options)
         result = passage.persist(send) if stamp else send()
         passage.handed_on |= bool(stamp and stamp.attempt)
@@ -226,9 +225,9 @@ class Fence:
     def replace(self, task: Any, on_replace: Callable[..., Any], signature: Any) -> Any:
         """A canvas may take the task's place, and then the message that bears its id comes later, from elsewhere."""
         passage = _passage.get()
-        if passage is None or task.request.is_eager:
+        if passage is None or task.request.is_eager or not passage.is_here:
             return on_replace(signature)
-        _require(passage.confirm("handing"))
+        _require(passage.confirm("replacing"))
         try:
             return on_replace(signature)
         except Ignore:
@@ -237,12 +236,10 @@ class Fence:
 
     def _acting(self) -> Passage | None:
         """A thread that a task started inherits no context, but may be known as the only task's."""
-        if passage := _passage.get():
-            return passage
-        passages = self._passages[:]
-        if len(passages) != 1 or is_workers_own_thread() or link.runs_another_task():
-            return None
-        return passages[0]
+        passage, passages = _passage.get(), self._passages[:]
+        if passage is None and len(passages) == 1 and not is_workers_own_thread() and not link.runs_another_task():
+            passage = passages[0]
+        return passage if passage and passage.is_here else None
 
 
 def is_workers_own_thread() -> bool:
@@ -251,9 +248,6 @@ def is_workers_own_thread() -> bool:
 
 
 def _pass_through(passage: Passage, tracer: Any, uuid: str, args: Any, kwargs: Any) -> Any:
-    for name in ("callbacks", "errbacks"):
-        if signatures := passage.request.get(name):
-            _fix_ids(signatures, f"{uuid} {passage.mark} {name}")
     token = _passage.set(passage)
     try:
         return tracer(uuid, args, kwargs, passage.request)
@@ -261,23 +255,21 @@ def _pass_through(passage: Passage, tracer: Any, uuid: str, args: Any, kwargs: A
         _passage.reset(token)
 
 
-def _fix_ids(signatures: Any, seed: str) -> None:
-    """Celery would give a callback a new id each time it is published, and a replay's could not be told for a copy."""
-    for index, signature in enumerate(signatures if isinstance(signatures, list | tuple) else [signatures]):
-        if not isinstance(signature, dict):
-            continue
-        if not signature.get("subtask_type"):
-            signature.setdefault("options", {}).setdefault("task_id", str(uuid5(NAMESPACE_OID, f"{seed} {index}")))
-            continue
-        for part in ("tasks", "header", "body"):
-            _fix_ids(signature.get("kwargs", {}).get(part), f"{seed} {index} {part}")
-
-
 def _decide(passage: Passage, outcome: bytes, *, failed: bool) -> None:
     assert passage.attempt is not None
-    if not passage.handed_on:
-        _require(passage.attempt.commit("failed" if failed else "completed", outcome))
-        passage.decided = True
+    if passage.handed_on or not passage.is_here:
+        return
+    owner = True
+    with Guard("committing"):
+        owner = passage.attempt.commit("failed" if failed else "completed", outcome)
+    _require(owner)
+    passage.decide(failed=failed)
+
+
+def _leave(attempt: LiveAttempt, passage: Passage, state: str, error: object) -> None:
+    if passage.is_here:
+        with Guard("committing"):
+            attempt.leave(*_ending(passage, state, error))
 
 
 def _require(owner: bool) -> None:
@@ -286,7 +278,7 @@ def _require(owner: bool) -> None:
 
 
 def _is_outage(state: str, result: object) -> bool:
-    return state == states.FAILURE and outages.is_outage(result)
+    return state == states.FAILURE and (outages.is_outage(result) or outages.is_refusal(result))
 
 
 def _is_nested(passage: Passage, request: Any) -> bool:

@@ -45,6 +45,8 @@ def install(app: Any, *, config: str | Path | None = None, **settings: object) -
                 sys.exit(f"roundsman: {error}")
             except OSError as error:
                 log.error("Roundsman cannot start in this worker (%s), so its tasks run unsupervised", error)
+            except Exception:
+                log.exception("Roundsman cannot start in this worker, so its tasks run unsupervised")
 
     steps = app.steps["worker"]
     steps -= {step for step in steps if getattr(step, "name", None) == Roundsman.name}

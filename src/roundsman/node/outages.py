@@ -4,16 +4,20 @@ Celery gives up within a second. It then fails a task whose body had succeeded, 
 """
 
 import logging
+import re
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 import redis
-from kombu.exceptions import OperationalError
 
 PATIENCE = 300.0
 _PAUSE = 0.5
-_OUTAGES = (OperationalError, redis.ConnectionError, redis.TimeoutError, ConnectionError, TimeoutError)
+_OUTAGES = (redis.ConnectionError, redis.TimeoutError, ConnectionError, TimeoutError)
+_OUTAGE_NAMES = {"OperationalError", "InterfaceError", "DisconnectionError", "ConnectionFailure"}
+"""Kombu, every database driver, SQLAlchemy, Django and PyMongo each have classes of their own by these names."""
+_REFUSALS = re.compile(r"\b(?:BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|OOM|READONLY)\b")
 _DEEPEST_CAUSE = 5
 
 log = logging.getLogger("roundsman")
@@ -22,10 +26,16 @@ _T = TypeVar("_T")
 
 def is_outage(error: object) -> bool:
     for _ in range(_DEEPEST_CAUSE):
-        if isinstance(error, _OUTAGES):
+        if isinstance(error, _OUTAGES) or any(kind.__name__ in _OUTAGE_NAMES for kind in type(error).__mro__):
             return True
         error = getattr(error, "__cause__", None)
     return False
+
+
+def is_refusal(error: object) -> bool:
+    """Redis answers, but takes no write for now: it is full, say, or has become a replica."""
+    named = isinstance(error, redis.ReadOnlyError | redis.OutOfMemoryError)
+    return named or (isinstance(error, redis.ResponseError) and bool(_REFUSALS.search(str(error))))
 
 
 def outlast(step: Callable[[], _T], before_each_repeat: Callable[[], None]) -> _T:
@@ -34,6 +44,9 @@ def outlast(step: Callable[[], _T], before_each_repeat: Callable[[], None]) -> _
     while True:
         try:
             if deadline:
+                if django := sys.modules.get("django.db"):
+                    # Django keeps a broken connection until it is told to look.
+                    django.close_old_connections()
                 before_each_repeat()
             return step()
         except Exception as error:

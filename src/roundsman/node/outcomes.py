@@ -1,27 +1,38 @@
 """A task's result or error, in a form that the ledger can keep until the result backend has it."""
 
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+from celery.backends.base import DisabledBackend
+from celery.backends.rpc import RPCBackend
 from kombu.exceptions import EncodeError
 from kombu.serialization import dumps, loads
 
 from roundsman.core.times import parse_time
+from roundsman.node.faults import Guard
+from roundsman.node.outages import is_outage
 from roundsman.store.claims import Ending
 from roundsman.store.messages import LARGEST_MESSAGE
+from roundsman.store.rows import Row
 
 NOT_KEPT = b""
 _ENDINGS: dict[str, Ending] = {"SUCCESS": "completed", "FAILURE": "failed", "REVOKED": "cancelled"}
 
+log = logging.getLogger("roundsman")
+
 
 def keep_result(task: Any, result: object) -> bytes:
     # The next step of a chain gets it through the task serializer, which may carry what the result serializer cannot.
-    return _keep(result, task.app.conf.result_serializer) or _keep(result, task.serializer)
+    with Guard("committing"):
+        return _keep(result, task.app.conf.result_serializer) or _keep(result, task.serializer)
+    return NOT_KEPT
 
 
 def keep_error(task: Any, error: Exception) -> bytes:
-    with suppress(Exception):
+    with Guard("committing"):
         return _keep(task.backend.prepare_exception(error), task.app.conf.result_serializer)
     return NOT_KEPT
 
@@ -40,24 +51,44 @@ def is_unencodable(error: Exception) -> bool:
 
 
 def _keep(value: object, serializer: str) -> bytes:
-    with suppress(Exception):
+    try:
         body = dumps(value, serializer)[2]
-        if len(body) <= LARGEST_MESSAGE:
-            return msgspec.msgpack.encode((serializer, body.encode() if isinstance(body, str) else body))
-    return NOT_KEPT
+    except EncodeError:
+        # Celery meets the same error as it stores the value, and reports it.
+        return NOT_KEPT
+    body = body.encode(errors="surrogatepass") if isinstance(body, str) else body
+    return msgspec.msgpack.encode((serializer, body)) if len(body) <= LARGEST_MESSAGE else NOT_KEPT
 
 
-def stored_ending(task: Any, dispatch_id: str, since: float | None) -> Ending | None:
-    """How the result backend says that the task ended, if it did so since then, and not in an earlier use of its id."""
-    with suppress(Exception):
-        if since and task.backend.persistent:
-            meta = task.backend.get_task_meta(dispatch_id, cache=False)
-            if meta["status"] in _ENDINGS and parse_time(meta["date_done"]) >= since:
-                return _ENDINGS[meta["status"]]
+def stored_ending(task: Any, row: Row) -> Ending | None:
+    """How the result backend says that the dispatch ended, if what it holds can only be about this one."""
+    if not row.first_seen or not row.owns_result or not _keeps_results(task):
+        return None
+    with _asking_the_backend(f"read the result of {row.celery_id}"):
+        meta = task.backend.get_task_meta(row.celery_id, cache=False)
+        done = meta.get("date_done")
+        if meta["status"] in _ENDINGS and done and parse_time(done) >= row.first_seen:
+            return _ENDINGS[meta["status"]]
     return None
 
 
-def withdraw_failure(task: Any, dispatch_id: str) -> None:
+def withdraw_failure(task: Any, task_id: str) -> None:
     """A failure that an operator has requeued is pending again."""
-    with suppress(Exception):
-        task.backend.forget(dispatch_id)
+    if _keeps_results(task):
+        with _asking_the_backend(f"forget the failure of {task_id}"):
+            task.backend.forget(task_id)
+
+
+def _keeps_results(task: Any) -> bool:
+    return bool(task.backend.persistent) and not isinstance(task.backend, DisabledBackend | RPCBackend)
+
+
+@contextmanager
+def _asking_the_backend(what: str) -> Iterator[None]:
+    with Guard("storing"):
+        try:
+            yield
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            log.warning("Roundsman could not %s, since the result backend is away (%s)", what, error)

@@ -7,6 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import redis
 
+from roundsman.node import faults, outages
 from roundsman.settings import Settings
 from roundsman.store.connection import QuickStore, Store, without_password
 
@@ -21,6 +22,10 @@ _T = TypeVar("_T")
 
 class Away(Exception):
     """The ledger could not be reached, or would not take the write."""
+
+
+class Fault(Away):
+    """The call failed by a fault of ours, such as an error in a script. No waiting will mend that."""
 
 
 class Reach:
@@ -42,7 +47,14 @@ class Reach:
             except redis.ConnectionError:
                 # Most often a connection that Redis closed while it lay idle. Every call of a node may be repeated.
                 result = function(self.store, *args, **kwargs)
-        except (redis.RedisError, OSError) as error:
+        except Exception as error:
+            if faults.is_from_signal(error):
+                raise
+            if not isinstance(error, OSError | redis.ConnectionError | redis.TimeoutError) and not outages.is_refusal(
+                error
+            ):
+                faults.record("ledger", error)
+                raise Fault from None
             self._lost(error)
             raise Away from None
         if self._away:

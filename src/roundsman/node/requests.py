@@ -12,13 +12,15 @@ from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
 
 from roundsman.node import celery_parts
 from roundsman.node.channel import Left
+from roundsman.node.faults import Guard
 from roundsman.node.fence import PASS_KEY, Pass
 from roundsman.node.outages import is_outage
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import Away
 from roundsman.node.site import Site
 from roundsman.store import claims
-from roundsman.store.claims import Delivery, Ending, Leaving
+from roundsman.store.claims import Delivery, Ending, Leaving, Ticket
+from roundsman.store.messages import HEADER, Stamp
 
 if TYPE_CHECKING:
     from celery.worker.request import Request as _Request
@@ -35,11 +37,24 @@ class Admitted:
     site: Site
     delivery: Delivery
     kept: bytes
-    given: Pass
     steered: Callable[[], bool]
     """Whether the task's mode is still `recover`."""
+    on_lost: Callable[[Ticket], None]
+    """Called when its process has died, and it is left to be recovered."""
+    has_twin: bool = False
+    revived: bool = False
     request: Callable[[], "FencedRequest | None"] = lambda: None
     """A weak reference, so that a finished request and its message are freed at once."""
+
+    def as_pass(self) -> Pass:
+        resent = not self.delivery.observed and (self.has_twin or self.delivery.attempt > 1)
+        return Pass(self.delivery.ticket, resent, self.revived)
+
+    def leave(self, how: Leaving, detail: str, outcome: str = "") -> None:
+        try:
+            self.site.reach.call(claims.leave, self.delivery, how, detail, outcome)
+        except Away:
+            self.site.channel.send(Left(self.delivery.ticket, how, detail, outcome))
 
 
 class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
@@ -48,10 +63,13 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
 
     def __init__(self, message: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
-        self._admitted = getattr(message, "roundsman", None)
-        if self._admitted:
-            self._admitted.request = weakref.ref(self)
-            self.request_dict[PASS_KEY] = msgspec.msgpack.encode(self._admitted.given)
+        with Guard("receiving"):
+            if Stamp.read(self.request_dict.get(HEADER), self.request_dict.get("retries")):
+                # The task would see it among its own headers, and pass it on to its retry.
+                del self.request_dict[HEADER]
+            if admitted := getattr(message, "roundsman", None):
+                self.request_dict[PASS_KEY] = msgspec.msgpack.encode(admitted.as_pass())
+                self._admitted, admitted.request = admitted, weakref.ref(self)
 
     def release(self) -> None:
         """The dispatch is no longer this request's to speak for."""
@@ -109,6 +127,9 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
             # In Flower a custom state such as STUCK outranks REVOKED, and only RETRY gives way to any.
             if self._admitted and self._admitted.delivery.attempt > 1:
                 self.send_event("task-retried")
+                if self.expires:
+                    with Guard("storing"):
+                        celery_parts.revoke_rest_of_chain(self)
             announce()
 
         self._end(announce_plainly, "cancelled", "revoked, or expired")
@@ -126,6 +147,8 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
             self.reject(requeue=True)
         else:
             self.release()
+            if owner:
+                self._admitted.on_lost(self._admitted.delivery.ticket)
 
     def _timed_out(self, handle: Callable[[], None]) -> None:
         acks = getattr(self.task, "acks_on_timeout", self.task.acks_on_failure_or_timeout)
@@ -139,7 +162,6 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
             return handle()
         if self._released or not self._commit("cancelled" if how == "cancelled" else "failed"):
             return self.release()
-        site, delivery = self._admitted.site, self._admitted.delivery
         try:
             return handle()
         except Exception as error:
@@ -150,10 +172,8 @@ class FencedRequest(celery_parts.RevokeSeam, _Request):  # type: ignore[misc]
             how, detail, outcome = "gone", f"it ended on {self.hostname} ({detail}), with the result backend away", ""
             return self.release()
         finally:
-            try:
-                site.reach.call(claims.leave, delivery, how, detail, outcome)
-            except Away:
-                site.channel.send(Left(self._admitted.given.ticket, how, detail, outcome))
+            with Guard("committing"):
+                self._admitted.leave(how, detail, outcome)
 
     def _commit(self, state: Ending) -> bool:
         if self._admitted is None:

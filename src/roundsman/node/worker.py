@@ -12,10 +12,12 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
+import msgspec
 from celery import signals
+from celery.worker.control import inspect_command
 
 from roundsman.core.policy import Options
-from roundsman.node import celery_parts, channel, forks, passive
+from roundsman.node import celery_parts, channel, faults, forks, passive
 from roundsman.node.admission import Admission
 from roundsman.node.courier import Courier
 from roundsman.node.fence import Fence
@@ -25,10 +27,11 @@ from roundsman.node.site import NODE_VARIABLE, Site, host_name
 from roundsman.node.terms import Terms
 from roundsman.settings import Settings
 from roundsman.store.connection import broker_address
-from roundsman.store.nodes import Node, read_rulebook
+from roundsman.store.nodes import KEY_OPTIONS, Node, read_rulebook
+
+_MOST_LISTED = 50
 
 log = logging.getLogger("roundsman")
-
 
 _fences: WeakKeyDictionary[Any, Fence] = WeakKeyDictionary()
 """By app."""
@@ -39,10 +42,15 @@ _admissions: WeakKeyDictionary[Any, Admission] = WeakKeyDictionary()
 def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[], None] | None:
     """Call it before the pool starts, and what it returns once the pool has. None if nothing is to be supervised."""
     app = worker.app
+    faults.count_in(settings, worker.hostname)
     terms = Terms(dict(app.tasks), settings, keywords)
     with suppress(Away), closing((reach := Reach(settings)).store):
         terms.follow(reach.call(read_rulebook))
-    terms.supervised = {name for name, each in terms.by_task.items() if each.policy.mode != "off"}
+    wanted = {name for name, each in terms.by_task.items() if each.policy.mode != "off"}
+    own_strategies = sorted(name for name in wanted if celery_parts.has_own_strategy(app.tasks[name]))
+    for name in own_strategies:
+        log.warning("Task %s runs unsupervised, since it has a Strategy of its own", name)
+    terms.supervised = wanted.difference(own_strategies)
     if not terms.supervised:
         return None
     pool = worker.pool_cls.__module__.rpartition(".")[2].replace("thread", "threads")
@@ -52,7 +60,7 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
 
     broker = broker_address(app.connection_for_read().as_uri())
     node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
-    node.pace = terms.pace
+    node.pace, node.transport, node.own_strategies = terms.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
     near_end, far_end = channel.pair()
     folder = Path(tempfile.mkdtemp(prefix="roundsman-"))
     site = Site(settings, folder, channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo"))
@@ -99,6 +107,19 @@ def _receive(task: Any, consumer: Any, handle: Any, *message: Any) -> None:
         admission.receive(task, consumer, handle, *message)
     else:
         handle(*message)
+
+
+@inspect_command(visible=False)  # type: ignore[untyped-decorator]
+def roundsman_ping(state: Any) -> dict[str, str | None]:
+    """Celery's own ping names only the worker, and one that has been started again has the same name."""
+    admission = _admissions.get(state.consumer.controller)
+    return {"token": admission.node.token if admission else None}
+
+
+def _transport_of(app: Any) -> str:
+    options = app.conf.broker_transport_options or {}
+    named = {name: options[name] for name in KEY_OPTIONS if name in options}
+    return msgspec.json.encode(named, enc_hook=list).decode()
 
 
 def _mind_the_broker(settings: Settings, node: Node) -> None:

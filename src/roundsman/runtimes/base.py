@@ -2,12 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from roundsman.core.events import Event, Probe, Verdict
 from roundsman.core.policy import Policy
 from roundsman.store.connection import Store
 from roundsman.store.rows import Row
+
+Fate = Literal["unstarted", "unknown", "removed", "waiting", "elsewhere"]
+"""Of an attempt that seems lost or not started:
+
+unstarted  it has provably not begun
+unknown    it may have run
+removed    its message was taken out of the broker, as a purge does
+waiting    it may yet run where it is, so there is no verdict
+elsewhere  a worker that we cannot see may have it, so it is left alone
+"""
 
 
 class Subject(NamedTuple):
@@ -53,6 +63,10 @@ class Runtime:
     def catch_up(self, rows: Sequence[Row]) -> set[str]:
         """Have reports that are on their way written to the log. The ids for which none can be outstanding."""
         return {row.id for row in rows}
+
+    def find(self, rows: Sequence[Row]) -> dict[str, Fate]:
+        """By id, for attempts that seem lost or not started. One that is left out is as the ledger has it."""
+        return {}
 
     def cannot_compact(self, row: Row) -> str | None:
         """Why not, if it cannot."""

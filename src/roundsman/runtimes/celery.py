@@ -1,41 +1,66 @@
 """Attempts that are Celery tasks. They are probed through the heartbeats of their node's sidecar, and steered by it."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
-from uuid import uuid4
 
 from roundsman.core.events import Probe, Verdict
 from roundsman.core.policy import Policy
-from roundsman.runtimes.base import Postponed, Runtime, Sighting, Subject
+from roundsman.core.times import NEVER
+from roundsman.errors import Unreachable
+from roundsman.node import resending
+from roundsman.runtimes.base import Fate, Postponed, Runtime, Sighting, Subject
+from roundsman.runtimes.broker import Broker, queue_length
+from roundsman.runtimes.whereabouts import IDLE_AFTER, Search
 from roundsman.store import nodes
+from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
-from roundsman.store.messages import HEADER, Stamp, unpack
 from roundsman.store.nodes import Node
 from roundsman.store.rows import Row, read_field
 
-IDLE_AFTER = 1.0
-"""A node with a free slot that has received nothing for this long would have taken what was in its queue."""
 SLOWEST_PROBE = 600.0
 _MOST_TO_WAKE = 20
+
+log = logging.getLogger(__name__)
 
 
 class CeleryRuntime(Runtime):
     has_waiters = True
 
+    def __init__(self, store: Store, app: Any) -> None:
+        super().__init__(store, app)
+        self.broker: Callable[[str | None], Broker] = cache(partial(Broker, app))
+        """By a node's or a row's `transport`."""
+
     def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
         owners = nodes.read_nodes(self.store, {subject.row.node for subject in subjects if subject.row.node})
         fleet = cache(lambda: list(nodes.read_nodes(self.store).values()))
-        backlog = cache(partial(queue_length, self.app))
+        backlog, pongs = cache(self._backlog), cache(partial(nodes.read_pongs, self.store))
         sightings = []
         for row, policy in subjects:
-            sighting = _sight(row, policy, owners.get(row.node or ""), now)
+            sighting = _sight(row, policy, owners.get(row.node or ""), pongs, now)
             waited = now - max(row.entered, row.not_before or 0.0)
             if row.phase == "queued" and sighting.probe.status == "not_started" and waited >= policy.start_timeout:
-                sighting.probe.passed_over = _passed_over(row, fleet(), backlog, now)
+                holder = owners.get(row.node or "")
+                # A holder whose heartbeat is late may be starting it unheard. That is for `heartbeat_timeout` to judge.
+                if holder is None or holder.heard(now) or policy.heartbeat_timeout == NEVER:
+                    sighting.probe.passed_over = _passed_over(row, fleet(), partial(backlog, row.transport), now)
             sightings.append(sighting)
         return sightings
+
+    def find(self, rows: Sequence[Row]) -> dict[str, Fate]:
+        fates: dict[str, Fate] = {}
+        for transport in {row.transport for row in rows}:
+            there = [row for row in rows if row.transport == transport]
+            search = Search(self.store, self.broker(transport), there)
+            try:
+                fates |= {row.id: search.fate_of(row) for row in there}
+            except Unreachable as error:
+                log.warning("%d dispatches are left as they are for now: %s", len(there), error)
+                fates |= {row.id: "waiting" for row in there}
+        return fates
 
     def catch_up(self, rows: Sequence[Row]) -> set[str]:
         answered = nodes.call(self.store, {row.node for row in rows if row.node}, wait=1.0)
@@ -70,24 +95,19 @@ class CeleryRuntime(Runtime):
         kept = read_field(self.store, row.id, "message")
         if not kept:
             raise Postponed("its message was not kept, so it cannot be sent again; fail it", 600.0, "cannot_send")
-        message, queue = unpack(kept), self._queue_for(row, policy)
-        message.headers[HEADER] = str(Stamp(uuid4().hex, row.attempt, row.leg))
-        if row.streak or row.revived or row.checkpointed or row.previous:
-            # It began in time. Expiring now would revoke it, and the rest of its chain would never hear.
-            message.headers["expires"] = None
-        with self.app.producer_or_acquire() as producer:
-            producer.publish(
-                message.body,
-                exchange="" if queue else message.exchange,
-                routing_key=queue or message.routing_key,
-                headers=message.headers,
-                content_type=message.content_type,
-                content_encoding=message.content_encoding,
-                retry=True,
-                retry_policy={"max_retries": 2, "interval_start": 0, "interval_step": 0.2},
-                **message.properties,
-            )
-        return ""
+        app, namespace = self.broker(row.transport).app, self.store.settings.namespace
+        return resending.send(app, namespace, row, kept, self._queue_for(row, policy))
+
+    def discard_stale_copy(self, row: Row) -> None:
+        """It would be refused when it came back, but only by a worker that has `install`."""
+        if row.stale_tag:
+            try:
+                self.broker(row.transport).discard(row.stale_tag)
+            except Unreachable as error:
+                log.warning("%s: its old message stays in the broker: %s", row.id, error)
+
+    def _backlog(self, transport: str | None, queue: str) -> int | None:
+        return queue_length(self.broker(transport).app, queue)
 
     def _queue_for(self, row: Row, policy: Policy) -> str | None:
         if not row.pin or not row.queue:
@@ -110,22 +130,7 @@ class CeleryRuntime(Runtime):
         )
 
 
-def queue_length(app: Any, queue: str) -> int | None:
-    """How many messages wait in one of the broker's queues; None if it cannot say."""
-    try:
-        with app.pool.acquire(block=True, timeout=2) as connection:
-            connection.ensure_connection(max_retries=0)
-            with connection.channel() as channel:
-                try:
-                    return int(channel.queue_declare(queue, passive=True).message_count)
-                except connection.channel_errors:
-                    # On Redis an empty queue does not exist.
-                    return 0
-    except Exception:
-        return None
-
-
-def _sight(row: Row, policy: Policy, node: Node | None, now: float) -> Sighting:
+def _sight(row: Row, policy: Policy, node: Node | None, pongs: Callable[[], dict[str, float]], now: float) -> Sighting:
     probe = Probe(probed_at=now, status="not_started", handle=row.node_name)
     period = min(policy.heartbeat_timeout, SLOWEST_PROBE)
     if row.phase == "queued":
@@ -135,6 +140,8 @@ def _sight(row: Row, policy: Policy, node: Node | None, now: float) -> Sighting:
 
     running = row.phase != "queued"
     heard = max((row.beat if running else node and node.beat) or 0.0, row.entered)
+    if node and now - node.beat > node.pace:
+        heard = max(heard, pongs().get(node.token, 0.0))
     probe.heartbeat_at = heard
     # A node that has yet to learn of a shorter timeout is not held to it.
     overdue = heard + max(policy.heartbeat_timeout, 2 * node.pace if node else 0.0)
@@ -159,7 +166,7 @@ def _passed_over(row: Row, fleet: list[Node], backlog: Callable[[str], int | Non
     able = [node for node in fleet if node.serves(row.queue, now) and row.pin in (None, node.host)]
     idle = any(node.idle_for >= IDLE_AFTER for node in able)
     if row.node:
-        return idle and not row.throttled
+        return idle and not row.throttled and not row.apart
     if row.sent_by_us and row.queue:
         return (idle and backlog(row.queue) == 0) or (row.pin is not None and not able)
     return False

@@ -9,8 +9,8 @@ from roundsman.store.connection import Store
 from roundsman.store.rows import Row, decode_row, read_verdict
 from roundsman.store.scripts import Script
 
-Decision = Literal["run", "revived", "refuse", "wait", "orphan"]
-Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "untold", "gone"]
+Decision = Literal["run", "revived", "refuse", "wait", "orphan", "plain"]
+Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "untold", "unsupervised", "gone"]
 Ending = Literal["completed", "failed", "cancelled"]
 
 _RECEIVE = Script("receive", "row")
@@ -20,6 +20,7 @@ _COMMIT = Script("commit", "row")
 _LEAVE = Script("leave", "row", "order")
 _PROGRESS = Script("progress", "row")
 _PUT = Script("put", "row")
+_CHORD = Script("chord", "row")
 _TAKE_ANSWER = Script("take_answer", "row")
 
 _encode = msgspec.json.encode
@@ -43,6 +44,13 @@ class Ticket(Record):
     mark: str
     """The same for every copy of one message."""
     observed: bool = False
+    use: str | None = None
+    task_id: str | None = None
+    """These two are as in a `Row`."""
+
+    @property
+    def celery_id(self) -> str:
+        return self.task_id or self.id
 
 
 class Delivery(Ticket, kw_only=True):
@@ -57,6 +65,16 @@ class Delivery(Ticket, kw_only=True):
     """The message itself names its attempt and leg."""
     fresh: bool = False
     """The broker vouches that it has never delivered this message before."""
+    fresh_use: str | None = None
+    """Its use, should it be fresh and yet look the same as an earlier message."""
+    running: bool = False
+    """It began while the ledger was away, so its dispatch id can no longer change."""
+    shard_aside: int | None = None
+    """The shard of the dispatch that it gets if its id is in use. None if it can have no such dispatch."""
+    nesting: int | None = None
+    """Celery's count of the replacements that led to it."""
+    tag: str | None = None
+    transport: str | None = None
     policy: str | None = None
     queue: str | None = None
     parent: str | None = None
@@ -64,6 +82,22 @@ class Delivery(Ticket, kw_only=True):
     """Its `eta`, as a span, since the node will judge it by a clock of its own."""
     late: bool = False
     throttled: bool = False
+
+    @property
+    def ticket(self) -> Ticket:
+        return Ticket(*msgspec.structs.astuple(self)[: len(Ticket.__struct_fields__)])
+
+
+class Receipt(NamedTuple):
+    decision: Decision
+    attempt: int
+    leg: int
+    dispatch_id: str
+    use: str | None
+    why: str
+    """It is refused, or in observe mode would have been."""
+    has_twin: bool
+    """A copy of it was waiting on a node already."""
 
 
 class Claim(NamedTuple):
@@ -78,10 +112,11 @@ class OwedAnswer(NamedTuple):
     outcome: bytes
 
 
-def receive(store: Store, delivery: Delivery, message: bytes) -> tuple[Decision, int, int]:
-    """The decision, and the attempt and leg that the message carries."""
-    decision, attempt, leg = _RECEIVE(store, _encode(delivery), message)
-    return decision.decode(), attempt, leg
+def receive(store: Store, delivery: Delivery, message: bytes) -> Receipt:
+    decision, attempt, leg, dispatch_id, use, why, twin = _RECEIVE(store, _encode(delivery), message)
+    return Receipt(
+        decision.decode(), attempt, leg, dispatch_id.decode(), use.decode() or None, why.decode(), bool(twin)
+    )
 
 
 def claim(store: Store, ticket: Ticket) -> Claim:
@@ -96,6 +131,11 @@ def confirm(store: Store, ticket: Ticket, step: str = "") -> bool:
 
 def commit(store: Store, ticket: Ticket, state: Ending, outcome: bytes) -> bool:
     return bool(_COMMIT(store, _encode(ticket), state, outcome))
+
+
+def chord_origin(store: Store, ticket: Ticket, group: str, origin: str, *, repeating: bool) -> str:
+    """What a chord's body is sent under, so that it is a copy only of the body of the same run of the chord."""
+    return str(_CHORD(store, _encode(ticket), group, origin, int(repeating)).decode())
 
 
 def leave(store: Store, ticket: Ticket, how: Leaving, detail: str = "", outcome: str = "") -> bool | None:

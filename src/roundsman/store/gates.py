@@ -1,5 +1,6 @@
-"""What decides who may go next: the brake's trials, and the scout of an account whose limit has reset."""
+"""What decides who may go next: the brake's trials, the pace of resends, and an account's scout after a reset."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from roundsman.store.connection import Store
@@ -10,8 +11,11 @@ BRAKE_LAPSES = 30
 TRIAL_LASTS = 1800
 """After this a trial gives its place to another, so that a few hopeless tasks cannot hold back all the rest."""
 SCOUT_LASTS = 600
+RESENDS_PER_SECOND = 25
+RESENDS_AT_ONCE = 100
 
 _TRIAL = Script("trial")
+_PACE = Script("pace")
 
 
 class Scout(NamedTuple):
@@ -39,6 +43,12 @@ def trials(store: Store) -> list[str]:
 def take_trial(store: Store, action: str, dispatch_id: str, proved: list[str]) -> bool:
     """Whether the dispatch may be recovered now. Each trial that has `proved` itself makes room for two more."""
     return bool(_TRIAL(store, action, dispatch_id, store.settings.brake.trials, TRIAL_LASTS, BRAKE_LAPSES, *proved))
+
+
+def defer_resends(store: Store, ids: Sequence[str]) -> dict[str, float]:
+    """Of dispatches that have not started, those that must wait their turn, and until when."""
+    allowed, first_turn = _PACE(store, len(ids), RESENDS_PER_SECOND, RESENDS_AT_ONCE)
+    return {each: float(first_turn) + index / RESENDS_PER_SECOND for index, each in enumerate(ids[allowed:])}
 
 
 def limit_account(store: Store, account: str, resets_at: float) -> None:

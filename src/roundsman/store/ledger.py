@@ -52,13 +52,16 @@ def sent(store: Store, row: Row, *, started: bool = False, target: str = "") -> 
     return bool(_SENT(store, row.id, row.attempt, int(started), target))
 
 
-def end(store: Store, row: Row, state: str, recovery: Recovery, *, quietly: bool = False) -> bool:
-    """`quietly` settles it with nothing stopped and nobody told."""
-    return bool(_END(store, _order(row, state=state, detail=recovery.detail, recovery=recovery, quietly=quietly)))
+def end(
+    store: Store, row: Row, state: str, recovery: Recovery, *, quietly: bool = False, if_missing: bool = False
+) -> bool:
+    """`quietly` settles it with nothing stopped and nobody told. With `if_missing`, its message runs if it turns up."""
+    order = _order(row, state=state, detail=recovery.detail, recovery=recovery, quietly=quietly, if_missing=if_missing)
+    return bool(_END(store, order))
 
 
-def answered(store: Store, row: Row, detail: str = "") -> bool:
-    return bool(_ANSWERED(store, row.id, row.attempt, detail))
+def answered(store: Store, row: Row, detail: str = "", *, had_completed: bool = False) -> bool:
+    return bool(_ANSWERED(store, row.id, row.attempt, detail, int(had_completed)))
 
 
 def ask_to_compact(store: Store, row: Row, verdict: Verdict, job: str | None = None) -> bool:

@@ -1,16 +1,31 @@
-"""A task's message as the ledger keeps it. Its body stays opaque: only a node of the user's own ever decodes it."""
+"""A task's message as the ledger keeps it, and what tells one message from another.
 
+Its body stays opaque: only a node of the user's own ever decodes it.
+"""
+
+import re
+from hashlib import blake2b
 from typing import Any
+from uuid import uuid4
 
 import msgspec
 
 LARGEST_MESSAGE = 16 * 1024 * 1024
 HEADER = "roundsman"
 """The one header that we add: the text of a `Stamp`."""
+SHARED = "~"
+"""Begins a use that came while another use of its task id was live. Its dispatch id is the task id and the use."""
+
+_STAMP = re.compile(r"(\d{1,9}) (\d{1,9}) ([ -~]{1,200})", re.ASCII)
+_MARK = re.compile(r"(\w+)/(~?\w*)/(\d{1,9})", re.ASCII)
 
 
 class Stamp(msgspec.Struct, frozen=True):
-    """Tells copies of one message from a new use of its id, and says which attempt and leg it carries, if known."""
+    """The identity of a message.
+
+    `mark` is the same for every copy of one message. A use of a task id is one message that bears it, with the retries,
+    replacements and resends that follow from that message. Those name their use, attempt and leg.
+    """
 
     mark: str
     attempt: int = 0
@@ -20,12 +35,39 @@ class Stamp(msgspec.Struct, frozen=True):
         return f"{self.attempt} {self.leg} {self.mark}"
 
     @classmethod
-    def read(cls, header: object) -> "Stamp | None":
-        attempt, leg, mark = [*str(header).split(" ", 2), "", ""][:3]
-        return cls(mark[:200], int(attempt), int(leg)) if attempt.isdecimal() and leg.isdecimal() and mark else None
+    def read(cls, header: object, retries: object) -> "Stamp | None":
+        """A worker without `install` copies the header to the task's retry, which is another message."""
+        found = _STAMP.fullmatch(header) if isinstance(header, str) else None
+        if not found:
+            return None
+        stamp, parts = cls(found[3], int(found[1]), int(found[2])), _MARK.fullmatch(found[3])
+        since = _count(retries) - int(parts[3]) if parts else 0
+        if not parts or not since:
+            return stamp
+        if since < 0 or not stamp.attempt:
+            return None
+        return cls(f"{parts[1]}/{parts[2]}/{retries}", stamp.attempt, stamp.leg + since)
+
+    @classmethod
+    def within(cls, use: str | None, attempt: int, leg: int, retries: object) -> "Stamp":
+        """For a retry, replacement or resend."""
+        return cls(f"{uuid4().hex}/{use or ''}/{_count(retries)}", attempt, leg)
+
+    @classmethod
+    def following(cls, origin: str, retries: object) -> "Stamp":
+        """For a next step. Whoever sends it again from the same `origin` sends a copy."""
+        return cls(f"{_digest(origin, 16)}//{_count(retries)}")
+
+    @property
+    def use(self) -> str | None:
+        """None for a retry or resend that release 1 began."""
+        if not self.attempt:
+            return _digest(self.mark, 6)
+        parts = _MARK.fullmatch(self.mark)
+        return parts[2] or None if parts else None
 
 
-class KeptMessage(msgspec.Struct):
+class KeptMessage(msgspec.Struct, omit_defaults=True):
     body: bytes
     content_type: str
     content_encoding: str
@@ -33,7 +75,16 @@ class KeptMessage(msgspec.Struct):
     properties: dict[str, Any]
     exchange: str
     routing_key: str
+    compression: str | None = None
 
 
 pack = msgspec.msgpack.Encoder(enc_hook=str).encode
 unpack = msgspec.msgpack.Decoder(KeptMessage).decode
+
+
+def _count(retries: object) -> int:
+    return retries if type(retries) is int and 0 <= retries < 10**9 else 0
+
+
+def _digest(text: str, size: int) -> str:
+    return blake2b(text.encode(errors="backslashreplace"), digest_size=size).hexdigest()

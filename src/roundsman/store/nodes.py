@@ -8,13 +8,18 @@ from uuid import uuid4
 import msgspec
 
 from roundsman.core.events import Record
+from roundsman.core.ladder import Standing
 from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
+from roundsman.store.rows import Row
 from roundsman.store.scripts import Script
 from roundsman.store.streams import most_events
 
 REMEMBERED_FOR = 24 * 3600
 CALL_LIFETIME = 60
+PONG_LASTS = 10.0
+KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "unacked_key", "unacked_index_key")
+"""Options of the Redis transport that say where a message is kept."""
 
 _BEAT = Script("beat", "row")
 _DEPART = Script("depart", "row")
@@ -35,6 +40,10 @@ class Node(Record):
     other_work: bool = False
     """It has tasks in hand that are not supervised, which `busy` and `received` do not count."""
     queues: list[str] = []
+    transport: str | None = None
+    """As in a `Row`."""
+    own_strategies: list[str] = []
+    """Tasks that it leaves unsupervised, since they take their messages in a way of their own."""
     pace: float = 0.0
     """Seconds between its heartbeats."""
     beat: float = 0.0
@@ -47,6 +56,10 @@ class Node(Record):
     def heard(self, now: float) -> bool:
         """Whether it has kept up its heartbeat. For choosing among nodes: no verdict rests on this."""
         return not self.gone and now - self.beat < 3 * self.pace + 1
+
+    def is_cut_off(self, pong_at: float | None, now: float) -> bool:
+        """It sends no heartbeat, but answers through the broker."""
+        return not self.gone and not self.heard(now) and now - (pong_at or 0.0) < PONG_LASTS
 
     def serves(self, queue: str | None, now: float) -> bool:
         return self.heard(now) and not self.draining and queue in self.queues
@@ -67,6 +80,7 @@ def beat(store: Store, node: Node, attempts: Sequence[tuple[Ticket, bool]]) -> B
     """`attempts` pairs each ticket with whether its process is alive."""
     listed = [
         {"id": each.id, "token": each.token, "attempt": each.attempt, "leg": each.leg, "alive": alive}
+        | ({"use": each.use} if each.use else {})
         for each, alive in attempts
     ]
     now, *lists, rulebook, most = _BEAT(store, msgspec.json.encode(node), msgspec.json.encode(listed), REMEMBERED_FOR)
@@ -85,6 +99,34 @@ def read_nodes(store: Store, tokens: Iterable[str] | None = None) -> dict[str, N
     keys = [store.keys.private("node", token) for token in set(tokens)]
     nodes = [msgspec.json.decode(stored, type=Node) for stored in (store.redis.mget(keys) if keys else ()) if stored]
     return {node.token: node for node in nodes}
+
+
+def standing_after_loss(row: Row, owner: Node | None, now: float) -> Standing:
+    """A shutdown is nobody's fault. The death of a whole node may be that of any task on it."""
+    shut_down = owner is not None and owner.draining and (owner.gone or not row.gone)
+    return msgspec.structs.replace(row.standing(free=shut_down), node_lost=owner is None or not owner.heard(now))
+
+
+def tokens_heard_between(store: Store, earliest: float, latest: float) -> list[str]:
+    return [token.decode() for token in store.redis.zrangebyscore(store.keys.private("nodes"), earliest, latest)]
+
+
+def note_pongs(store: Store, tokens: Collection[str]) -> None:
+    """These nodes send no heartbeat, but have just answered through the broker."""
+    key, now = store.keys.private("pongs"), store.now()
+    pipe = store.redis.pipeline().zadd(key, dict.fromkeys(tokens, now))
+    pipe.zremrangebyscore(key, "-inf", now - REMEMBERED_FOR).expire(key, REMEMBERED_FOR).execute()
+
+
+def read_pongs(store: Store) -> dict[str, float]:
+    """By token: when it last did."""
+    return {token.decode(): at for token, at in store.redis.zrange(store.keys.private("pongs"), 0, -1, withscores=True)}
+
+
+def unanswered_ids(store: Store) -> list[str]:
+    """Dispatches that have ended, and whose waiters a node has yet to tell."""
+    tasks = (task.decode() for task in store.redis.smembers(store.keys.private("answers")))
+    return [each.decode() for task in tasks for each in store.redis.zrange(store.keys.private("answers", task), 0, -1)]
 
 
 def call(store: Store, tokens: Collection[str], wait: float = 0.0) -> set[str]:

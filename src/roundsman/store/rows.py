@@ -1,7 +1,6 @@
 """What the ledger holds for a dispatch, and how it is read. `claims` and `ledger` change it."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import msgspec
 
@@ -9,16 +8,8 @@ from roundsman.core.events import Action, Record, Verdict
 from roundsman.core.ladder import Standing
 from roundsman.core.policy import Declared
 from roundsman.store.connection import Store
+from roundsman.store.phases import Phase
 from roundsman.store.scripts import Script
-
-Phase = Literal["sending", "queued", "running", "handed", "finishing", "answering", "settled"]
-"""
-- sending: we owe it a sending, from `not_before` on and once it is not `held`
-- queued: the broker has its message, or `node` has and has not started it
-- handed: the task has published its own next leg, by `retry` or `replace`
-- finishing: its body has ended, and its node is storing the outcome
-- answering: it has ended, and a node has yet to tell its waiters
-"""
 
 
 class Previous(Record):
@@ -40,6 +31,14 @@ class Row(Record, kw_only=True):
     task: str
     keep: float
     """For how long the row outlives the dispatch."""
+    task_id: str | None = None
+    """Celery's, if that is not `id`, since another use of it was live when this one came."""
+    use: str | None = None
+    """See `Stamp`. None in a row that release 1 opened."""
+    reused: bool = False
+    """An earlier use of its id had this row."""
+    shared: bool = False
+    """Another use of its task id has been live beside it."""
     attempt: int = 1
     leg: int = 0
     """How often the task has handed on to itself."""
@@ -64,6 +63,8 @@ class Row(Record, kw_only=True):
     ticket: str | None = None
     gone: str | None = None
     """How its process died."""
+    replacing: bool = False
+    """It has called `replace`, and the message that bears its id has yet to come."""
     excused: bool = False
     """Celery itself ended that process, to hand the task back."""
     beat: float | None = None
@@ -72,18 +73,31 @@ class Row(Record, kw_only=True):
     late: bool = False
     """The task asks Celery to run it again if its worker is lost."""
     throttled: bool = False
+    transport: str | None = None
+    """The options, as JSON, by which its node names the broker's keys."""
+    tag: str | None = None
+    """The delivery tag of its message, where the broker is Redis."""
+    taken: float | None = None
+    """When `node` took that message, by its own clock."""
+    stale_tag: str | None = None
+    """The tag of a superseded attempt's message, which the broker may still hold."""
     sent_by_us: bool = False
     """The message in the broker is our own, and no node has received it yet."""
     forgotten: bool = False
-    """It was settled only because nothing more was heard of it, so its message is still welcome."""
+    """It ended only because nothing more was heard of it, so its message is still welcome."""
     not_before: float | None = None
 
     checkpointed: bool = False
     compactable: bool = False
     requeues: int = 0
     """Charged since the last new progress."""
+    free_requeues: int = 0
     streak: int = 0
-    """The same, with the free ones; backoff grows by it."""
+    """Of both kinds, those that had started; backoff grows by it."""
+    node_losses: int = 0
+    """Of the charged ones, those for which its whole node died."""
+    apart: bool = False
+    keeps_expiry: bool = False
     action: Action | None = None
     """Owed on `verdict`."""
     verdict: str | None = None
@@ -106,11 +120,24 @@ class Row(Record, kw_only=True):
     def owed_verdict(self) -> Verdict | None:
         return read_verdict(self.verdict) if self.action else None
 
+    @property
+    def celery_id(self) -> str:
+        return self.task_id or self.id
+
+    @property
+    def owns_result(self) -> bool:
+        """Whether a result that is stored under its task id can only be its own."""
+        return not (self.revived or self.reused or self.shared)
+
     def standing(self, *, free: bool = False) -> Standing:
+        """By the ledger alone, which takes work for unstarted until it hears otherwise."""
         return Standing(
             started=self.phase in ("running", "finishing"),
+            finished=self.phase == "finishing",
             requeues=self.requeues,
+            free_requeues=self.free_requeues,
             streak=self.streak,
+            node_losses=self.node_losses,
             checkpointed=self.checkpointed,
             late=self.late,
             free=free or self.excused,

@@ -14,6 +14,7 @@ class Script:
     """`uses` names further files of shared functions that go before the script's own."""
 
     def __init__(self, name: str, *uses: str) -> None:
+        self.name = name
         self.source = "\n".join(_read(part) for part in ("prelude", *uses, name)).encode()
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
 

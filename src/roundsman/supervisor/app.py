@@ -4,10 +4,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import msgspec
 from celery import Celery
 
 from roundsman.settings import Settings
 from roundsman.store.connection import sentinel_master
+from roundsman.store.nodes import KEY_OPTIONS
 
 
 def jobs_queue(settings: Settings) -> str:
@@ -35,6 +37,14 @@ class App(Celery):  # type: ignore[misc]
     @cached_property
     def settings(self) -> Settings:
         return self._read_settings()
+
+    def with_transport(self, options: dict[str, Any]) -> "App":
+        """An app like this one that names the broker's keys as a node does, whatever our own settings say."""
+        ours = self.settings.celery.get("broker_transport_options", {})
+        kept = {name: value for name, value in ours.items() if name not in KEY_OPTIONS}
+        # Without a confirmation, a message that RabbitMQ never got could not be told from one that was purged.
+        celery = self.settings.celery | {"broker_transport_options": {"confirm_publish": True} | kept | options}
+        return App(lambda: msgspec.structs.replace(self.settings, celery=celery))
 
     @property
     def broker_url(self) -> str:

@@ -10,7 +10,7 @@ from roundsman.core.dispatches import Dispatch
 from roundsman.core.events import Event, Kind, Probe
 from roundsman.core.policy import Policy
 from roundsman.core.stuck import Judgement, judge
-from roundsman.runtimes.base import Sighting, Subject
+from roundsman.runtimes.base import Fate, Sighting, Subject
 from roundsman.store import fleet, streams
 from roundsman.store.keys import shard_of
 from roundsman.store.listening import Listening, listening
@@ -18,6 +18,8 @@ from roundsman.store.rows import Row, read_rows
 from roundsman.supervisor.context import Context
 
 REDUCER_WAIT = 1.0
+_MISSING = ("lost", "not_started")
+_NO_VERDICT = ("waiting", "elsewhere")
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Case:
     sighting: Sighting | None = None
     changed: bool = False
     """The probe's result differs from the last."""
+    fate: Fate | None = None
+    """Known only after a second look, and only if it seems lost or not started."""
 
     @property
     def reported_its_end(self) -> bool:
@@ -97,11 +101,16 @@ def judge_case(context: Context, case: Case, heard: Listening) -> Judgement:
     assert case.dispatch is not None
     judgement = judge(case.dispatch, case.policy, heard.now, heard.gaps)
     if judgement.verdict and judgement.verdict.reason == "inactivity":
-        children = fleet.read_dispatches(context.store, fleet.children_of(context.store, case.id)).values()
+        children = fleet.read_dispatches(context.store, _children(context, case)).values()
         until = max((child.attempt.entered_at if child.ended else heard.now for child in children), default=0.0)
         if until:
             return judge(case.dispatch, case.policy, heard.now, heard.gaps, until)
     return judgement
+
+
+def _children(context: Context, case: Case) -> list[str]:
+    """A child names its parent by task id."""
+    return fleet.children_of(context.store, case.row.celery_id if case.row else case.id)
 
 
 def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[tuple[Case, Judgement]]:
@@ -112,7 +121,7 @@ def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[t
     asked: dict[str, list[Row]] = defaultdict(list)
     for case, reason in suspects:
         # A lost attempt has nobody to ask, and its heartbeat is read below.
-        if case.row and reason not in ("lost", "not_started"):
+        if case.row and reason not in _MISSING:
             asked[case.row.runtime].append(case.row)
     behind = {row.id for rows in asked.values() for row in rows}
     for rows in asked.values():
@@ -131,7 +140,25 @@ def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[t
     revisions = {case.id: case.row and case.row.revision for case, _ in suspects}
     steady = [case for case in cases if case.in_step and revisions[case.id] == (case.row and case.row.revision)]
     judged = [(case, judge_case(context, case, heard)) for case in steady]
-    return [(case, found) for case, found in judged if case.id not in behind or _is_lost(found)]
+    judged = [(case, found) for case, found in judged if case.id not in behind or _is_lost(found)]
+    _find(context, [case for case, found in judged if found.verdict and found.verdict.reason in _MISSING])
+    return [(case, _wait_for(case, heard.now) if case.fate in _NO_VERDICT else found) for case, found in judged]
+
+
+def _find(context: Context, cases: Sequence[Case]) -> None:
+    rows = [case.row for case in cases if case.row and not case.row.observed]
+    fates: dict[str, Fate] = {}
+    for name in {row.runtime for row in rows}:
+        there = [row for row in rows if row.runtime == name]
+        fates |= context.runtime(there[0]).find(there)
+    for case in cases:
+        case.fate = fates.get(case.id)
+
+
+def _wait_for(case: Case, now: float) -> Judgement:
+    """Ever less often, since it may lie in a long queue for hours."""
+    waited = now - case.row.entered if case.row else 0.0
+    return Judgement(next_at=now + min(max(waited / 10, 1.0), 60.0))
 
 
 def _await_reducer(context: Context, ids: Sequence[str]) -> Listening | None:

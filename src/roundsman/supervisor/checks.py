@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from uuid import uuid4
@@ -12,7 +11,7 @@ from roundsman.core.dispatches import REUSED
 from roundsman.core.events import Event, Kind, Recovery, Verdict
 from roundsman.core.stuck import Judgement
 from roundsman.core.times import NEVER
-from roundsman.store import due, ledger, streams
+from roundsman.store import due, gates, ledger, streams
 from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.keys import shard_of
 from roundsman.store.listening import Listening, listening
@@ -48,7 +47,7 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
     results = {case.id: _first_look(context, case, heard) for case in cases}
     in_hand = {case.id: waiting for case in cases if (waiting := _just_judged(case, heard.now))}
     results |= in_hand
-    suspects = [
+    suspects: list[tuple[Case, str]] = [
         (case, found.reason) for case in cases if case.id not in in_hand and (found := results[case.id].verdict)
     ]
     for case, _ in suspects:
@@ -56,6 +55,7 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
             heard.now + (SOON if heard.deaf_since is None else 4 * SOON),
             detail="it looks stuck, but not all reports are in",
         )
+    suspects = _take_turns(context, suspects, results)
     if here := _pass_on(context, suspects, results, heard.now):
         brake = Brake(context)
         for case, judgement in casework.look_again(context, here):
@@ -73,6 +73,16 @@ def _just_judged(case: Case, now: float) -> Checked | None:
     """A verdict's own event makes a check fall due, which would only get in the way of the job that acts on it."""
     owed = case.row.owed_verdict if case.row else None
     return Checked(owed.at + 2 * SOON, owed, owed.summary) if owed and 0 <= now - owed.at < 2 * SOON else None
+
+
+def _take_turns(
+    context: Context, suspects: Sequence[tuple[Case, str]], results: dict[str, Checked]
+) -> list[tuple[Case, str]]:
+    """A dead node may have held thousands of tasks for their eta. Their jobs must not delay those of running work."""
+    unstarted = [case.id for case, reason in suspects if reason == "not_started" and case.row and not case.row.action]
+    later = gates.defer_resends(context.store, unstarted) if unstarted else {}
+    results |= {each: Checked(at, detail="it has not started, and waits its turn") for each, at in later.items()}
+    return [(case, reason) for case, reason in suspects if case.id not in later]
 
 
 def _pass_on(
@@ -156,6 +166,10 @@ def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, 
     owed = row.owed_verdict if row else None
     if row and owed and not (found and is_same_trouble(owed, found)):
         return Checked(now, detail=dismiss(context, row, owed).detail)
+    if row and case.fate == "elsewhere":
+        detail = "a worker without roundsman.install serves its queue and may have it, so it is left alone"
+        ledger.end(context.store, row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True)
+        return Checked(now + AGAIN, detail=detail)
     if found is None or (row and row.ended):
         return Checked(judgement.next_at)
 
@@ -190,5 +204,8 @@ def _tell(context: Context, case: Case, verdict: Verdict, worker: str | None) ->
             clear_alarm(context.store, verdict.reason, subject)
         raise_alarm(context.store, verdict.reason, subject, f"{case.id}: {verdict.summary}", case.id)
     if worker and case.row and case.row.runtime == "celery" and verdict.action != "park":
-        with suppress(Exception), context.app.events.default_dispatcher(hostname=worker) as dispatcher:
-            dispatcher.send("task-stuck", uuid=case.id, reason=verdict.reason)
+        try:
+            with context.celery.broker(case.row.transport).app.events.default_dispatcher(hostname=worker) as events:
+                events.send("task-stuck", uuid=case.row.celery_id, reason=verdict.reason)
+        except Exception:
+            log.exception("Flower could not be told that %s is stuck", case.id)

@@ -3,7 +3,7 @@
 import logging
 import time
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -11,6 +11,7 @@ from roundsman.core.policy import Policy
 from roundsman.errors import SettingsError, Unreachable
 from roundsman.node.site import host_name
 from roundsman.runtimes.base import Runtime
+from roundsman.runtimes.celery import CeleryRuntime
 from roundsman.runtimes.registry import RUNTIMES
 from roundsman.settings import Settings, config_path, load_settings
 from roundsman.store import presence
@@ -35,6 +36,7 @@ class Context:
         self.trouble: str | None = None
         """Why the settings file, as it is now, cannot be used."""
         self._runtimes = {name: runtime(self.store, app) for name, runtime in RUNTIMES.items()}
+        self.celery = cast(CeleryRuntime, self._runtimes["celery"])
         self._version = _version_of_file()
         self._looked = time.monotonic()
 

@@ -4,7 +4,6 @@ import msgspec
 
 from roundsman.core import ladder
 from roundsman.core.events import Recovery, Verdict
-from roundsman.core.ladder import Standing
 from roundsman.store import ledger, nodes
 from roundsman.store.rows import Row
 from roundsman.supervisor.cases import Case
@@ -22,7 +21,7 @@ def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool 
     if action == "requeue" and row.phase != "finishing":
         if why := runtime.cannot_restart(row):
             action, summary = "notify", f"{summary}, and {why}"
-        elif refusal_of(context, case, row, verdict.reason, free=free):
+        elif isinstance(decide(context, case, row, verdict.reason, summary, free=free), ladder.Fail):
             action = "fail"
     if action == "fail" and row.phase == "finishing":
         # Its body has ended, and an outcome that exists is worth more than a failure.
@@ -30,19 +29,26 @@ def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool 
     return msgspec.structs.replace(verdict, action=action, summary=summary)
 
 
-def standing_of(context: Context, row: Row, reason: str, *, free: bool = False) -> Standing:
-    if reason == "lost" and row.node:
-        owner = nodes.read_nodes(context.store, [row.node]).get(row.node)
-        free = free or (owner is not None and owner.draining and (owner.gone or not row.gone))
-    return row.standing(free=free)
-
-
-def refusal_of(context: Context, case: Case, row: Row, reason: str, *, free: bool = False) -> str | None:
-    policy = case.policy
+def decide(
+    context: Context, case: Case, row: Row, reason: str, why: str, *, free: bool = False, jitter: float | None = None
+) -> ladder.Requeue | ladder.Fail:
+    """Gathers what the ladder needs to know."""
+    policy, standing = case.policy, row.standing()
     if not context.runtime(row).has_waiters and policy.rerun is None:
         # Whoever gave a watch the means to restart its worker has consented.
         policy = msgspec.structs.replace(policy, rerun=True)
-    return ladder.refusal(policy, standing_of(context, row, reason, free=free), reason)
+    if reason == "lost" and row.node:
+        owner = nodes.read_nodes(context.store, [row.node]).get(row.node)
+        standing = nodes.standing_after_loss(row, owner, context.store.now())
+    if case.fate == "removed":
+        why = "its message was removed from the broker before any node received it"
+    elif case.fate == "unknown" and not standing.started:
+        why = f"{why}, and nothing proves that it never started"
+    started = standing.started or case.fate == "unknown"
+    standing = msgspec.structs.replace(
+        standing, started=started, removed=case.fate == "removed", free=free or standing.free
+    )
+    return ladder.decide(policy, standing, row.task, reason, why, jitter)
 
 
 def is_same_trouble(owed: Verdict, found: Verdict) -> bool:

@@ -16,7 +16,7 @@ from prometheus_client.exposition import choose_encoder
 
 from roundsman.errors import BadInput
 from roundsman.node.site import host_name
-from roundsman.runtimes.celery import queue_length
+from roundsman.runtimes.broker import queue_length
 from roundsman.store.connection import Store
 from roundsman.store.vitals import BEHIND_AFTER, QUIET_AFTER, read_vitals
 from roundsman.supervisor.app import App, jobs_queue

@@ -65,6 +65,7 @@ def _start(context: Context, row: Row) -> str:
     except Postponed as postponed:
         return _postpone(context, row, postponed)
     ledger.sent(store, row, started=not runtime.has_waiters, target=target)
+    context.celery.discard_stale_copy(row)
     if row.pin:
         clear_alarm(store, "host_gone", row.id)
     return f"attempt {row.attempt} is on its way"
@@ -75,6 +76,7 @@ def _have_answered(context: Context, row: Row) -> str:
     if not isinstance(runtime, CeleryRuntime):
         ledger.answered(store, row)
         return "it has ended"
+    runtime.discard_stale_copy(row)
     if runtime.wake_answerers(row) and store.now() - row.entered < ANSWER_WAIT:
         return "a node is telling its waiters"
     detail = f"the answer is pending: no node that knows {row.task} is running to tell its waiters"

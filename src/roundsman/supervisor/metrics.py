@@ -15,7 +15,7 @@ from roundsman.core.changes import Change
 from roundsman.core.events import Reason
 from roundsman.core.lifecycle import STATES, TERMINAL
 from roundsman.errors import Unreachable
-from roundsman.store import fleet, gates, nodes, notices, rejected
+from roundsman.store import faults, fleet, gates, nodes, notices, rejected
 from roundsman.store.alarms import open_alarms
 from roundsman.store.changes import ChangeReader
 from roundsman.store.connection import Store
@@ -78,6 +78,10 @@ class FleetCollector(Collector):
         yield _gauge("nodes", "Nodes with a fresh heartbeat.", by_status, "status")
         yield _gauge("slots", "Slots of those nodes.", sum(node.slots for node in heard))
         yield _gauge("slots_busy", "Slots that run a supervised task.", sum(node.busy for node in heard))
+        counts = faults.read_counts(store)
+        copies = {"recover": counts.dropped, "observe": counts.would_drop}
+        yield _counter("copies_dropped", "Messages that were dropped as copies, or would have been.", copies, "mode")
+        yield _counter("node_faults", "Faults of Roundsman's on nodes.", counts.faults, "seam")
         by_code: Counter[str] = Counter()
         for alarm in open_alarms(store):
             _count(by_code, alarm.code)

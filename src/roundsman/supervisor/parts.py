@@ -16,6 +16,7 @@ from roundsman.supervisor.notices.relay import Relay
 from roundsman.supervisor.reducer import run_reducer
 from roundsman.supervisor.scheduler import Scheduler
 from roundsman.supervisor.watchdog.consumers import ConsumerWatch
+from roundsman.supervisor.watchdog.nodes import NodeWatch, ping_silent_nodes
 from roundsman.supervisor.watchdog.processes import ProcessWatch
 
 THREADS = 8
@@ -68,13 +69,19 @@ def _sweeper(context: Context) -> upkeep.Routine:
     return partial(upkeep.clear_stale_alarms, context)
 
 
+def _pinger(context: Context) -> upkeep.Routine:
+    return partial(ping_silent_nodes, context)
+
+
 # Whichever part is the last one left can still raise an alarm about the others, and send it.
 _LOOKOUT = (ProcessWatch, partial(Relay, standing_by=True))
 
 PARTS = {
     "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), (*_LOOKOUT, _sweeper)),
     "jobs": Part(
-        _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue), (), (ProcessWatch, ConsumerWatch, Relay)
+        _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue),
+        (),
+        (ProcessWatch, ConsumerWatch, NodeWatch, _pinger, Relay),
     ),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
     "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _LOOKOUT),

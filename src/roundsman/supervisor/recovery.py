@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
+
 from roundsman.core import ladder
 from roundsman.core.events import Recovery, Verdict
 from roundsman.core.ladder import BY_OPERATOR
@@ -13,7 +15,7 @@ from roundsman.store.rows import Row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.cases import Case
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.decisions import choose_action, dismiss, is_same_trouble, refusal_of, standing_of
+from roundsman.supervisor.decisions import choose_action, decide, dismiss, is_same_trouble
 from roundsman.supervisor.follow_up import follow_up
 from roundsman.supervisor.veto import is_vetoed
 
@@ -85,16 +87,16 @@ def requeue(order: Order) -> Recovery | None:
     context, row, policy = order.context, order.row, order.case.policy
     if why_not := context.runtime(row).cannot_restart(row):
         return declined("requeue", why_not)
-    free = order.verdict is not None and _on_trial(context, row)
-    if row.ended:
-        plan = ladder.plan_revival(policy)
-    elif row.phase != "finishing" and (refused := _refusal(order, free)):
-        return _end(order, "failed", refused)
-    else:
-        jitter = random.random() if order.verdict else None
-        plan = ladder.plan_requeue(
-            policy, standing_of(context, row, order.reason, free=free), order.reason, order.why, jitter
+    plan = ladder.plan_revival(policy) if row.ended else _decide(order)
+    if isinstance(plan, ladder.Requeue) and row.phase != "finishing" and order.verdict:
+        vetoed = is_vetoed(context, order.case, order.verdict)
+        plan = (
+            ladder.plan_failure(row.task, order.reason, order.why, "before_requeue vetoed its requeue")
+            if vetoed
+            else plan
         )
+    if isinstance(plan, ladder.Fail):
+        return _fail(order, plan)
     if not ledger.requeue(context.store, row, plan, job=order.job):
         return None
     follow_up(context, row.id)
@@ -102,16 +104,18 @@ def requeue(order: Order) -> Recovery | None:
 
 
 def fail(order: Order) -> Recovery | None:
-    judged = order.verdict and order.reason != "overrun"
-    return _end(order, "failed", refusal_of(order.context, order.case, order.row, order.reason) if judged else None)
+    plan = _decide(order) if order.verdict and order.reason != "overrun" else None
+    return _fail(
+        order, plan if isinstance(plan, ladder.Fail) else ladder.plan_failure(order.row.task, order.reason, order.why)
+    )
 
 
 def stop(order: Order) -> Recovery | None:
-    return _end(order, "stopped")
+    return _halt(order, "stop", "stopped")
 
 
 def cancel(order: Order) -> Recovery | None:
-    return _end(order, "cancelled")
+    return _halt(order, "cancel", "cancelled")
 
 
 def suspend(order: Order) -> Recovery | None:
@@ -148,7 +152,7 @@ def park(order: Order) -> Recovery | None:
     delay = (verdict.resets_at or now) - now
     delay = delay if delay > 0 else max(LEAST_PARKING, policy.backoff)
     gates.limit_account(context.store, account, now + delay)
-    if context.runtime(row).has_waiters and ladder.consents(policy, standing, verdict.reason):
+    if context.runtime(row).has_waiters and ladder.may_park(policy, standing):
         plan = ladder.plan_park(policy, standing, verdict.summary, account, delay)
         done, recovery = ledger.requeue(context.store, row, plan), plan.recovery
     else:
@@ -164,27 +168,31 @@ def declined(action: str, why: str) -> Recovery:
     return Recovery(action=action, done=False, detail=why)
 
 
-def _refusal(order: Order, free: bool) -> str | None:
-    refused = refusal_of(order.context, order.case, order.row, order.reason, free=free)
-    vetoed = not refused and order.verdict and is_vetoed(order.context, order.case, order.verdict)
-    return "before_requeue vetoed its requeue" if vetoed else refused
+def _decide(order: Order) -> ladder.Requeue | ladder.Fail:
+    context, judged = order.context, order.verdict is not None
+    free, jitter = judged and _on_trial(context, order.row), random.random() if judged else None
+    return decide(context, order.case, order.row, order.reason, order.why, free=free, jitter=jitter)
 
 
-def _end(order: Order, state: str, refused: str | None = None) -> Recovery | None:
-    row = order.row
-    if state == "failed":
-        reason = order.verdict.reason if order.verdict else state
-        action, message = "fail", ladder.failure_message(row.task, reason, order.why, refused)
-    else:
-        action, reason, message = (
-            {"stopped": "stop", "cancelled": "cancel"}[state],
-            state,
-            f"{row.task} was {state}: {order.why}",
-        )
-    recovery = Recovery(action=action, done=True, detail=message, reason=reason)
-    if not ledger.end(order.context.store, row, state, recovery):
+def _fail(order: Order, plan: ladder.Fail) -> Recovery | None:
+    recovery = plan.recovery
+    if order.verdict is None:
+        detail = recovery.detail.replace(f"({BY_OPERATOR})", "(failed)", 1)
+        recovery = msgspec.structs.replace(recovery, reason="failed", detail=detail)
+    return _end(order, "failed", recovery)
+
+
+def _halt(order: Order, action: str, state: str) -> Recovery | None:
+    detail = f"{order.row.task} was {state}: {order.why}"
+    return _end(order, state, Recovery(action=action, done=True, detail=detail, reason=state))
+
+
+def _end(order: Order, state: str, recovery: Recovery) -> Recovery | None:
+    # It is failed only for want of its message. Should that turn up after all, it runs.
+    missing = order.reason == "not_started" and order.case.fate in ("unknown", "removed")
+    if not ledger.end(order.context.store, order.row, state, recovery, if_missing=missing):
         return None
-    follow_up(order.context, row.id)
+    follow_up(order.context, order.row.id)
     return recovery
 
 

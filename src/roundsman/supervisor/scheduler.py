@@ -9,7 +9,7 @@ import redis
 from celery import beat
 from kombu.exceptions import OperationalError
 
-from roundsman.runtimes.celery import queue_length
+from roundsman.runtimes.broker import queue_length
 from roundsman.store import due
 from roundsman.supervisor.app import rounds_queue
 from roundsman.supervisor.context import context_of

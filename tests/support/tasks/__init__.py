@@ -1,6 +1,11 @@
 """The Celery app of the test fleet. Its tasks misbehave on their first attempt, and write down all that they do."""
 
-from tests.support.tasks import dying, healthy, plain, stuck
+import os
+
+from tests.support.tasks import dying, habits, healthy, plain, stuck
 from tests.support.tasks.kit import app
 
-__all__ = ["app", "dying", "healthy", "plain", "stuck"]
+__all__ = ["app", "dying", "habits", "healthy", "plain", "stuck"]
+
+if removed := os.environ.get("FLEET_WITHOUT"):
+    app.tasks.unregister(removed)

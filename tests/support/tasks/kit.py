@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from celery import Celery, current_task
+from kombu import Exchange, Queue
 from kombu.common import Broadcast
 
 import roundsman
@@ -17,6 +18,9 @@ app.conf.update(accept_content=["json", "pickle", "msgpack"], broker_connection_
 app.conf.update(json.loads(os.environ["FLEET_CONF"]))
 if name := os.environ.get("FLEET_BROADCAST"):
     app.conf.task_queues = [Broadcast(name)]
+if name := os.environ.get("FLEET_TOPIC"):
+    topic = Exchange(name, "topic")
+    app.conf.task_queues = [Queue(f"{name}.billing", topic, "order.*"), Queue(f"{name}.audit", topic, "#")]
 if not os.environ.get("FLEET_BARE"):
     roundsman.install(app)
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from roundsman.core.attempts import Attempt
 from roundsman.core.clocks import Clocks
-from roundsman.core.dispatches import Dispatch, Recovered
+from roundsman.core.dispatches import Dispatch, Dropped, Recovered
 from roundsman.core.events import Action, Join, Probe, ProbeStatus, Reason, Verdict
 from roundsman.core.lifecycle import State
 from roundsman.core.views.base import View, moment, span
@@ -52,6 +52,16 @@ class RecoveryView(View, kw_only=True):
     reason: str | None
     charged: bool
     requeues_left: int | None
+
+
+class DropView(View, kw_only=True):
+    """A message that was not run, since it was a copy; or that in observe mode was run all the same."""
+
+    attempt: int
+    at: datetime
+    node: str | None
+    detail: str | None
+    observed: bool
 
 
 class ProbeView(View, kw_only=True):
@@ -133,6 +143,7 @@ class DispatchView(View, kw_only=True):
     attempts: list[AttemptView]
     verdicts: list[VerdictView]
     recoveries: list[RecoveryView]
+    drops: list[DropView]
     requeues: int
     requeues_left: int | None
     cost_usd: float | None
@@ -173,6 +184,7 @@ def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) 
         attempts=[_attempt(each) for each in dispatch.attempts],
         verdicts=[verdict_view(ident, each.attempt, each.verdict) for each in dispatch.verdicts],
         recoveries=[_recovery(each) for each in dispatch.recoveries],
+        drops=[_drop(each) for each in dispatch.drops],
         requeues=dispatch.requeues,
         requeues_left=dispatch.requeues_left,
         cost_usd=dispatch.cost_usd,
@@ -230,6 +242,12 @@ def _attempt(attempt: Attempt) -> AttemptView:
         started_at=moment(attempt.started_at),
         ended_at=moment(attempt.ended_at),
         duration_seconds=span(attempt.started_at, attempt.ended_at),
+    )
+
+
+def _drop(drop: Dropped) -> DropView:
+    return DropView(
+        attempt=drop.attempt, at=moment(drop.at), node=drop.node, detail=drop.detail, observed=drop.observed
     )
 
 

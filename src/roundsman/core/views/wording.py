@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from roundsman.core.times import format_duration
 from roundsman.core.views.base import View
-from roundsman.core.views.dispatch import AttemptView, DispatchView, RecoveryView, VerdictView
+from roundsman.core.views.dispatch import AttemptView, DispatchView, DropView, RecoveryView, VerdictView
 
 _ACTIONS = {
     "compact_and_resume": "compact and resume",
@@ -22,7 +22,7 @@ class Moment(View, kw_only=True):
     at: datetime
     attempt: int
     kind: str
-    """queued, started, verdict, recovery, declined, or the state in which an attempt ended."""
+    """queued, started, verdict, recovery, declined, dropped, or the state in which an attempt ended."""
     heading: str
     text: str = ""
     budget: str = ""
@@ -59,6 +59,7 @@ def timeline(dispatch: DispatchView) -> list[Moment]:
         *(ranked for attempt in dispatch.attempts for ranked in _of_attempt(attempt)),
         *((2, _of_verdict(each)) for each in dispatch.verdicts),
         *((4, _of_recovery(each)) for each in dispatch.recoveries),
+        *((5, _of_drop(each)) for each in dispatch.drops),
     ]
     return [moment for _, moment in sorted(ranked, key=lambda each: (each[1].at, each[1].attempt, each[0]))]
 
@@ -137,6 +138,12 @@ def _of_verdict(verdict: VerdictView) -> Moment:
         evidence=verdict.evidence,
         decision=decision(verdict),
     )
+
+
+def _of_drop(drop: DropView) -> Moment:
+    heading = "would drop a message:" if drop.observed else "dropped a message:"
+    text = f"{drop.node} received it, and {drop.detail}" + ("; it ran, as the mode is observe" if drop.observed else "")
+    return Moment(at=drop.at, attempt=drop.attempt, kind="dropped", heading=heading, text=text)
 
 
 def _of_recovery(recovery: RecoveryView) -> Moment:

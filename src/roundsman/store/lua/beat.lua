@@ -24,8 +24,12 @@ end
 
 local orders, heard = {}, stamp(now)
 for index, ticket in ipairs(tickets) do
-  local row, order = load(ticket.id), ''
-  if row and not owns(row, ticket) then
+  local row, other_use = load_for(ticket)
+  local order = ''
+  if not row and other_use and other_use.phase ~= 'settled' then
+    -- It began while the ledger was away, and another use has its id. It goes on unsupervised.
+    order = 'over'
+  elseif row and not owns(row, ticket) then
     order = row.state == 'stopped' and 'stop' or 'kill'
   elseif not row or row.attempt < ticket.attempt or (row.attempt == ticket.attempt and row.leg < ticket.leg) then
     order = 'register'

@@ -2,7 +2,7 @@
 -- the result is stored, the outcome is replayed and the body is not. Answers 1 for the owner.
 
 local ticket, state, outcome = cjson.decode(ARGV[2]), ARGV[3], ARGV[4]
-local row = load(ticket.id)
+local row = load_for(ticket)
 if not row then return 1 end
 if not owns(row, ticket) then return 0 end
 

@@ -3,15 +3,24 @@
 --   handed                        the task has published its own next leg
 --   returned                      the message has gone back to the broker
 --   untold                        its outcome is committed, but the result backend would not take it
+--   unsupervised                  we met a fault, and the message goes on as it would without us
 --   gone                          its process died; what happens next is for the supervisor to say
 
 local delivery, how, detail, outcome = cjson.decode(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
-local row = load(delivery.id)
+local row, other_use = load_for(delivery)
 local news = {detail = detail ~= '' and detail or nil, outcome = outcome ~= '' and outcome or nil}
 
 if not row then
   if how == 'gone' or how == 'untold' then return -1 end
-  row = open(delivery)
+  if how == 'unsupervised' then return 1 end
+  if other_use and other_use.replacing and other_use.phase == 'handed' then
+    -- This was the end of the canvas that took that task's place.
+    emit(other_use, 'dispatch.completed', {detail = 'it was replaced'})
+    settle(other_use, 'completed')
+  end
+  -- It ran beside another use of its id, and the ledger never heard of it.
+  if other_use and other_use.phase ~= 'settled' then return 1 end
+  row = open(delivery, other_use)
   row.observed = delivery.observed
   redis.call('HSET', key_of(row.id), 'mark:' .. delivery.mark, string.format('%d %d', row.attempt, row.leg))
   announce(row, 'dispatch.spawned', {name = 'new'})
@@ -19,18 +28,31 @@ elseif not owns(row, delivery) then
   return 0
 elseif row.attempt > delivery.attempt or (row.attempt == delivery.attempt and row.leg > delivery.leg) then
   return 1
-elseif row.phase == 'settled' or row.phase == 'answering' then
+elseif has_ended(row) then
   return row.ticket == delivery.token and how ~= 'gone' and 1 or 0
 end
 
 if how == 'gone' then
   if row.ticket ~= delivery.token then
-    -- It died before it could claim, so it never started.
+    -- It died before the ledger had heard of its start.
     if row.phase ~= 'queued' or row.node ~= delivery.node or row.spent_ticket == delivery.token then return 0 end
   end
   row.gone, row.excused = row.gone or news.detail, row.excused or outcome == 'excused' or nil
   save(row)
   schedule(row, 'check', now)
+  return 1
+end
+
+if how == 'handed' and row.replacing and row.task_id then
+  -- The end of the canvas will bear the task id alone, and so be a dispatch of its own.
+  how, news.detail = 'completed', 'it was replaced'
+elseif how == 'unsupervised' then
+  if row.ticket ~= delivery.token and row.holder ~= delivery.token then return 0 end
+  -- With no ticket on it, the row stands in the way of nothing that the task does.
+  vacate(row)
+  row.forgotten = true
+  emit(row, 'dispatch.stopped', news)
+  settle(row, 'stopped')
   return 1
 end
 

@@ -14,6 +14,9 @@ local function fence(row)
   if row.phase == 'running' or row.phase == 'finishing' then
     row.previous = {attempt = row.attempt, node = row.node}
   end
+  -- Celery acknowledges a task as it starts, or with acks_late as it ends. Until then the broker has a copy.
+  if row.tag and (row.late or row.phase == 'queued') and row.phase ~= 'handed' then row.stale_tag = row.tag end
+  row.tag, row.taken, row.replacing = nil, nil, nil
   row.last_verdict, row.verdict = row.action and row.verdict or row.last_verdict, nil
   vacate(row)
 end

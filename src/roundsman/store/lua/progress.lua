@@ -4,7 +4,7 @@
 local ticket, mark, count, checkpoint = cjson.decode(ARGV[2]), ARGV[3], tonumber(ARGV[4]), ARGV[5]
 local MOST_MARKS = 128
 
-local row = load(ticket.id)
+local row = load_for(ticket)
 if row and not owns(row, ticket) then return 0 end
 if not row or row.ticket ~= ticket.token or row.phase == 'settled' then return -1 end
 local key = key_of(row.id)
@@ -21,7 +21,7 @@ elseif row.started_over then
   new = new and count > (row.furthest or 0)
 end
 row.last_mark, row.furthest = mark, math.max(count, row.furthest or 0)
-if new then row.requeues, row.streak = nil, nil end
+if new then refill(row) end
 
 -- Progress has its own counter and leaves the revision alone, or a busy task could outrun an order to end it.
 row.progress = (row.progress or 0) + 1

@@ -6,7 +6,7 @@
 --   slot:NAME    a private value for later attempts
 
 local ticket, name, value = cjson.decode(ARGV[2]), ARGV[3], ARGV[4]
-local row = load(ticket.id)
+local row = load_for(ticket)
 if row and not owns(row, ticket) then return 0 end
 if not row or row.ticket ~= ticket.token or row.phase == 'settled' then return -1 end
 

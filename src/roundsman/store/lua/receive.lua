@@ -1,14 +1,43 @@
 -- A node has a message in hand. Decides whether it may run, and keeps it in case the node is lost.
--- Answers {decision, attempt, leg}:
---   run      go ahead, subject to `claim`
---   revived  the same, for a failure that an operator has requeued
---   refuse   a copy of work that is done, superseded, or in living hands
---   wait     whether its owner lives is not known yet; ask again
+-- Answers {decision, attempt, leg, dispatch id, use, why, 1 if another node may hold a copy}:
+--   run      go ahead, subject to `claim`. With a why, in observe mode, it would have been refused
+--   revived  the same, for a failure that is pending again
+--   refuse   it is provably a copy of work that is done, superseded, or in living hands
+--   wait     whether its owner lives is not known yet, or it must run apart from what this node has; ask again
 --   orphan   its owner is dead
+--   plain    it cannot be told from another message, so it runs unsupervised
+--   apart:NODE  string: the one dispatch, of those that must run apart, that the node may run now
+
+local APART_FOR = 3600
 
 local delivery, message = cjson.decode(ARGV[2]), ARGV[3]
-local key, mark = key_of(delivery.id), 'mark:' .. delivery.mark
+local mark = 'mark:' .. delivery.mark
 local row = load(delivery.id)
+local would_drop, twin
+
+local function answer(decision, why)
+  local about = row or delivery
+  return {decision, about.attempt, about.leg, about.id, about.use or '', why or would_drop or '', twin and 1 or 0}
+end
+
+local function refuse(why)
+  -- Where two messages looked the same, this may be the other one.
+  if row and row.ambiguous and not delivery.stamped then return answer('plain') end
+  record_drop(row, delivery, why)
+  return answer('refuse', why)
+end
+
+local function takes_its_turn()
+  if not row.apart or delivery.running then return true end
+  local turn = prefix .. 'apart:' .. delivery.node
+  local other = load(redis.call('GET', turn) or '')
+  if other and other.id == row.id then return true end
+  local in_the_way = other and other.apart and other.node == delivery.node and other.phase ~= 'settled'
+  -- A parent may be waiting for this very task.
+  if in_the_way and (other.task_id or other.id) ~= delivery.parent then return false end
+  redis.call('SET', turn, row.id, 'EX', APART_FOR)
+  return true
+end
 
 local function hold(name)
   vacate(row)
@@ -16,86 +45,152 @@ local function hold(name)
   row.task, row.policy, row.observed, row.late = delivery.task, delivery.policy, delivery.observed, delivery.late
   row.queue, row.throttled = row.pin and row.queue or delivery.queue, delivery.throttled
   row.not_before = delivery.starts_in and now + delivery.starts_in
+  row.holder, row.tag, row.taken, row.transport = delivery.token, delivery.tag, delivery.seen, delivery.transport
+  row.nesting, row.replacing = delivery.nesting, nil
   if row.held then row.phase, row.node, row.node_name = 'sending', nil, nil end
   save(row, 'message', message, mark, string.format('%d %d', row.attempt, row.leg))
-  if row.held then return {'refuse', 0, 0} end
+  if row.held then return refuse('it is suspended, and will be sent again when it is resumed') end
   redis.call('SADD', prefix .. 'held:' .. row.node, row.id)
   local parent = delivery.parent and {dispatch_id = delivery.parent}
   announce(row, 'dispatch.queued', {name = name, parent = parent, not_before = row.not_before})
   schedule(row, 'probe', now + delivery.probe_in)
-  return {row.revived and 'revived' or 'run', row.attempt, row.leg}
+  if not takes_its_turn() then return answer('wait') end
+  return answer(row.revived and 'revived' or 'run')
 end
 
 local function begin()
-  local reused = row and true or nil
-  if row then
-    vacate(row)
-    redis.call('DEL', key)
-  end
-  row = open(delivery)
-  row.reused = reused
+  -- Its mark says only what it looks like, and its next steps must not pass for those of an earlier message.
+  if delivery.fresh and not delivery.task_id then delivery.use = delivery.fresh_use end
+  row = open(delivery, row)
   return hold('new')
 end
 
+-- A checkpoint, and the consent that it gives, belong to the task that saved it and not to its replacement.
+local function forget_progress()
+  local key = key_of(row.id)
+  for _, field in ipairs(redis.call('HKEYS', key)) do
+    if field == 'checkpoint' or field:sub(1, 5) == 'seen:' then redis.call('HDEL', key, field) end
+  end
+  row.checkpointed, row.last_verdict, row.progress, row.pin = nil, nil, nil, nil
+  row.first_mark, row.last_mark, row.marks, row.furthest, row.started_over = nil, nil, nil, nil, nil
+  refill(row)
+end
+
 local function next_leg(attempt, leg)
+  if row.replacing or row.task ~= delivery.task or row.nesting ~= delivery.nesting then forget_progress() end
   row.attempt, row.leg = attempt, leg
   return hold()
 end
 
-if not row then return begin() end
+-- Turns to the dispatch that this use of the task id has, or would have, beside the one that is live.
+local function step_aside()
+  delivery.task_id, delivery.use = delivery.id, '~' .. delivery.use
+  delivery.id, delivery.shard = delivery.id .. delivery.use, delivery.shard_aside
+  row = load(delivery.id)
+end
+
+-- A message of a use that has no row.
+local function other_use()
+  if not delivery.fresh and load_spent(delivery) then
+    would_drop = 'it belongs to an earlier use of the id, which has ended'
+    if not delivery.observed then return refuse(would_drop) end
+    record_drop(row, delivery, would_drop)
+  end
+  if not row or row.phase == 'settled' then return begin() end
+  if delivery.running or not delivery.shard_aside then return answer('plain') end
+  local replaced = row.replacing or (not row.use and (row.handing or row.phase == 'handed'))
+  if replaced and not delivery.stamped and not row.fenced then
+    -- The end of the canvas that took the task's place bears its id.
+    spend(row, row.leg + 1)
+    row.use, row.replacing = delivery.use, true
+    return next_leg(row.attempt, row.leg + 1)
+  end
+  if not row.shared then
+    row.shared = true
+    save(row)
+  end
+  step_aside()
+  return begin()
+end
+
+local known = row and (not delivery.running or is_same_use(row, delivery)) and redis.call('HGET', key_of(row.id), mark)
+local same_use = known or (row and (row.use == delivery.use or (delivery.stamped and is_same_use(row, delivery))))
+if not same_use then
+  if not delivery.use or redis.call('EXISTS', key_of(delivery.id .. '~' .. delivery.use)) == 0 then return other_use() end
+  if delivery.running then return answer('plain') end
+  step_aside()
+  known = redis.call('HGET', key_of(row.id), mark)
+end
+
+-- It looks the same as a message that we know, but the broker vouches that it is another.
+if delivery.fresh and row.holder ~= delivery.token then
+  if row.phase == 'settled' and not row.task_id then
+    delivery.ambiguous = row.ambiguous
+    return begin()
+  end
+  row.ambiguous = true
+  save(row)
+  return answer('plain')
+end
+
 -- A heartbeat that crossed with its leaving has had it registered again, but nothing runs under it any more.
-if row.spent_ticket == delivery.token then return {'refuse', 0, 0} end
+if row.spent_ticket == delivery.token then return answer('refuse', 'it has gone back to the broker') end
 
 local attempt, leg = delivery.attempt, delivery.leg
-local known = not delivery.fresh and redis.call('HGET', key, mark)
 if known then
   local first, second = string.match(known, '(%d+) (%d+)')
   attempt, leg = tonumber(first), tonumber(second)
-elseif not delivery.stamped then
-  -- A message that we have never met: the end of a `replace`, or the user's own second use of the id.
-  if row.phase == 'settled' then return begin() end
-  if row.handing or row.phase == 'handed' then return next_leg(row.attempt, row.leg + 1) end
-  if row.phase == 'finishing' or row.phase == 'answering' then return {'wait', 0, 0} end
-  attempt, leg = row.attempt, row.leg
 end
 
--- We had given up waiting for this very message, such as a retry that is days away. Nobody was told of an ending.
+-- We had given up waiting for this very message, such as a retry that is days away.
 if row.forgotten and attempt == row.attempt and leg >= row.leg then
-  redis.call('PERSIST', key)
-  row.leg, row.state, row.failure = leg, nil, nil
+  reopen(row)
+  row.leg = leg
   return hold('new')
 end
 
-if delivery.observed then
+local copy = (attempt < row.attempt and 'its attempt has been superseded')
+  or (attempt == row.attempt and has_ended(row) and 'its dispatch has ended')
+  or (attempt == row.attempt and leg <= row.leg and (leg < row.leg or row.phase == 'handed') and 'it has run')
+
+-- A copy that one of our own recoveries left behind is refused in any mode.
+if delivery.observed and (row.observed or (attempt >= row.attempt and not row.fenced)) then
+  if (not copy and row.phase ~= 'running' and row.phase ~= 'finishing') or leg > row.leg then
+    return next_leg(math.max(attempt, row.attempt), math.max(leg, row.leg))
+  end
+  if row.ticket == delivery.token then return answer('run') end
+  would_drop = copy or 'it is running'
+  record_drop(row, delivery, would_drop)
   if row.phase == 'settled' then return begin() end
-  if row.phase == 'queued' or leg > row.leg then return next_leg(row.attempt, math.max(leg, row.leg)) end
   emit(row, 'dispatch.cancelled', {detail = 'the broker delivered it again'})
   return next_leg(row.attempt + 1, leg)
 end
 
-if attempt > row.attempt and row.reused then return {'refuse', 0, 0} end
+if copy then return refuse(copy) end
 if attempt > row.attempt then
+  if row.reused and not delivery.use then return refuse('it belongs to an earlier use of the id') end
   -- Redis has forgotten a requeue.
-  redis.call('PERSIST', key)
-  row.fenced, row.state = nil, nil
+  reopen(row)
   return next_leg(attempt, leg)
 end
-if attempt < row.attempt or leg < row.leg or row.phase == 'settled' or row.phase == 'answering' then
-  return {'refuse', 0, 0}
-end
 if leg > row.leg then return next_leg(attempt, leg) end
+if row.phase == 'queued' and row.holder == delivery.token and row.node and row.apart then
+  return answer(takes_its_turn() and 'run' or 'wait')
+end
 -- Copies of work that has not started may all wait: the first to claim it runs.
-if row.phase == 'queued' or row.phase == 'sending' then return hold() end
-if row.phase == 'handed' then return {'refuse', 0, 0} end
-if row.ticket == delivery.token then return {'run', attempt, leg} end
+if row.phase == 'queued' or row.phase == 'sending' then
+  twin = row.node and row.holder ~= delivery.token
+  return hold()
+end
+if row.ticket == delivery.token then return answer('run') end
 
 -- Only a heartbeat from after this copy arrived proves that the owner lives.
-local beat = tonumber(redis.call('HGET', key, 'beat') or row.entered)
-if row.gone then return {'orphan', attempt, leg} end
+local beat = tonumber(redis.call('HGET', key_of(row.id), 'beat') or row.entered)
+if row.gone then return answer('orphan') end
 if beat > now - delivery.waited then
   -- Acknowledging this copy drops the broker's own, so from here on only ours can bring the task back.
   row.sole_copy = true
   save(row)
-  return {'refuse', 0, 0}
+  return refuse('it is running on ' .. row.node_name)
 end
-return {delivery.waited >= delivery.patience and 'orphan' or 'wait', attempt, leg}
+return answer(delivery.waited >= delivery.patience and 'orphan' or 'wait')

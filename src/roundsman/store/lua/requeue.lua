@@ -17,21 +17,21 @@ if row.phase == 'finishing' then
 end
 
 emit(row, 'recovery', {recovery = order.recovery})
-if row.phase == 'settled' or row.phase == 'answering' then
-  redis.call('ZREM', prefix .. 'answers:' .. (row.task or ''), row.id)
-  redis.call('PERSIST', key)
-  redis.call('HDEL', key, 'outcome', 'once:errbacks')
-  row.revived, row.fenced, row.state, row.failure, row.answerer = true, nil, nil, nil, nil
+if has_ended(row) then
+  reopen(row)
+  row.revived = true
 else
   emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.recovery.reason})
 end
 
 fence(row)
+row.keeps_expiry = order.keeps_expiry and (row.attempt == 1 or row.keeps_expiry) or nil
 row.attempt, row.phase, row.job = row.attempt + 1, 'sending', order.job
 row.requeues, row.streak, row.not_before = order.requeues, order.streak, now + (order.delay or 0)
+row.free_requeues, row.node_losses, row.apart = order.free_requeues, order.node_losses, order.apart or nil
 row.held, row.account = order.account and true, order.account
 if order.carrier then
-  row.phase, row.not_before = 'queued', nil
+  row.phase, row.not_before, row.tag, row.stale_tag = 'queued', nil, row.stale_tag, nil
   redis.call('HSET', key, 'mark:' .. order.carrier, string.format('%d %d', row.attempt, row.leg))
 end
 save(row)

@@ -4,7 +4,7 @@
 local stub, verdict, incident, owed = cjson.decode(ARGV[2]), ARGV[3], ARGV[4], ARGV[5] == '1'
 local row = load(stub.id)
 
-if row and (row.attempt ~= stub.attempt or row.phase == 'settled' or row.phase == 'answering') then return 0 end
+if row and (row.attempt ~= stub.attempt or has_ended(row)) then return 0 end
 if owed then
   if not row or row.action or row.revision ~= stub.revision then return 0 end
   row.action, row.verdict = cjson.decode(verdict).action, verdict

@@ -9,7 +9,7 @@ from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.store.nodes import Node, read_nodes
 from roundsman.supervisor.app import App
-from roundsman.supervisor.diagnosis import redis_setup, setup, supervision, timeouts, workers
+from roundsman.supervisor.diagnosis import leaving, redis_setup, setup, supervision, timeouts, workers
 from roundsman.supervisor.diagnosis.findings import Finding, fine, refused
 from roundsman.supervisor.triggers import require_broker
 from roundsman.supervisor.watchdog.consumers import our_broker
@@ -38,6 +38,15 @@ def diagnose(settings: Settings, fleet_app: Any = None) -> Iterator[Finding]:
         yield from _check_fleet(settings, fleet_app, None, [])
     else:
         yield from _check_fleet(settings, fleet_app, heard, known)
+
+
+def diagnose_leaving(settings: Settings) -> Iterator[Finding]:
+    try:
+        with closing(Store(settings, timeout=_REDIS_TIMEOUT)) as store, store.explained(), App(lambda: settings) as app:
+            store.check_format()
+            yield from leaving.check_leaving(store, app)
+    except RoundsmanError as error:
+        yield refused("leaving", error)
 
 
 def _check_fleet(settings: Settings, fleet_app: Any, heard: list[Node] | None, known: list[str]) -> Iterator[Finding]:

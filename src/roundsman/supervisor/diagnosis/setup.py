@@ -12,7 +12,7 @@ from roundsman.supervisor.notices.targets import check_targets, targets_of
 from roundsman.supervisor.veto import load_hook
 from roundsman.supervisor.watchdog.consumers import our_broker
 
-_TRANSPORT_NAMES = ("global_keyprefix", "priority_steps", "sep")
+TRANSPORT_NAMES = ("global_keyprefix", "priority_steps", "sep")
 """Options of the Redis transport that change what a queue's keys are called."""
 
 
@@ -47,7 +47,7 @@ def _problems_of(app: Any, settings: Settings) -> Iterator[Finding]:
         message = f"the app's broker is {broker} and ours is {our_broker(settings)}, so requeued tasks will not arrive"
         yield broken("app", message, "set broker_url (ROUNDSMAN_BROKER_URL) to the app's")
     own, ours = app.conf.broker_transport_options or {}, settings.celery.get("broker_transport_options", {})
-    if differing := [name for name in _TRANSPORT_NAMES if own.get(name) != ours.get(name)]:
+    if differing := [name for name in TRANSPORT_NAMES if own.get(name) != ours.get(name)]:
         message = f"the app's broker_transport_options differ from ours in {', '.join(differing)}"
         yield broken("app", message, "repeat the app's under [celery.broker_transport_options]")
 

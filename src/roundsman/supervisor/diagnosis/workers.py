@@ -5,6 +5,8 @@ from contextlib import closing, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
+import msgspec
+
 from roundsman.node.programs.app import agents_queue
 from roundsman.settings import Settings
 from roundsman.store.alarms import open_alarms
@@ -13,7 +15,7 @@ from roundsman.store.nodes import Node
 from roundsman.supervisor.app import App
 from roundsman.supervisor.backlogs import Backlogs
 from roundsman.supervisor.diagnosis.findings import Finding, broken, cause_and_fix, fine, warning
-from roundsman.supervisor.diagnosis.setup import broker_of
+from roundsman.supervisor.diagnosis.setup import TRANSPORT_NAMES, broker_of
 from roundsman.supervisor.watchdog.consumers import MOST_QUEUES, known_queues, on_other_brokers, our_broker, some_of
 
 REPLY_WAIT = 1.5
@@ -67,8 +69,23 @@ def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker]) ->
         yield say("nodes", message, fix)
     elif not heard:
         yield warning("nodes", "no worker is running", "start one whose app calls roundsman.install(app)")
+    if tasks := {name for node in heard for name in node.own_strategies}:
+        message = f"not supervised, since they have a Strategy of their own: {some_of(tasks)}"
+        yield warning("tasks", message, 'give them roundsman={"mode": "off"} to say that this is meant')
+    yield from _check_key_options(settings, heard)
     for trouble in on_other_brokers(heard, settings):
         yield broken("nodes", *cause_and_fix(trouble.message))
+
+
+def _check_key_options(settings: Settings, heard: list[Node]) -> Iterator[Finding]:
+    ours = settings.celery.get("broker_transport_options", {})
+    theirs = [msgspec.json.decode(transport) for transport in {node.transport for node in heard} if transport]
+    if differing := [name for name in TRANSPORT_NAMES if any(each.get(name) != ours.get(name) for each in theirs)]:
+        message = (
+            f"the nodes' broker_transport_options differ from ours in {', '.join(differing)}: requeued tasks arrive, "
+            "but queues without a consumer may go unnoticed"
+        )
+        yield warning("nodes", message, "repeat the nodes' under [celery.broker_transport_options]")
 
 
 def check_queues(

@@ -8,7 +8,7 @@ const TONES = {
   bad: ["failed", "blocked", "pending", "stuck", "silent"],
   warn: ["awaiting_input", "suspended", "waiting", "held", "stale_offline", "awaiting_review", "frozen", "draining"],
   good: ["completed", "recovered", "up"],
-  idle: ["queued", "stopped", "cancelled", "unknown", "done", "gone", "declined"],
+  idle: ["queued", "stopped", "cancelled", "unknown", "done", "gone", "declined", "dropped"],
 };
 
 export const toneOf = (name) => Object.keys(TONES).find((tone) => TONES[tone].includes(name)) ?? "busy";

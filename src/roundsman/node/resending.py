@@ -1,0 +1,47 @@
+"""Publishes a dispatch's kept message again, as its next attempt. The supervisor does this, and without one a node."""
+
+from typing import Any
+from uuid import uuid4
+
+from roundsman.node import celery_parts
+from roundsman.store.messages import HEADER, Stamp, unpack
+from roundsman.store.rows import Row
+
+RECEIPT_LIFETIME = 24 * 3600
+
+
+def send(app: Any, namespace: str, row: Row, kept: bytes, queue: str | None) -> str:
+    """Gives the message's delivery tag, if the broker is Redis. The app must have the fleet's transport options."""
+    message, tag = unpack(kept), str(uuid4())
+    message.headers[HEADER] = str(Stamp.within(row.use, row.attempt, row.leg, message.headers.get("retries")))
+    if row.attempt > 1 and not row.keeps_expiry:
+        # It began in time, and plain Celery would have let it run on.
+        message.headers["expires"] = None
+    with app.pool.acquire(block=True, timeout=10) as connection:
+        on_redis = connection.transport.driver_type == "redis"
+        producer = connection.Producer()
+
+        def publish() -> str:
+            with celery_parts.next_delivery_tag(producer.channel, tag):
+                producer.publish(
+                    message.body,
+                    # Straight to its queue: its exchange may lead to others too, which have had their copy.
+                    exchange="" if queue else message.exchange,
+                    routing_key=queue or message.routing_key,
+                    headers=dict(message.headers),
+                    content_type=message.content_type,
+                    content_encoding=message.content_encoding,
+                    compression=message.compression,
+                    **message.properties,
+                )
+            if not on_redis:
+                return ""
+            producer.channel.client.set(receipt_key(namespace, tag), 1, ex=RECEIPT_LIFETIME)
+            return tag
+
+        return str(connection.ensure(producer, publish, max_retries=2, interval_start=0, interval_step=0.2)())
+
+
+def receipt_key(namespace: str, tag: str) -> str:
+    """Written to the broker just after a message. A purge leaves it; a Redis that loses the message loses it too."""
+    return f"{namespace}:sent:{tag}"

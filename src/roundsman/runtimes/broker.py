@@ -1,0 +1,145 @@
+"""The fleet's broker, seen as the nodes see it: under their key prefix, with their priority steps."""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+from kombu.exceptions import KombuError, LimitExceeded
+
+from roundsman.errors import Unreachable
+from roundsman.node.resending import receipt_key
+
+REPLY_WAIT = 1.0
+MOST_SEARCHED = 1000
+"""Of the messages in one list, at each of its ends."""
+_WORKERS_KNOWN_FOR = 5.0
+
+
+class Backlog(NamedTuple):
+    messages: int
+    consumers: int
+    """Only AMQP counts them."""
+
+
+class Broker:
+    """Its methods raise `Unreachable` if the broker cannot say."""
+
+    def __init__(self, app: Any, transport: str | None) -> None:
+        """A node of release 1 names no `transport`, and is taken to have the supervisor's."""
+        ours = app.settings.celery.get("broker_transport_options", {})
+        self._options: dict[str, Any] = msgspec.json.decode(transport) if transport else ours
+        self.app = app.with_transport(self._options)
+        self._workers: tuple[float, dict[str, list[str]]] = (0.0, {})
+
+    def backlog(self, queue: str) -> Backlog:
+        return _backlog(self.app, queue)
+
+    def ask(self, command: str, names: Collection[str] | None, **arguments: object) -> dict[str, Any]:
+        """A remote control command, to the named workers or to all. The replies that came in time, by name."""
+        with _connection(self.app):
+            to: dict[str, Any] = {"destination": list(names), "limit": len(names)} if names else {}
+            replies = self.app.control.broadcast(command, arguments, reply=True, timeout=REPLY_WAIT, **to)
+        return {name: answer for reply in replies or () for name, answer in reply.items()}
+
+    def workers_of(self, queue: str) -> set[str]:
+        """Supervised or not."""
+        if time.monotonic() > self._workers[0]:
+            replies = {name: each for name, each in self.ask("active_queues", None).items() if isinstance(each, list)}
+            served = {name: [each.get("name") for each in queues] for name, queues in replies.items()}
+            self._workers = (time.monotonic() + _WORKERS_KNOWN_FOR, served)
+        return {name for name, queues in self._workers[1].items() if queue in queues}
+
+    # The rest is for Redis alone.
+
+    @property
+    def records_deliveries(self) -> bool:
+        return bool(self._options.get("ack_emulation", True))
+
+    def taken_at(self, tag: str) -> float | None:
+        """When a worker took the message, by that worker's clock. None unless it is unacknowledged."""
+        with self._redis() as (client, _):
+            return client.zscore(self._key("unacked_index"), tag)  # type: ignore[no-any-return]
+
+    def has_queued(self, queue: str, tag: str) -> bool | None:
+        """None if the queue is too long to search."""
+        searched_all = True
+        with self._redis() as (client, channel):
+            for key in self._lists(channel, queue):
+                ends = client.lrange(key, -MOST_SEARCHED, -1)
+                if len(ends) == MOST_SEARCHED:
+                    ends, searched_all = ends + client.lrange(key, 0, MOST_SEARCHED - 1), False
+                if any(tag.encode() in message for message in ends):
+                    return True
+        return False if searched_all else None
+
+    def remembers_sending(self, namespace: str, tag: str) -> bool:
+        with self._redis() as (client, _):
+            return bool(client.exists(self._prefix + receipt_key(namespace, tag)))
+
+    def discard(self, tag: str) -> None:
+        """Acknowledge a message in its worker's place, so that it does not come back at its visibility timeout."""
+        with self._redis() as (client, _):
+            client.pipeline().zrem(self._key("unacked_index"), tag).hdel(self._key("unacked"), tag).execute()
+
+    def messages(self, queues: Collection[str]) -> Iterator[dict[str, Any]]:
+        """All that are unacknowledged, and all in these queues, as kombu stores them."""
+        with self._redis() as (client, channel):
+            for _, stored in client.hscan_iter(self._key("unacked"), count=MOST_SEARCHED):
+                yield msgspec.json.decode(stored)[0]
+            for key in (key for queue in queues for key in self._lists(channel, queue)):
+                for start in range(0, client.llen(key), MOST_SEARCHED):
+                    yield from map(msgspec.json.decode, client.lrange(key, start, start + MOST_SEARCHED - 1))
+
+    @property
+    def _prefix(self) -> str:
+        return str(self._options.get("global_keyprefix") or "")
+
+    def _key(self, name: str) -> str:
+        return self._prefix + str(self._options.get(f"{name}_key", name))
+
+    def _lists(self, channel: Any, queue: str) -> list[str]:
+        return [self._prefix + queue + (f"{channel.sep}{step}" if step else "") for step in channel.priority_steps]
+
+    @contextmanager
+    def _redis(self) -> Iterator[tuple[Any, Any]]:
+        with _connection(self.app) as connection:
+            channel = connection.default_channel
+            # Kombu's own client puts the prefix on the keys of some commands only.
+            yield redis.Redis(connection_pool=channel.pool), channel
+
+
+def queue_length(app: Any, queue: str) -> int | None:
+    """How many messages wait in one of the broker's queues; None if it cannot say."""
+    try:
+        return _backlog(app, queue).messages
+    except Unreachable:
+        return None
+
+
+def _backlog(app: Any, queue: str) -> Backlog:
+    with _connection(app) as connection, connection.channel() as channel:
+        try:
+            _, messages, consumers = channel.queue_declare(queue, passive=True)
+        except connection.channel_errors as error:
+            if "NOT_FOUND" not in str(error):
+                raise
+            # On Redis an empty queue does not exist.
+            return Backlog(0, 0)
+        return Backlog(int(messages), int(consumers))
+
+
+@contextmanager
+def _connection(app: Any) -> Iterator[Any]:
+    try:
+        with app.pool.acquire(block=True, timeout=2) as connection:
+            try:
+                connection.ensure_connection(max_retries=0)
+                yield connection
+            except connection.connection_errors + connection.channel_errors as error:
+                connection.collect()
+                raise Unreachable(f"the broker did not answer ({error})") from error
+    except (KombuError, LimitExceeded) as error:
+        raise Unreachable(f"the broker did not answer ({error})") from error

@@ -1,0 +1,147 @@
+"""What has become of a message whose start the ledger has not heard of.
+
+Not having heard is no proof: a node that cannot reach the ledger starts tasks all the same, a worker without `install`
+never tells it, and Redis may have forgotten. The proof is the broker's, since Celery acknowledges a task as it starts.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+
+from roundsman.runtimes.base import Fate
+from roundsman.runtimes.broker import REPLY_WAIT, Broker
+from roundsman.store import nodes
+from roundsman.store.connection import Store
+from roundsman.store.nodes import Node
+from roundsman.store.rows import Row
+
+IDLE_AFTER = 1.0
+"""A node with a free slot that has received nothing for this long would have taken what was in its queue."""
+_CLOCK_GRAIN = 0.001
+
+
+class Search:
+    """For rows that share a broker. It lives for one look at them."""
+
+    def __init__(self, store: Store, broker: Broker, rows: Sequence[Row]) -> None:
+        self._store, self._broker, self._rows, self._now = store, broker, rows, store.now()
+        self._backlog: Callable[[str], tuple[int, int]] = cache(broker.backlog)
+
+    def fate_of(self, row: Row) -> Fate:
+        if row.phase != "queued":
+            return self._of_lost_attempt(row)
+        holder = self._nodes.get(row.node or "")
+        if row.use is None or row.queue is None or (row.tag and not self._broker.records_deliveries):
+            # There is nothing to look for it by. Release 1 took such work for unstarted, and may have promised that.
+            return "unstarted" if row.use is None or (holder and holder.heard(self._now)) else "unknown"
+        if holder and self._is_cut_off(holder):
+            return "waiting"
+        if holder and holder.heard(self._now) and (fate := self._by_its_holder(row)):
+            return fate
+        return self._on_redis(row, row.queue, row.tag) if row.tag else self._on_amqp(row, row.queue)
+
+    def _of_lost_attempt(self, row: Row) -> Fate:
+        """AMQP redelivers a dead node's late-ack task at once, and a worker without `install` would run it."""
+        owner = self._nodes.get(row.node or "")
+        redelivered = row.late and not row.tag and row.phase == "running" and not (owner and owner.heard(self._now))
+        return "elsewhere" if redelivered and row.queue and self._has_strangers(row.queue) else "unknown"
+
+    def _by_its_holder(self, row: Row) -> Fate | None:
+        if row.node not in self._holders_caught_up:
+            return "waiting"
+        reply = self._holders_replies.get(row.node_name or "")
+        if reply is None:
+            # It reaches the ledger, so the ledger would have heard of a start. On Redis the broker can confirm that.
+            return None if row.tag else "unstarted"
+        state = reply.get(row.celery_id, [None])[0]
+        # Before Celery 5.7 a worker does not list a task that waits for its eta or its rate limit.
+        unlisted = row.not_before and row.not_before > self._now
+        return "waiting" if state == "active" else "unstarted" if state or unlisted else None
+
+    def _on_redis(self, row: Row, queue: str, tag: str) -> Fate:
+        taken_at = self._broker.taken_at(tag)
+        if taken_at is not None and row.node and taken_at <= (row.taken or 0.0) + _CLOCK_GRAIN:
+            # A living holder that no longer has it has run it, and Redis has gone back to before that.
+            return "unknown" if row.node_name in self._holders_replies and not row.late else self._unless_late(row)
+        if taken_at is not None:
+            if self._has_strangers(queue):
+                return "elsewhere"
+            # Some node took it and never told the ledger. If that node lives, it may yet start it.
+            return "waiting" if self._is_cut_off_node_on(queue) else self._unless_late(row)
+        queued = self._broker.has_queued(self._queue_it_was_sent_to(row, queue), tag)
+        if queued is not False:
+            return "unstarted" if queued and self._host_is_gone(row) else "waiting"
+        lost_by_broker = not row.sent_by_us or not self._broker.remembers_sending(self._store.settings.namespace, tag)
+        return self._of_missing(row, queue, lost_by_broker=lost_by_broker)
+
+    def _on_amqp(self, row: Row, queue: str) -> Fate:
+        """The broker puts back what a dead node had not acknowledged, but cannot be searched."""
+        if self._host_is_gone(row):
+            return "unstarted"
+        able = [node for node in self._nodes.values() if node.serves(queue, self._now)]
+        messages, consumers = self._backlog(self._queue_it_was_sent_to(row, queue))
+        if consumers > len(able) and self._has_strangers(queue):
+            return "elsewhere"
+        held_for_eta = (row.not_before or 0.0) > self._now
+        if messages or held_for_eta or consumers > len(able) or not any(node.idle_for >= IDLE_AFTER for node in able):
+            return "waiting"
+        return self._of_missing(row, queue, lost_by_broker=not row.sent_by_us)
+
+    def _of_missing(self, row: Row, queue: str, *, lost_by_broker: bool) -> Fate:
+        if self._has_strangers(queue):
+            return "elsewhere"
+        if self._is_cut_off_node_on(queue):
+            return "waiting"
+        dead = (node for node in self._nodes.values() if queue in node.queues and not node.heard(self._now))
+        died_since = any(node.beat + node.pace >= row.entered for node in dead)
+        return "unknown" if row.node or died_since or lost_by_broker else "removed"
+
+    def _unless_late(self, row: Row) -> Fate:
+        """A late-ack task stays unacknowledged as it runs, so only a node that still reaches the ledger can vouch."""
+        holder = self._nodes.get(row.node or "")
+        vouched = holder is not None and (holder.gone or holder.heard(self._now))
+        return "unstarted" if vouched or not row.late else "unknown"
+
+    def _queue_it_was_sent_to(self, row: Row, queue: str) -> str:
+        pinned = row.pin and nodes.pinned_queue(self._store.settings.namespace, row.pin, queue)
+        return pinned if pinned and self._backlog(pinned)[0] else queue
+
+    def _host_is_gone(self, row: Row) -> bool:
+        """It waits in the queue of a host on which no node runs."""
+        if not row.pin or not row.queue or self._queue_it_was_sent_to(row, row.queue) == row.queue:
+            return False
+        return not any(node.host == row.pin and node.serves(row.queue, self._now) for node in self._nodes.values())
+
+    def _has_strangers(self, queue: str) -> bool:
+        """Whether a worker without `install` serves the queue."""
+        ours = {node.name for node in self._nodes.values() if node.heard(self._now) or self._is_cut_off(node)}
+        return bool(self._broker.workers_of(queue) - ours)
+
+    def _is_cut_off_node_on(self, queue: str) -> bool:
+        return any(queue in node.queues and self._is_cut_off(node) for node in self._nodes.values())
+
+    def _is_cut_off(self, node: Node) -> bool:
+        return node.is_cut_off(self._pongs.get(node.token), self._now)
+
+    @cached_property
+    def _nodes(self) -> dict[str, Node]:
+        return nodes.read_nodes(self._store)
+
+    @cached_property
+    def _pongs(self) -> dict[str, float]:
+        return nodes.read_pongs(self._store)
+
+    @cached_property
+    def _held(self) -> list[Row]:
+        """Those that a living node has, by the ledger."""
+        heard = {token for token, node in self._nodes.items() if node.heard(self._now)}
+        return [row for row in self._rows if row.phase == "queued" and row.node in heard]
+
+    @cached_property
+    def _holders_caught_up(self) -> set[str]:
+        """A node that was out of reach may have endings to hand in. Each changes its row, which stops the job."""
+        return nodes.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
+
+    @cached_property
+    def _holders_replies(self) -> dict[str, dict[str, list[object]]]:
+        names, ids = {row.node_name or "" for row in self._held}, [row.celery_id for row in self._held]
+        return self._broker.ask("query_task", names, ids=ids) if ids else {}

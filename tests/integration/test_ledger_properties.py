@@ -1,0 +1,277 @@
+"""The ledger's rules, over random orders of deliveries, claims, jobs and crashes, on real Redis.
+
+Every message bears one task id. Nothing is ever taken back: any message may be delivered again, any job run again, and
+any node wake up.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from roundsman.core import ladder
+from roundsman.core.events import Verdict
+from roundsman.core.fleet import fold
+from roundsman.core.policy import Policy
+from roundsman.node.takeover import Takeover
+from roundsman.store import claims, ledger, phases
+from roundsman.store.faults import read_counts
+from roundsman.store.keys import shard_of
+from roundsman.store.messages import SHARED, Stamp
+from roundsman.store.rows import read_field, read_rows
+from roundsman.store.scripts import Script
+from roundsman.store.streams import LogReader
+from tests.support.deliveries import delivery_of
+
+POLICY = Policy(rerun=True, max_requeues=2)
+ID = "task-id"
+index = st.integers(0, 5)
+
+
+@dataclass(frozen=True)
+class Message:
+    stamp: Stamp
+    work: int
+    """Which of the user's sendings it stems from."""
+    nesting: int = 0
+
+
+def pick(items, number):
+    """Counted from the newest, which is most often the one that can still do something."""
+    return items[-1 - number % len(items)]
+
+
+class Ledger(RuleBasedStateMachine):
+    def __init__(self, store, monkeypatch, seen, *, observed, most_sendings):
+        super().__init__()
+        store.redis.flushdb()
+        self.store, self.observed, self.most_sendings = store, observed, most_sendings
+        self.takeover = Takeover(None, None, None, SimpleNamespace(by_task={"t": SimpleNamespace(policy=POLICY)}))
+        self.ids, self.messages, self.delivered = {ID}, [], set()
+        self.received, self.running, self.jobs = [], [], []
+        self.message_of, self.work_of, self.nesting_of = {}, {}, defaultdict(int)
+        self.started, self.committed, self.handed_on = Counter(), {}, set()
+        self.progress, self.charged, self.endings = defaultdict(set), Counter(), {}
+        self.sendings = self.drops = 0
+        self.numbers, self.rows = count(), {}
+        self.send()
+        self._watch_transitions(monkeypatch, seen)
+
+    def _watch_transitions(self, monkeypatch, seen):
+        def call(script, store, *arguments):
+            if script.name == "read_rows":
+                return unwatched(script, store, *arguments)
+            reply = unwatched(script, store, *arguments)
+            before, self.rows = self.rows, read_rows(store, sorted(self.ids))
+            for dispatch_id, row in self.rows.items():
+                change = script.name, before[dispatch_id].phase if dispatch_id in before else None, row.phase
+                assert phases.is_legal(*change), change
+                seen.add(change)
+            return reply
+
+        monkeypatch.undo()
+        unwatched = Script.__call__
+        monkeypatch.setattr(Script, "__call__", call)
+
+    def rows_in(self, *wanted):
+        return [row for row in self.rows.values() if row.phase in wanted]
+
+    def work(self, ticket):
+        return self.message_of[ticket.token].work
+
+    @precondition(lambda self: self.sendings < self.most_sendings)
+    @rule()
+    def send(self):
+        self.sendings += 1
+        self.messages.append(Message(Stamp(f"tag{next(self.numbers)}"), self.sendings))
+
+    @rule(which=index, patient=st.booleans())
+    def deliver(self, which, patient):
+        message = pick(self.messages, which)
+        stamp, use = message.stamp, message.stamp.use
+        aside = ID + (use if use.startswith(SHARED) else SHARED + use)
+        self.ids.add(aside)
+        facts = {"task_id": ID} if use.startswith(SHARED) else {"shard_aside": shard_of(aside)}
+        facts |= {"use": use, "observed": self.observed, "nesting": message.nesting or None, "patience": 30 * patient}
+        dispatch_id = aside if "task_id" in facts else ID
+        delivery = delivery_of(dispatch_id, f"t{next(self.numbers)}", stamp.mark, stamp.attempt, stamp.leg, **facts)
+        receipt = claims.receive(self.store, delivery, b"message")
+        if receipt.decision == "orphan":
+            row = self.rows[receipt.dispatch_id]
+            self.takeover.by_redelivery(self.store, row.id, stamp.mark)
+            self.charged[message.work] += self.rows[row.id].attempt > row.attempt
+            receipt = claims.receive(self.store, delivery, b"message")
+
+        runs = receipt.decision in ("run", "revived")
+        first_of_its_work = not stamp.attempt and message not in self.delivered
+        assert runs or not (self.observed or first_of_its_work), receipt
+        self.delivered.add(message)
+        self.drops += bool(receipt.why)
+        if runs:
+            if receipt.dispatch_id != delivery.id:
+                delivery.id, delivery.task_id, delivery.shard = receipt.dispatch_id, ID, delivery.shard_aside
+            delivery.attempt, delivery.leg, delivery.use = receipt.attempt, receipt.leg, receipt.use
+            self.message_of[delivery.token], self.work_of[delivery.use] = message, message.work
+            self.received.append(delivery)
+            if message.nesting > self.nesting_of[message.work]:
+                self.nesting_of[message.work], self.charged[message.work] = message.nesting, 0
+                self.progress[message.work].clear()
+
+    @precondition(lambda self: self.received)
+    @rule(which=index)
+    def claim(self, which):
+        ticket = pick(self.received, which)
+        claim = claims.claim(self.store, ticket)
+        assert claim.decision != "refuse" or not self.observed
+        if claim.decision != "refuse" and ticket not in self.running:
+            assert (
+                self.observed
+                or claim.checkpoint is None
+                or claim.checkpoint.decode() in self.progress[self.work(ticket)]
+            )
+            self.started[self.work(ticket), ticket.attempt, ticket.leg] += 1
+            self.running.append(ticket)
+
+    def _in_its_body(self, which):
+        ticket = pick(self.running, which)
+        return None if ticket.token in self.handed_on or ticket.token in self.committed else ticket
+
+    @precondition(lambda self: self.running)
+    @rule(which=index, mark=st.sampled_from("abc"))
+    def make_progress(self, which, mark):
+        if (ticket := self._in_its_body(which)) and claims.progress(self.store, ticket, mark, 2, mark.encode()):
+            if mark not in self.progress[self.work(ticket)]:
+                self.charged[self.work(ticket)] = 0
+            self.progress[self.work(ticket)].add(mark)
+
+    @precondition(lambda self: self.running)
+    @rule(which=index, how=st.sampled_from(["completed", "gone", "untold"]))
+    def finish(self, which, how):
+        if ticket := self._in_its_body(which):
+            owner = claims.commit(self.store, ticket, "completed", b"outcome")
+            assert owner or not self.observed
+            if owner:
+                self.committed[ticket.token] = self.work(ticket)
+                claims.leave(self.store, ticket, "completed" if self.observed else how, "it died")
+
+    @precondition(lambda self: self.running)
+    @rule(which=index)
+    def die(self, which):
+        if ticket := self._in_its_body(which):
+            claims.leave(self.store, ticket, "gone", "it died")
+
+    @precondition(lambda self: self.running)
+    @rule(which=index, how=st.sampled_from(["retry", "replace", "canvas"]))
+    def hand_on(self, which, how):
+        ticket = self._in_its_body(which)
+        if ticket and claims.confirm(self.store, ticket, "handing" if how == "retry" else "replacing"):
+            was = self.message_of[ticket.token]
+            if how == "canvas":
+                # Its last step bears the task id, but is sent by another task, as work of its own.
+                self.send()
+                self.charged[was.work] = 0
+            else:
+                stamp = Stamp.within(ticket.use, ticket.attempt, ticket.leg + 1, 0)
+                self.messages.append(Message(stamp, was.work, was.nesting + (how == "replace")))
+            self.handed_on.add(ticket.token)
+            claims.leave(self.store, ticket, "handed")
+
+    @precondition(lambda self: not self.observed and self.rows_in("queued", "running", "finishing"))
+    @rule(which=index)
+    def judge(self, which):
+        row = pick(self.rows_in("queued", "running", "finishing"), which)
+        ledger.owe(self.store, row, Verdict(reason="lost", action="requeue", at=1, summary="lost"))
+        self.jobs.append(self.rows[row.id])
+
+    @precondition(lambda self: self.jobs)
+    @rule(which=index)
+    def run_job(self, which):
+        """It acts on the row as it saw it, however long ago that was, and dies before it has sent anything."""
+        seen = pick(self.jobs, which)
+        now = self.rows[seen.id]
+        plan = ladder.decide(POLICY, seen.standing(), "t", "lost", "lost")
+        if isinstance(plan, ladder.Fail):
+            done = ledger.end(self.store, seen, "failed", plan.recovery)
+        else:
+            done = ledger.requeue(self.store, seen, plan)
+            if done and seen.phase == "running":
+                self.charged[self.work_of[seen.use]] = seen.requeues + 1
+        assert not done or now.use == seen.use, "a job acted on another use of the id"
+
+    @precondition(lambda self: self.rows_in("sending"))
+    @rule(which=index, crashes=st.booleans())
+    def resend(self, which, crashes):
+        row = pick(self.rows_in("sending"), which)
+        work = self.work_of[row.use]
+        self.messages.append(Message(Stamp.within(row.use, row.attempt, row.leg, 0), work, self.nesting_of[work]))
+        if not crashes:
+            ledger.sent(self.store, row)
+
+    @precondition(lambda self: self.rows_in("answering"))
+    @rule()
+    def answer(self):
+        owed = claims.take_answer(self.store, "t", "answerer", 0)
+        assert owed.message == b"message"
+        has_committed = self.work_of[owed.row.use] in self.committed.values()
+        assert (owed.outcome == b"outcome") == has_committed == (owed.row.failure is None)
+        assert ledger.answered(self.store, owed.row)
+
+    @invariant()
+    def each_leg_of_each_attempt_starts_once_and_one_outcome_is_committed(self):
+        if not self.observed:
+            assert max(self.started.values(), default=0) <= 1
+            assert max(Counter(self.committed.values()).values(), default=0) <= 1
+
+    @invariant()
+    def the_budget_is_never_passed_and_only_new_progress_or_a_replacement_refills_it(self):
+        for row in self.rows.values():
+            assert row.requeues <= POLICY.max_requeues
+            assert row.replacing or row.phase == "settled" or row.requeues == self.charged[self.work_of[row.use]]
+
+    @invariant()
+    def an_ending_is_final(self):
+        for row in () if self.observed else self.rows.values():
+            if row.ended or row.phase == "finishing" or row.use in self.endings:
+                assert self.endings.setdefault(row.use, (row.attempt, row.state)) == (row.attempt, row.state)
+
+    @invariant()
+    def every_drop_is_counted(self):
+        counts = read_counts(self.store)
+        assert (counts.would_drop if self.observed else counts.dropped) >= self.drops
+        assert not (counts.dropped if self.observed else counts.would_drop)
+
+    @invariant()
+    def nothing_is_stranded_or_kept_for_ever(self):
+        keys, redis = self.store.keys, self.store.redis
+        for row in self.rows.values():
+            due = any(redis.zscore(keys.private("due", duty), row.id) for duty in ("probe", "check"))
+            assert due == (row.phase != "settled") == (redis.ttl(keys.private("ledger", row.id)) < 0)
+            assert bool(read_field(self.store, row.id, "message")) == (
+                (row.phase, row.state) != ("settled", "completed")
+            )
+
+    def teardown(self):
+        """The log tells the same story as each row."""
+        for row in self.rows.values():
+            dispatch = fold(list(LogReader(self.store, row.id).read()))[0][row.id]
+            assert dispatch.attempt.number == row.attempt
+            assert row.phase != "settled" or dispatch.state == row.state
+
+
+@pytest.mark.parametrize(
+    ("observed", "most_sendings"), [(False, 1), (False, 4), (True, 3)], ids=["one use", "ids used again", "observed"]
+)
+def test_the_rules_hold_in_any_order(store, monkeypatch, observed, most_sendings):
+    seen = set()
+    run_state_machine_as_test(
+        lambda: Ledger(store, monkeypatch, seen, observed=observed, most_sendings=most_sendings),
+        settings=settings(max_examples=40, stateful_step_count=50),
+    )
+
+    assert {("receive", "handed", "queued"), ("leave", "finishing", "settled")} <= seen
+    assert observed or ("requeue", "running", "queued") in seen

@@ -1,0 +1,34 @@
+"""The test fleet's app, with a fault in our own code at each seam for which a file `fault-SEAM` exists."""
+
+import pkgutil
+from functools import wraps
+
+from tests.support.tasks import app
+from tests.support.tasks.kit import FOLDER
+
+SEAMS = {
+    "receiving": "roundsman.node.deliveries:Deliveries.describe",
+    "claiming": "roundsman.node.attempt:LiveAttempt.claim",
+    "committing": "roundsman.node.attempt:LiveAttempt.commit",
+    "publishing": "roundsman.node.passage:Passage.stamp_next_step",
+    "storing": "roundsman.node.attempt:LiveAttempt.confirm",
+}
+
+
+def spoil(seam, where):
+    owner, _, name = where.rpartition(".")
+    original = pkgutil.resolve_name(where)
+
+    @wraps(original)
+    def spoiled(*args, **kwargs):
+        if (FOLDER / f"fault-{seam}").exists():
+            raise ZeroDivisionError(f"a fault in {seam}")
+        return original(*args, **kwargs)
+
+    setattr(pkgutil.resolve_name(owner), name, spoiled)
+
+
+for each in SEAMS.items():
+    spoil(*each)
+
+__all__ = ["app"]
