@@ -3,6 +3,7 @@ from typing import get_args
 
 from roundsman.core.events import Reason
 from roundsman.supervisor.watchdog.consumers import ConsumerWatch
+from roundsman.supervisor.watchdog.nodes import NodeWatch
 from roundsman.supervisor.watchdog.processes import ProcessWatch
 from tests.support.fleet import ROOT
 
@@ -17,7 +18,7 @@ RAISED = (
 def test_the_manual_explains_every_alarm_code_and_no_other():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     codes = {code for pattern in RAISED for code in re.findall(pattern, source)}
-    codes |= {*get_args(Reason), *ProcessWatch.codes, *ConsumerWatch.codes}
+    codes |= {*get_args(Reason), *ProcessWatch.codes, *ConsumerWatch.codes, *NodeWatch.codes}
     section = (ROOT / "docs" / "monitoring.md").read_text().partition("## Alarms")[2].partition("## Notices")[0]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))
     assert set(re.findall(r"\w+", first_cells)) == codes

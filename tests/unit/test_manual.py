@@ -14,6 +14,7 @@ import roundsman
 from roundsman.cli.main import roundsman as commands
 from roundsman.core.policy import OPTION_NAMES, Policy
 from roundsman.settings import Settings, load_settings
+from roundsman.store import phases
 from tests.support.pages import PAGES, ROOT, examples
 from tests.support.stand_in import StandIn
 
@@ -52,6 +53,18 @@ def test_the_settings_page_gives_every_setting_with_its_real_default(tmp_path):
     for name in set(Settings.__struct_fields__) - {"defaults", "tasks"}:
         for each in getattr(getattr(settings, name), "__struct_fields__", [name]):
             assert re.search(rf"^(# )?\[?{each}\b", shown, re.MULTILINE), each
+
+
+def test_the_ledgers_page_has_the_phases_and_transitions_of_the_code():
+    def listed(names):
+        return ", ".join(name or "no row" for name in names)
+
+    rows = [line for line in (ROOT / "docs/ledger.md").read_text().splitlines() if line.startswith("| `")]
+
+    assert rows == [
+        *(f"| `{phase}` | {meaning} |" for phase, meaning in phases.MEANINGS.items()),
+        *(f"| `{script}` | {listed(old)} | {listed(new)} | {when} |" for script, old, new, when in phases.TRANSITIONS),
+    ]
 
 
 def test_the_adoption_steps_are_settings_that_do_what_they_say(tmp_path):
