@@ -13,6 +13,7 @@ from redis.retry import Retry
 from roundsman.errors import RoundsmanError, SettingsError, Unreachable
 from roundsman.settings import Settings
 from roundsman.store.keys import FORMAT, Keys
+from roundsman.store.turns import Client
 
 SOCKET_TIMEOUT = 5.0
 """A blocking read must ask for less than this."""
@@ -82,6 +83,9 @@ class QuickStore(Store):
         self._idle: list[Any] = []
 
     def execute(self, *command: Any) -> Any:
+        return self.redis.turns.take(self._execute, command)
+
+    def _execute(self, command: tuple[Any, ...]) -> Any:
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -89,6 +93,9 @@ class QuickStore(Store):
         try:
             connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
             reply = connection.read_response()
+        except redis.ResponseError:
+            self._idle.append(connection)
+            raise
         except BaseException:
             # The others that lay idle are as likely to be dead.
             self._give_up(connection)
@@ -143,7 +150,7 @@ def _connect(settings: Settings, timeout: float) -> redis.Redis:
         url = settings.redis_url
         for level in ("required", "optional", "none"):
             url = url.replace(f"=CERT_{level.upper()}", f"={level}")
-        return redis.Redis.from_url(url, max_connections=2**31, **options)
+        return Client.from_url(url, max_connections=2**31, **options)
     except ValueError:
         raise SettingsError(
             "redis_url is not a valid URL; write it like redis://:password@host:6379/0, and percent-encode the password"
@@ -162,6 +169,7 @@ def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redi
     sentinel = redis.Sentinel(addresses, sentinel_kwargs=options | own)
     client: redis.Redis = sentinel.master_for(
         master,
+        redis_class=Client,
         db=int(first.path.strip("/") or 0),
         username=unquote(first.username or "") or None,
         password=unquote(first.password or "") or None,
