@@ -11,6 +11,8 @@ import redis
 
 from roundsman.settings import Settings
 from roundsman.store.connection import QuickStore
+from tests.support.host_name import HostName
+from tests.support.servers import RedisServer
 
 WAYS = {
     "script": lambda store: store.execute("EVAL", "return redis.call('INCR', 'n')", 0),
@@ -76,3 +78,23 @@ def test_a_greenlet_that_computes_past_the_timeout_does_not_make_redis_look_sile
     subprocess.run([sys.executable, "-c", BUSY_HUB, redis_server.url], check=True)
 
     assert redis_server.client.get("n") == "200"
+
+
+@pytest.mark.parametrize("stale_reads", ["yes", "no"])
+@pytest.mark.parametrize("way", WAYS)
+def test_one_refusal_by_a_demoted_primary_moves_every_connection(redis_server, tmp_path, way, stale_reads):
+    promoted = RedisServer(tmp_path).start()
+    try:
+        with HostName(redis_server) as name, closing(QuickStore(Settings(redis_url=name.url))) as store:
+            at_once(lambda: store.execute("PING"), 4)
+            at_once(lambda: store.redis.blpop(["nothing"], 0.01), 4)
+            redis_server.client.config_set("replica-serve-stale-data", stale_reads)
+            promoted.client.config_set("repl-diskless-sync-delay", 60)
+            redis_server.client.replicaof("127.0.0.1", promoted.port)
+            name.server = promoted
+
+            with pytest.raises(redis.ConnectionError):
+                WAYS[way](store)
+            assert [each(store) for each in WAYS.values()] == [1, 2, 3, 4]
+    finally:
+        promoted.kill()

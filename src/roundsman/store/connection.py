@@ -9,9 +9,11 @@ import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+from redis.sentinel import SentinelManagedConnection
 
 from roundsman.errors import RoundsmanError, SettingsError, Unreachable
 from roundsman.settings import Settings
+from roundsman.store.failover import following_failover
 from roundsman.store.keys import FORMAT, Keys
 from roundsman.store.turns import Client
 
@@ -91,6 +93,8 @@ class QuickStore(Store):
         except IndexError:
             connection = self.redis.connection_pool.get_connection()
         try:
+            if connection.stale:
+                connection.connect()
             connection.send_packed_command([hiredis.pack_command(command)], check_health=False)
             reply = connection.read_response()
         except redis.ResponseError:
@@ -150,7 +154,9 @@ def _connect(settings: Settings, timeout: float) -> redis.Redis:
         url = settings.redis_url
         for level in ("required", "optional", "none"):
             url = url.replace(f"=CERT_{level.upper()}", f"={level}")
-        return Client.from_url(url, max_connections=2**31, **options)
+        client = Client.from_url(url, max_connections=2**31, **options)
+        client.connection_pool.connection_class = following_failover(client.connection_pool.connection_class)
+        return client
     except ValueError:
         raise SettingsError(
             "redis_url is not a valid URL; write it like redis://:password@host:6379/0, and percent-encode the password"
@@ -170,6 +176,7 @@ def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redi
     client: redis.Redis = sentinel.master_for(
         master,
         redis_class=Client,
+        connection_class=following_failover(SentinelManagedConnection),
         db=int(first.path.strip("/") or 0),
         username=unquote(first.username or "") or None,
         password=unquote(first.password or "") or None,

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from celery import Celery
+from celery.loaders.app import AppLoader
 
 from roundsman.settings import Settings
 from roundsman.store.connection import sentinel_master
@@ -26,11 +27,15 @@ def host_queue(settings: Settings, host: str) -> str:
     return f"{settings.namespace}.host.{host}"
 
 
+class _Loader(AppLoader):  # type: ignore[misc]
+    override_backends = dict.fromkeys(("redis", "rediss"), "roundsman.supervisor.backend:RedisBackend")
+
+
 class App(Celery):  # type: ignore[misc]
     """Settings are read when it is first used. The fleet's `CELERY_*` variables do not apply to it."""
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
-        super().__init__("roundsman", set_as_current=False, fixups=[])
+        super().__init__("roundsman", loader=_Loader, set_as_current=False, fixups=[])
         self._read_settings = settings
         self.add_defaults(lambda: _configuration(self.settings))
 
@@ -72,8 +77,11 @@ def _configuration(settings: Settings) -> dict[str, Any]:
     given = dict(settings.celery)
     transport = {"socket_timeout": 10, "socket_connect_timeout": 3} | master | given.pop("broker_transport_options", {})
     sentinels = {key: value for key, value in transport.items() if key in ("master_name", "sentinel_kwargs")}
+    broker = _celery_url(settings.broker_url or settings.redis_url)
     return {
-        "broker_url": _celery_url(settings.broker_url or settings.redis_url),
+        "broker_url": broker,
+        # To kombu, the refusal of a Redis that has become a replica is an error of the channel.
+        "broker_channel_error_retry": broker.startswith(("redis", "sentinel")),
         "broker_transport_options": transport | own_keys | {"visibility_timeout": 300},
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,

@@ -96,6 +96,9 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             self._context.send(duty, queue, dispatch_id=dispatch_id)
 
     def _listen(self) -> None:
+        # A subscription writes nothing, so it is never refused by a primary that has become a replica.
+        if self._wakes is not None and self._wakes.connection.stale:
+            self.close()
         if self._wakes is None:
             self._wakes = self._context.store.redis.pubsub(ignore_subscribe_messages=True)
             self._wakes.subscribe(due.wake_channel(self._context.store.keys))
