@@ -29,7 +29,8 @@ class _Url:
         self.path = _unquoted(slash + path)
         self.user = _unquoted(user) or self.options.get("username")
         self.password = _unquoted(password) or self.options.get("password")
-        self.database = self.options.get("db") or ("" if self.scheme == "unix" else path.strip("/"))
+        named = self.options.get("db") or self.options.get("virtual_host")
+        self.database = named or ("" if self.scheme == "unix" else path.strip("/"))
 
 
 class BareRedis:

@@ -13,6 +13,7 @@ from redis.sentinel import SentinelManagedConnection
 
 from roundsman.errors import RoundsmanError, SettingsError, Unreachable
 from roundsman.settings import Settings
+from roundsman.store import urls
 from roundsman.store.failover import following_failover
 from roundsman.store.keys import FORMAT, Keys
 from roundsman.store.turns import Client
@@ -130,7 +131,9 @@ def broker_address(url: str) -> str:
     scheme = {"pyamqp": "amqp", "redis+socket": "unix"}.get(parts.scheme, parts.scheme)
     host, _, port = parts.netloc.replace("127.0.0.1", "localhost").partition(":")
     port = port or {"redis": "6379", "rediss": "6379", "amqp": "5672", "amqps": "5671"}.get(scheme, "")
-    return f"{scheme}://{host}:{port}/{parts.path.strip('/') or ('' if 'amqp' in scheme else '0')}"
+    query = dict(parse_qsl(url.partition("?")[2])) if scheme in ("redis", "rediss") else {}
+    database = query.get("db") or query.get("virtual_host") or parts.path.strip("/")
+    return f"{scheme}://{host}:{port}/{database or ('' if 'amqp' in scheme else '0')}"
 
 
 def sentinel_master(settings: Settings) -> str | None:
@@ -141,26 +144,20 @@ def sentinel_master(settings: Settings) -> str | None:
 
 def _connect(settings: Settings, timeout: float) -> redis.Redis:
     # A retry after a lost reply would run a write twice; and protocol 2 gives replies one shape in every redis-py.
-    options = {
+    options: dict[str, Any] = {
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
         "retry": Retry(NoBackoff(), 0),
         "protocol": 2,
     }
-    try:
-        if settings.redis_url.startswith("sentinel://"):
+    if settings.redis_url.startswith("sentinel://"):
+        try:
             return _through_sentinel(settings, options)
-        # Celery spells this TLS option CERT_REQUIRED where redis-py says required, and one URL may serve both.
-        url = settings.redis_url
-        for level in ("required", "optional", "none"):
-            url = url.replace(f"=CERT_{level.upper()}", f"={level}")
-        client = Client.from_url(url, max_connections=2**31, **options)
-        client.connection_pool.connection_class = following_failover(client.connection_pool.connection_class)
-        return client
-    except ValueError:
-        raise SettingsError(
-            "redis_url is not a valid URL; write it like redis://:password@host:6379/0, and percent-encode the password"
-        ) from None
+        except ValueError as error:
+            raise error if isinstance(error, SettingsError) else SettingsError(urls.INVALID) from None
+    options |= urls.connection_options(settings.redis_url)
+    options["connection_class"] = following_failover(options["connection_class"])
+    return Client.from_pool(redis.ConnectionPool(max_connections=2**31, **options))
 
 
 def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redis:

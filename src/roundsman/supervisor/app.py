@@ -9,6 +9,7 @@ from celery import Celery
 from celery.loaders.app import AppLoader
 
 from roundsman.settings import Settings
+from roundsman.store import urls
 from roundsman.store.connection import sentinel_master
 from roundsman.store.nodes import KEY_OPTIONS
 
@@ -53,7 +54,7 @@ class App(Celery):  # type: ignore[misc]
 
     @property
     def broker_url(self) -> str:
-        return _celery_url(self.settings.broker_url or self.settings.redis_url)
+        return _celery_url(self.settings, self.settings.broker_url)
 
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_read(url or self.broker_url, **options)
@@ -63,7 +64,7 @@ class App(Celery):  # type: ignore[misc]
 
     @property
     def backend_cls(self) -> str:
-        return _celery_url(self.settings.celery.get("result_backend") or self.settings.redis_url)
+        return _celery_url(self.settings, self.settings.celery.get("result_backend"))
 
     @backend_cls.setter
     def backend_cls(self, _unused: object) -> None:
@@ -77,7 +78,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
     given = dict(settings.celery)
     transport = {"socket_timeout": 10, "socket_connect_timeout": 3} | master | given.pop("broker_transport_options", {})
     sentinels = {key: value for key, value in transport.items() if key in ("master_name", "sentinel_kwargs")}
-    broker = _celery_url(settings.broker_url or settings.redis_url)
+    broker = _celery_url(settings, settings.broker_url)
     return {
         "broker_url": broker,
         # To kombu, the refusal of a Redis that has become a replica is an error of the channel.
@@ -102,7 +103,10 @@ def _configuration(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _celery_url(url: str) -> str:
+def _celery_url(settings: Settings, given: str | None) -> str:
+    url = given or settings.redis_url
+    if url == settings.redis_url and not url.startswith("sentinel://"):
+        return urls.for_celery(url)
     if url.startswith("unix://"):
         return "redis+socket://" + url.removeprefix("unix://").replace("db=", "virtual_host=")
     if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
