@@ -81,10 +81,10 @@ def _settings(named: str | None) -> dict[str, Any]:
     settings: dict[str, Any] = {"redis_url": "redis://localhost:6379/0", "namespace": "roundsman"}
     named = named or os.environ.get("ROUNDSMAN_CONFIG")
     if named or os.access("roundsman.toml", os.F_OK):
-        import tomllib
+        from roundsman.core.toml_text import parse_toml
 
         with open(named or "roundsman.toml", "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
-            settings |= tomllib.loads(_decoded(file.read(LARGEST_PAYLOAD)).replace("\r\n", "\n").replace("\r", "\n"))
+            settings |= parse_toml(_decoded(file.read(LARGEST_PAYLOAD)))
     for name in ("redis_url", "namespace"):
         settings[name] = os.environ.get(f"ROUNDSMAN_{name.upper()}") or settings[name]
     return settings

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ from msgspec import Meta, Struct, field
 
 from roundsman.core.policy import OPTION_NAMES, Options, Rulebook, check_options, unknown_name
 from roundsman.core.times import NEVER, parse_duration
+from roundsman.core.toml_text import parse_toml
 from roundsman.errors import BadInput, SettingsError
 
 PREFIX = "ROUNDSMAN_"
@@ -110,16 +110,13 @@ def _read_file(file: Path) -> dict[str, Any]:
             raw = stream.read(LARGEST_FILE + 1)
         if len(raw) > LARGEST_FILE:
             raise SettingsError(f"{file} is over 1 MiB, so it is no settings file; check the path")
-        text = raw.decode(json.detect_encoding(raw))
-        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+        return parse_toml(raw.decode(json.detect_encoding(raw)))
     except OSError as error:
         raise SettingsError(f"cannot read {file}: {error.strerror}; check --config or {CONFIG_VARIABLE}") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{file} is not valid TOML: {error}") from None
-    except RecursionError:
-        raise SettingsError(f"{file} nests too deeply to be a settings file") from None
+    except BadInput as error:
+        raise SettingsError(f"{file} is {error}") from None
 
 
 def _from_environment() -> list[tuple[str, dict[str, Any]]]:

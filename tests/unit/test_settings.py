@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from roundsman.core.policy import Declared, Policy, Rulebook
+from roundsman.core.screens import Rules
 from roundsman.core.times import NEVER, format_duration, parse_duration
-from roundsman.errors import SettingsError
+from roundsman.errors import BadInput, SettingsError
 from roundsman.settings import load_settings
 from roundsman.store.connection import broker_address, without_password
 
@@ -93,3 +94,49 @@ def test_addresses_show_no_password_and_compare_equal_across_spellings():
     assert without_password("rediss://me:p@ss/w@host:1/0?password=x") == "rediss://host:1/0"
     assert broker_address("redis://:secret@127.0.0.1") == broker_address("redis://localhost:6379/0")
     assert broker_address("pyamqp://me:secret@mq//") == broker_address("amqp://mq:5672/")
+
+
+@pytest.mark.parametrize("line", ["{} = 1", "[{}]", "a = {{ {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a", '"#" ', "'\"'"])
+def test_a_key_of_very_many_parts_is_refused_before_it_is_parsed(tmp_path, line, part):
+    (file := tmp_path / "roundsman.toml").write_text("# it's long\n" + line.format(".".join([part] * 2000)))
+
+    with pytest.raises(SettingsError, match="line 2 has a key of over 16 parts"):
+        load_settings(file)
+
+
+def test_dots_in_text_comments_and_numbers_are_no_key(tmp_path):
+    dots = "a." * 99
+    text = f'# {dots}\n[celery]\n"{dots}" = """\n"{dots}\\""""\nb = \'{dots}\'\nc = [{"1.5, " * 99}]\n'
+    (file := tmp_path / "roundsman.toml").write_text(text)
+
+    assert len(load_settings(file).celery) == 3
+
+
+def test_a_number_of_very_many_digits_is_refused(tmp_path):
+    (file := tmp_path / "roundsman.toml").write_text(f"lateness = {'9' * 60_000}")
+
+    with pytest.raises(SettingsError, match="not valid TOML"):
+        load_settings(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[celery]\na = " + "[{b = " * 9 + "1" + "}]" * 9, "line 2 nests too deeply"),
+        ('a = "' + '\\"' * 400_000, "not valid TOML"),
+        ("lateness = 0x" + "f" * 60_000, "over 1000 characters"),
+    ],
+    ids=["nesting", "quotes", "digits"],
+)
+def test_other_outsize_values_are_refused_in_one_line(tmp_path, text, said):
+    (file := tmp_path / "roundsman.toml").write_text(text)
+
+    with pytest.raises(SettingsError, match=said) as refusal:
+        load_settings(file)
+    assert len(str(refusal.value)) < 500
+
+
+def test_screen_rules_have_the_same_limits():
+    with pytest.raises(BadInput, match="over 16 parts"):
+        Rules().extended("a." * 2000 + "a = 1")

@@ -1,12 +1,12 @@
 """The words and shapes that screens are read by. The built-in ones are in rules.toml; a user's files have its form."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Literal, cast, get_args
 
+from roundsman.core.toml_text import parse_toml
 from roundsman.errors import BadInput
 
 Stall = Literal["approval", "question", "usage_limit", "model_switch", "press_enter", "login"]
@@ -41,10 +41,7 @@ class Rules:
 
     def extended(self, source: str) -> "Rules":
         """These rules behind those in the TOML text `source`."""
-        try:
-            document = tomllib.loads(source)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise BadInput(f"not valid TOML: {error}") from None
+        document = parse_toml(source)
         tables = dict(self._tables)
         for name, table in document.items():
             tables[name] = (*_compile_table(name, table), *tables.get(name, ()))
