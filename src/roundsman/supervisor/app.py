@@ -31,6 +31,9 @@ def host_queue(settings: Settings, host: str) -> str:
 class _Loader(AppLoader):  # type: ignore[misc]
     override_backends = dict.fromkeys(("redis", "rediss"), "roundsman.supervisor.backend:RedisBackend")
 
+    def read_configuration(self, env: str = "") -> None:
+        """`CELERY_CONFIG_MODULE` names the fleet's settings, not ours."""
+
 
 class App(Celery):  # type: ignore[misc]
     """Settings are read when it is first used. The fleet's `CELERY_*` variables do not apply to it."""
