@@ -135,8 +135,8 @@ def test_a_malformed_trigger_gets_one_clear_line(fleet, arguments, cause):
     [
         (["requeue", "nobody"], {}, "no dispatch has the id"),
         (["up"], {"ROUNDSMAN_HEARTBEAT_TIMEOUT": "soon"}, "heartbeat_timeout"),
-        (["up"], {"ROUNDSMAN_REDIS_URL": "redis://:hunter2@127.0.0.1:{closed}/0"}, "cannot reach Redis"),
-        (["up"], {"ROUNDSMAN_BROKER_URL": "amqp://me:hunter2@127.0.0.1:{closed}//"}, "cannot reach the broker"),
+        (["check"], {"ROUNDSMAN_REDIS_URL": "redis://:hunter2@127.0.0.1:{closed}/0"}, "cannot reach Redis"),
+        (["check"], {"ROUNDSMAN_BROKER_URL": "amqp://me:hunter2@127.0.0.1:{closed}//"}, "cannot reach the broker"),
         (["up"], {"ROUNDSMAN_BEFORE_REQUEUE": "nowhere:function"}, "cannot be imported"),
         (["check"], {"ROUNDSMAN_NAMESPACE": "unsupervised"}, "roundsman up"),
     ],

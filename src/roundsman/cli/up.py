@@ -5,6 +5,8 @@ import re
 import signal
 import sys
 import threading
+import time
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,15 +14,20 @@ from roundsman import tasks
 from roundsman.cli import children
 from roundsman.cli.logs import set_up_logging
 from roundsman.cli.options import config_option, open_store
+from roundsman.settings import Settings
 from roundsman.store import nodes
-from roundsman.store.connection import without_password
+from roundsman.store.connection import NotAnswering, without_password
 from roundsman.supervisor.notices.targets import check_targets
 from roundsman.supervisor.parts import PARTS, run_part
 from roundsman.supervisor.triggers import require_broker
 from roundsman.supervisor.veto import load_hook
 
+if TYPE_CHECKING:
+    from roundsman.supervisor.endpoints import Endpoints
+
 _PROCESSES = {"beat": ["beat"], "jobs": ["jobs", "rounds"], "reducer": ["reducer"], "host": ["host"]}
 _RESTART_AFTER = 1.0
+_TRY_AGAIN_AFTER = 0.5
 
 log = logging.getLogger("roundsman")
 
@@ -73,10 +80,9 @@ def up(
     set_up_logging(log_format, log_level, names[0] if len(names) == 1 else "up")
     running: dict[str, children.Child] = {}
     if process is None:
-        _check_surroundings(chosen)
-        if listen:
-            _serve(listen, names, running)
         settings = tasks.app.settings
+        _check_settings(settings, chosen)
+        _wait_for_servers(chosen, _serve(listen, names, running) if listen else None)
         where = without_password(settings.redis_url)
         log.info("Roundsman is up (%s) in namespace %s at %s", ", ".join(chosen), settings.namespace, where)
     if len(names) == 1:
@@ -86,20 +92,45 @@ def up(
         _keep_running(command, names, running)
 
 
-def _check_surroundings(chosen: list[str]) -> None:
-    with open_store() as store:
-        settings = store.settings
-        if chosen != ["reducer"]:
-            require_broker(tasks.app)
-        if chosen != ["host"]:
-            check_targets(settings.notices)
-        if settings.before_requeue and "jobs" in chosen:
-            load_hook(settings.before_requeue)
-        if "beat" in chosen:
-            nodes.publish_settings(store)
+def _check_settings(settings: Settings, chosen: list[str]) -> None:
+    if chosen != ["host"]:
+        check_targets(settings.notices)
+    if settings.before_requeue and "jobs" in chosen:
+        load_hook(settings.before_requeue)
 
 
-def _serve(address: tuple[str, int], names: list[str], running: dict[str, children.Child]) -> None:
+def _wait_for_servers(chosen: list[str], endpoints: "Endpoints | None") -> None:
+    """Each is tried in every round, so that a wrong password for one shows while the other is away."""
+
+    def reach_redis() -> None:
+        with open_store() as store:
+            if "beat" in chosen:
+                nodes.publish_settings(store)
+
+    # As a container's first process, it would otherwise ignore SIGTERM.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    servers = [reach_redis] if chosen == ["reducer"] else [reach_redis, lambda: require_broker(tasks.app)]
+    told = set()
+    while True:
+        away = {}
+        for reach in servers:
+            try:
+                reach()
+            except NotAnswering as error:
+                away[reach] = str(error)
+        if not away:
+            break
+        for reach, why in away.items():
+            if reach not in told:
+                told.add(reach)
+                log.warning("Roundsman waits to start: %s", why)
+        time.sleep(_TRY_AGAIN_AFTER)
+    if endpoints:
+        endpoints.begin()
+
+
+def _serve(address: tuple[str, int], names: list[str], running: dict[str, children.Child]) -> "Endpoints":
     # Only the process that serves them pays for these imports.
     from roundsman.supervisor.endpoints import Endpoints
 
@@ -110,6 +141,7 @@ def _serve(address: tuple[str, int], names: list[str], running: dict[str, childr
     endpoints.serve_in_background()
     host = f"[{address[0]}]" if ":" in address[0] else address[0]
     log.info("Metrics are at http://%s:%s/metrics", host, endpoints.server_address[1])
+    return endpoints
 
 
 def _keep_running(command: list[str], names: list[str], running: dict[str, children.Child]) -> None:

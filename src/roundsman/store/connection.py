@@ -22,6 +22,10 @@ SOCKET_TIMEOUT = 5.0
 """A blocking read must ask for less than this."""
 
 
+class NotAnswering(Unreachable):
+    """Redis or the broker is away, as opposed to refusing us, so waiting may mend it."""
+
+
 class Store:
     """A connection pool and the keys of one namespace. Replies are bytes, and no command is ever retried for you."""
 
@@ -62,7 +66,7 @@ class Store:
             raise Unreachable(f"Redis at {where} refused the login; check the password in redis_url") from None
         except (redis.ConnectionError, redis.TimeoutError) as error:
             cause = str(error).rstrip(".").split(". ")[-1]
-            raise Unreachable(
+            raise NotAnswering(
                 f"cannot reach Redis at {where} ({cause}); start it, or set redis_url (ROUNDSMAN_REDIS_URL)"
             ) from None
         except redis.RedisError as error:

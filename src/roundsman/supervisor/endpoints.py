@@ -44,9 +44,13 @@ class Endpoints(ThreadingTCPServer):
         self._app, self._parts, self._ended, self._host = app, parts, ended, host_name()
         self._store = Store(app.settings, timeout=_REDIS_TIMEOUT)
         self.registry = CollectorRegistry()
+        self._began: float | None = None
+
+    def begin(self) -> None:
+        """Call this once Redis answers. Until then there are no metrics, and it is healthy but not ready."""
         with self._store.explained():
-            self._began = self._store.now()
             self.registry.register(FleetCollector(self._store))
+            self._began = self._store.now()
 
     def serve_in_background(self) -> None:
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 3600}, daemon=True).start()
@@ -56,6 +60,8 @@ class Endpoints(ThreadingTCPServer):
         return [f"{part} is not running" for part in self._ended()]
 
     def unready(self) -> list[str]:
+        if self._began is None:
+            return ["it waits for Redis or the broker"]
         try:
             vitals = read_vitals(self._store)
         except redis.RedisError:

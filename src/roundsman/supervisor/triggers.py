@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any, get_type_hints
 
 import msgspec
+import redis
 from celery.exceptions import TimeoutError as ResultTimeout
 from kombu.exceptions import OperationalError
 
@@ -14,12 +15,14 @@ from roundsman.core.views import Answer
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
 from roundsman.settings import Settings
 from roundsman.store import presence
-from roundsman.store.connection import Store, without_password
+from roundsman.store.connection import NotAnswering, Store, without_password
 from roundsman.supervisor.app import App, jobs_queue
 from roundsman.supervisor.context import context_of
 from roundsman.supervisor.jobs import Elsewhere, Job
 
 ANSWER_WAIT = 30.0
+_AMQP_REFUSALS = (403, 530)
+"""ACCESS_REFUSED and NOT_ALLOWED: a wrong password or virtual host."""
 _ERRORS: dict[str, type[RoundsmanError]] = {"unknown_dispatch": UnknownDispatch, "unreachable": Unreachable}
 
 log = logging.getLogger(__name__)
@@ -87,11 +90,16 @@ def require_broker(app: App) -> None:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0, timeout=5)
     except Exception as error:
-        raise _broker_unreachable(app, type(error.__cause__ or error).__name__) from None
+        cause, broker = error.__cause__ or error, f"the broker at {without_password(app.broker_url)}"
+        if isinstance(cause, redis.AuthenticationError) or getattr(cause, "code", None) in _AMQP_REFUSALS:
+            raise Unreachable(f"{broker} refused the login; check the login in broker_url") from None
+        if not isinstance(error, OperationalError | OSError):
+            raise Unreachable(f"{broker} cannot be used ({type(cause).__name__}); check broker_url") from None
+        raise _broker_unreachable(app, type(cause).__name__) from None
 
 
 def _broker_unreachable(app: App, cause: str = "no connection") -> Unreachable:
-    return Unreachable(
+    return NotAnswering(
         f"cannot reach the broker at {without_password(app.broker_url)} ({cause}); "
         "start it, or set broker_url (ROUNDSMAN_BROKER_URL) to the fleet's"
     )
