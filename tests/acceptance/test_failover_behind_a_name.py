@@ -28,7 +28,7 @@ def test_after_a_failover_behind_one_host_name_a_dead_task_is_still_recovered(re
                 assert all(pool.map(lambda _: site.client.check()["done"], range(2 * THREADS)))
             until(lambda: replica.client.info()["master_link_status"] == "up", "the replica to follow")
             replica.client.replicaof("NO", "ONE")
-            node = fleet.node("prefork", 1, env={"FLEET_BROKER": replica.url})
+            node = fleet.node(env={"FLEET_BROKER": replica.url})
             until(lambda: fleet.heartbeat(node), "its heartbeat")
 
             name.server = replica

@@ -15,14 +15,13 @@ from roundsman.store.scripts import Script
 Duty = Literal["probe", "check"]
 
 _TAKE = Script("take_due")
+_WAKE = Script("wake")
 
 
 def schedule(pipe: Any, keys: Keys, duty: Duty, moments: Mapping[str, float]) -> None:
-    """Queue the commands on a pipeline. The scheduler is told, in case it means to sleep past the first of them."""
-    finite = {dispatch_id: at for dispatch_id, at in moments.items() if at < NEVER}
-    if finite:
-        pipe.zadd(keys.private("due", duty), finite, lt=True)
-        pipe.publish(wake_channel(keys), min(finite.values()))
+    """Queue the commands on a commit's pipeline. The scheduler is told, in case it means to sleep past the first."""
+    if (first := _add(pipe, keys, duty, moments)) < NEVER:
+        pipe.publish(wake_channel(keys), first)
 
 
 def finish(store: Store, duty: Duty, moments: Mapping[str, float]) -> None:
@@ -30,14 +29,11 @@ def finish(store: Store, duty: Duty, moments: Mapping[str, float]) -> None:
     if moments:
         pipe = store.redis.pipeline()
         pipe.zrem(store.keys.private("leased", duty), *moments)
-        schedule(pipe, store.keys, duty, moments)
-        pipe.execute()
+        _schedule_now(pipe, store.keys, duty, moments)
 
 
 def make_due(store: Store, duty: Duty, moments: Mapping[str, float]) -> None:
-    pipe = store.redis.pipeline(transaction=False)
-    schedule(pipe, store.keys, duty, moments)
-    pipe.execute()
+    _schedule_now(store.redis.pipeline(transaction=False), store.keys, duty, moments)
 
 
 def take(store: Store, most: int, lease: float) -> tuple[dict[Duty, list[str]], float, float]:
@@ -50,3 +46,17 @@ def take(store: Store, most: int, lease: float) -> tuple[dict[Duty, list[str]], 
 
 def wake_channel(keys: Keys) -> str:
     return keys.private("wake")
+
+
+def _schedule_now(pipe: Any, keys: Keys, duty: Duty, moments: Mapping[str, float]) -> None:
+    if (first := _add(pipe, keys, duty, moments)) < NEVER:
+        pipe.eval(_WAKE.source, 0, keys.prefix, first)
+    pipe.execute()
+
+
+def _add(pipe: Any, keys: Keys, duty: Duty, moments: Mapping[str, float]) -> float:
+    """Gives the first of the moments."""
+    finite = {dispatch_id: at for dispatch_id, at in moments.items() if at < NEVER}
+    if finite:
+        pipe.zadd(keys.private("due", duty), finite, lt=True)
+    return min(finite.values(), default=NEVER)

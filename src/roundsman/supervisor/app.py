@@ -13,6 +13,12 @@ from roundsman.store import urls
 from roundsman.store.connection import sentinel_master
 from roundsman.store.nodes import KEY_OPTIONS
 
+_BACKENDS = {
+    "redis": "roundsman.supervisor.backend:RedisBackend",
+    "rediss": "roundsman.supervisor.backend:RedisBackend",
+    "sentinel": "roundsman.supervisor.backend:SentinelBackend",
+}
+
 
 def jobs_queue(settings: Settings) -> str:
     """Recoveries and triggers."""
@@ -29,7 +35,7 @@ def host_queue(settings: Settings, host: str) -> str:
 
 
 class _Loader(AppLoader):  # type: ignore[misc]
-    override_backends = dict.fromkeys(("redis", "rediss"), "roundsman.supervisor.backend:RedisBackend")
+    override_backends = _BACKENDS
 
     def read_configuration(self, env: str = "") -> None:
         """`CELERY_CONFIG_MODULE` names the fleet's settings, not ours."""

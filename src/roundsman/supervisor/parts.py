@@ -1,5 +1,6 @@
 """The supervisor's processes, and how each is run."""
 
+import logging
 import signal
 import threading
 from collections.abc import Callable, Sequence
@@ -7,6 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from celery import beat
+from kombu.exceptions import OperationalError
+from redis.exceptions import NoPermissionError, RedisError
 
 from roundsman.settings import Settings
 from roundsman.supervisor import upkeep
@@ -22,6 +25,8 @@ from roundsman.supervisor.watchdog.processes import ProcessWatch
 THREADS = 8
 HEARTBEAT = 15
 """Seconds between the events that tell Flower of our workers. At Celery's two, they are much of our idle cost."""
+
+log = logging.getLogger(__name__)
 
 
 class Part(NamedTuple):
@@ -50,19 +55,40 @@ def _beat(context: Context, stop: threading.Event) -> None:
 def _worker(name: str, *queues: Callable[[Settings, str], str]) -> Callable[[Context, threading.Event], None]:
     def run(context: Context, _stop: threading.Event) -> None:
         settings = context.settings()
+        hostname = f"{settings.namespace}-{name}@{context.host}"
+        if silent := _events_are_forbidden(context.app, hostname):
+            log.warning("the broker's ACL gives our user no channels, so these jobs will not show in Flower")
+            context.app.conf.worker_send_task_events = False
         worker = context.app.Worker(
-            hostname=f"{settings.namespace}-{name}@{context.host}",
+            hostname=hostname,
             queues=[queue(settings, context.host) for queue in queues],
             pool_cls="threads",
             concurrency=THREADS,
             quiet=True,
             heartbeat_interval=HEARTBEAT,
+            without_heartbeat=silent,
             without_gossip=True,
             without_mingle=True,
         )
         worker.start()
 
     return run
+
+
+def _events_are_forbidden(app: Any, hostname: str) -> bool:
+    """On a Redis broker, Celery's events go over channels."""
+    if not app.broker_url.startswith(("redis", "sentinel")):
+        return False
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            app.events.Dispatcher(connection, hostname, buffer_while_offline=False).send("worker-online")
+    except NoPermissionError:
+        return True
+    except (OperationalError, RedisError, OSError) as error:
+        # The worker waits for the broker by itself, and says so.
+        log.debug("the broker cannot be asked about its channels: %s", error)
+    return False
 
 
 def _sweeper(context: Context) -> upkeep.Routine:

@@ -8,6 +8,7 @@ from typing import Any
 import redis
 from celery import beat
 from kombu.exceptions import OperationalError
+from redis.exceptions import NoPermissionError
 
 from roundsman.runtimes.broker import queue_length
 from roundsman.store import due
@@ -26,6 +27,8 @@ SHOWN_PER_SECOND = 0.1
 LONGEST_SLEEP = 1.0
 BUSY_PAUSE = 0.2
 """While batches keep coming, they are let grow for this long."""
+POLL_EVERY = 0.2
+"""The longest sleep of a beat that may not subscribe, and so cannot be woken."""
 _BUSY_AFTER = 10
 
 log = logging.getLogger(__name__)
@@ -35,6 +38,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
     def __init__(self, app: Any, *args: Any, **kwargs: Any) -> None:
         self._context = context_of(app)
         self._wakes: Any = None
+        self._may_subscribe = True
         self._allowance, self._refilled = SHOWN_AT_FIRST, time.monotonic()
         self._recent = 0.0
         self._failing = False
@@ -99,7 +103,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         # A subscription writes nothing, so it is never refused by a primary that has become a replica.
         if self._wakes is not None and self._wakes.connection.stale:
             self.close()
-        if self._wakes is None:
+        if self._wakes is None and self._may_subscribe:
             self._wakes = self._context.store.redis.pubsub(ignore_subscribe_messages=True)
             self._wakes.subscribe(due.wake_channel(self._context.store.keys))
 
@@ -108,5 +112,13 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         if busy:
             time.sleep(BUSY_PAUSE)
         until = min(next_at + offset + 0.001, time.monotonic() + LONGEST_SLEEP)
-        while message := self._wakes.get_message(timeout=max(0.0, until - time.monotonic())):
-            until = min(until, float(message["data"]) + offset + 0.001)
+        if not self._may_subscribe:
+            time.sleep(max(0.0, min(POLL_EVERY, until - time.monotonic())))
+            return
+        try:
+            while message := self._wakes.get_message(timeout=max(0.0, until - time.monotonic())):
+                until = min(until, float(message["data"]) + offset + 0.001)
+        except NoPermissionError:
+            log.warning("Redis's ACL gives our user no channels, so beat looks for what is due every %s s", POLL_EVERY)
+            self._may_subscribe = False
+            self.close()

@@ -13,6 +13,7 @@ end
 redis.call('HDEL', shards, 'none')
 
 -- Stopping half-way would leave state and position apart, so a command that fails is told of and the rest go on.
+-- PUBLISH only wakes beat sooner, and an ACL may forbid it.
 local spread, last, failure = unpack or table.unpack, #ARGV, nil
 while at <= last do
   local stop, name, key = at + tonumber(ARGV[at]), ARGV[at + 1], ARGV[at + 2]
@@ -22,7 +23,7 @@ while at <= last do
   else
     reply = redis.pcall(spread(ARGV, at + 1, stop))
   end
-  if type(reply) == 'table' and reply.err then failure = name .. ' ' .. key .. ': ' .. reply.err end
+  if type(reply) == 'table' and reply.err and name ~= 'PUBLISH' then failure = name .. ' ' .. key .. ': ' .. reply.err end
   at = stop + 1
 end
 return failure or 1

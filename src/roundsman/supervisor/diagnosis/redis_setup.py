@@ -1,12 +1,15 @@
-"""Whether Redis will keep what we give it. All comes from INFO, which hosted services allow where CONFIG is not."""
+"""Whether Redis will keep what we give it. It asks INFO, which hosted services allow where CONFIG is not."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import redis
+from redis.exceptions import NoPermissionError
 
+from roundsman.core.times import NEVER
 from roundsman.store.connection import Store, without_password
+from roundsman.store.due import wake_channel
 from roundsman.supervisor.diagnosis.findings import Finding, broken, fine, warning
 
 OLDEST = (6, 2)
@@ -21,6 +24,11 @@ def check_redis(store: Store) -> Iterator[Finding]:
         yield warning("redis", "Redis answers, but will not tell its version, persistence or eviction policy", fix)
     else:
         yield from judge_info(info, without_password(store.settings.redis_url))
+    try:
+        store.redis.publish(wake_channel(store.keys), NEVER)
+    except NoPermissionError:
+        message = "Redis's ACL gives our user no channels, so beat and triggers poll, and a check can be 0.2 s late"
+        yield warning("redis", message, "add `allchannels` to the user's ACL")
 
 
 def judge_info(info: dict[str, Any], where: str) -> Iterator[Finding]:
