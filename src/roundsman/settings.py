@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -66,6 +67,8 @@ class Settings(Section):
     broker_url: str | None = None
     namespace: str = "roundsman"
     before_requeue: str | None = None
+    restart_commands: list[str] | None = None
+    """All that a watch may be restarted with. None allows any."""
     stale_after: Duration = 900.0
     lateness: Duration = 900.0
     screen_rules: list[str] = []
@@ -176,7 +179,7 @@ def _checked_value(name: str, kind: Any, value: Any, where: str) -> object:
         return {glob: check_options(options, f'[tasks."{glob}"] of {where}') for glob, options in value.items()}
     if isinstance(kind, type) and issubclass(kind, Section):
         return _checked(kind, value, f"[{name}] of {where}")
-    if kind == list[str] and isinstance(value, str):
+    if kind in (list[str], list[str] | None) and isinstance(value, str):
         return [value]
     try:
         if kind != Duration:
@@ -197,3 +200,15 @@ def _check_together(settings: Settings) -> None:
         raise SettingsError("namespace must be 1 to 64 letters, digits, dots, dashes or underscores")
     if settings.before_requeue and not re.fullmatch(r"[\w.]+[.:]\w+", settings.before_requeue):
         raise SettingsError('before_requeue must name a function, such as "myapp.hooks:may_requeue"')
+    for command in settings.restart_commands or ():
+        _check_restart_command(command)
+
+
+def _check_restart_command(command: str) -> None:
+    try:
+        program = next((word for word in shlex.split(command) if "=" not in word), "")
+    except ValueError as error:
+        raise SettingsError(f"{command!r:.80} in restart_commands cannot be split into words ({error})") from None
+    # The sender of a watch chooses the pane, and with it the folder.
+    if not program or ("/" in program and not program.startswith(("/", "~/"))):
+        raise SettingsError(f"{command!r:.80} in restart_commands must name a program on the PATH, or by its full path")

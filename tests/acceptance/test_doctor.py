@@ -1,5 +1,6 @@
 import json
 
+from tests.support.fleet import QUICK
 from tests.support.waiting import until
 
 
@@ -16,7 +17,7 @@ def of_app(fleet, **conf):
 
 
 def test_a_sound_set_up_passes_until_a_bare_worker_and_a_forgotten_queue_turn_up(own_fleet):
-    fleet = own_fleet(durable=True)
+    fleet = own_fleet(f"restart_commands = []\n{QUICK}", durable=True)
     fleet.site.up()
     node = fleet.node("solo", 1)
     until(lambda: (beat := fleet.heartbeat(node)) and beat.queues, "the node to name its queue")

@@ -14,6 +14,7 @@ from roundsman.errors import BadInput
 from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
 from roundsman.runtimes.terminals.looks import Look, TerminalError
 from roundsman.runtimes.terminals.orca_client import LOOKING, Assignment, Orca, OrcaError, field_of
+from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.store import watches
 from roundsman.store.rows import Row
@@ -79,7 +80,7 @@ class OrcaRuntime(TerminalRuntime):
             return "Orca can neither stop nor retry a plain dispatch, so it is left as it is"
         if not self._coordinator:
             return "a retry must come from the run's coordinator; set coordinator under [orca]"
-        return None
+        return not_allowed(self.store.settings, [target.agent])
 
     def end_worker(self, row: Row) -> None:
         orca, target = self._orca, _target(row)

@@ -19,8 +19,10 @@ from roundsman.errors import BadInput
 from roundsman.runtimes.terminals import pane_processes
 from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
 from roundsman.runtimes.terminals.looks import Look, TerminalError
+from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.runtimes.terminals.tmux_client import NoPane, NoServer, Pane, Tmux, literal
+from roundsman.settings import Settings
 from roundsman.store import watches
 from roundsman.store.rows import Row, read_row
 from roundsman.store.watches import PaneName
@@ -54,9 +56,11 @@ class PaneTarget(Target, kw_only=True):
     def mark(self, attempt: int) -> str:
         return f"ROUNDSMAN_WATCH={self.token}.{attempt}."
 
-    def cannot_restart(self) -> str | None:
+    def cannot_restart(self, settings: Settings) -> str | None:
         if not self.restart:
             return "it is watched with no --restart command, so it is left as it is"
+        if why := not_allowed(settings, self.restart):
+            return why
         program = next((word for word in self.restart if "=" not in word), self.restart[0])
         if not Path(self.cwd).is_dir():
             return f"its folder {self.cwd} is gone, so it cannot be restarted"
@@ -99,7 +103,7 @@ class TmuxRuntime(TerminalRuntime):
             restart=restart,
             path=os.pathsep.join(dict.fromkeys([*(path.split(os.pathsep) if path else ()), *os.get_exec_path()])),
         )
-        if restart and (why := target.cannot_restart()):
+        if restart and (why := target.cannot_restart(self.store.settings)):
             raise BadInput(f"{why}; give its full path")
         return target
 
@@ -126,7 +130,7 @@ class TmuxRuntime(TerminalRuntime):
         return _PaneKeyboard(_target(row), terminal, self.rules(), self.store.now)
 
     def cannot_restart(self, row: Row) -> str | None:
-        return _target(row).cannot_restart()
+        return _target(row).cannot_restart(self.store.settings)
 
     def let_go(self, row: Row) -> None:
         watches.unname_pane(self.store, _name(row, _target(row)), row.id)
@@ -154,6 +158,8 @@ class TmuxRuntime(TerminalRuntime):
         panes = _panes_at(target)
         pane = _started_as(panes, target, row.attempt)
         if pane is None:
+            if why := self.cannot_restart(row):
+                raise TerminalError(why)
             watches.unname_pane(self.store, _name(row, target), row.id)
             pane = _start(target, panes, row.attempt)
         elif members := pane_processes.family(pane):
@@ -259,8 +265,6 @@ def _started_as(panes: dict[str, Pane], target: PaneTarget, attempt: int) -> Pan
 
 
 def _start(target: PaneTarget, panes: dict[str, Pane], attempt: int) -> Pane:
-    if why := target.cannot_restart():
-        raise TerminalError(why)
     tmux = Tmux(target.socket)
     # tmux gives a command of one argument to a shell. Behind `env` there are always more.
     command = ["-c", literal(target.cwd), "--", "env", target.mark(attempt), f"PATH={target.path}", *target.restart]

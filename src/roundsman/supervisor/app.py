@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from celery import Celery
+from celery.app.registry import TaskRegistry
 from celery.loaders.app import AppLoader
 
 from roundsman.settings import Settings
@@ -41,11 +42,24 @@ class _Loader(AppLoader):  # type: ignore[misc]
         """`CELERY_CONFIG_MODULE` names the fleet's settings, not ours."""
 
 
+class _Registry(TaskRegistry):  # type: ignore[misc]
+    """Celery adds a `shared_task` to every app, so those that `before_requeue` imports could be run by a message."""
+
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        super().__init__()
+        self._settings = settings
+
+    def __setitem__(self, name: str, task: Any) -> None:
+        if name.startswith(("roundsman.", "celery.")) or self._settings().restart_commands is None:
+            super().__setitem__(name, task)
+
+
 class App(Celery):  # type: ignore[misc]
     """Settings are read when it is first used. The fleet's `CELERY_*` variables do not apply to it."""
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
-        super().__init__("roundsman", loader=_Loader, set_as_current=False, fixups=[])
+        registry = _Registry(lambda: self.settings)
+        super().__init__("roundsman", loader=_Loader, tasks=registry, set_as_current=False, fixups=[])
         self._read_settings = settings
         self.add_defaults(lambda: _configuration(self.settings))
 

@@ -1,7 +1,6 @@
 """The `watch` and `unwatch` jobs: taking on a worker that something else started, and letting it go."""
 
 import shlex
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +12,7 @@ from roundsman.core.policy import Declared, check_options
 from roundsman.core.views import Answer
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.runtimes.orca import OrcaRuntime
+from roundsman.runtimes.terminals.restart_commands import not_allowed, with_home
 from roundsman.runtimes.terminals.runtime import Target
 from roundsman.runtimes.tmux import PaneTarget, TmuxRuntime
 from roundsman.store import ledger, watches
@@ -57,6 +57,9 @@ def watch(
         return _already(old)
     if host not in (None, context.host):
         raise Elsewhere(context.queue_of_host(host or ""))
+    # Only now, since it is the settings of the pane's own host that count.
+    if command and (why := not_allowed(context.settings(), command)):
+        raise BadInput(f"{why}; add it to the settings on {context.host}, or watch with no restart command")
 
     target: Target
     if tmux:
@@ -135,4 +138,4 @@ def _read_command(restart: str | list[str] | None) -> list[str]:
         raise BadInput(f"the restart command cannot be split into words ({error}); check its quotes") from None
     if not words or "\0" in whole:
         raise BadInput("the restart command is empty, or holds a NUL; give a program and its arguments")
-    return [str(Path.home() / words[0][2:]) if words[0].startswith("~/") else words[0], *words[1:]]
+    return with_home(words)

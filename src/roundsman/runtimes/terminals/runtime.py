@@ -187,6 +187,9 @@ class TerminalRuntime(Runtime):
         steps = msgspec.json.decode(stored, type=Steps) if stored else None
         if steps is None or steps.asked_at != asked.at:
             steps = Steps(asked_at=asked.at, compactions=compactions)
+        if store.settings.restart_commands is not None and asked.reason == "context_full":
+            # The summary may be a trigger's note, and an agent runs the commands that it is told to.
+            asked = msgspec.structs.replace(asked, summary="its context had to be compacted")
         keyboard = self.keyboard(row, terminal)
         compaction = Compaction(
             keyboard, terminal, steps, lambda: watches.remember(store, "compaction", [(row, steps)])

@@ -7,7 +7,7 @@ from roundsman.errors import RoundsmanError
 from roundsman.node.install import installed
 from roundsman.settings import Settings, config_path
 from roundsman.store.connection import broker_address
-from roundsman.supervisor.diagnosis.findings import Finding, broken, fine, refused
+from roundsman.supervisor.diagnosis.findings import Finding, broken, fine, refused, warning
 from roundsman.supervisor.notices.targets import check_targets, targets_of
 from roundsman.supervisor.veto import load_hook
 from roundsman.supervisor.watchdog.consumers import our_broker
@@ -23,6 +23,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
             load_hook(settings.before_requeue)
     except RoundsmanError as error:
         yield refused("settings", error)
+    yield from _check_senders(settings)
     try:
         check_targets(settings.notices)
     except RoundsmanError as error:
@@ -30,6 +31,15 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
     else:
         names = ", ".join(target.name for target in targets_of(settings.notices))
         yield fine("notices", f"they go to {names}" if names else "none are set up, so alarms wait to be looked at")
+
+
+def _check_senders(settings: Settings) -> Iterator[Finding]:
+    anything = "so whoever can write to the broker can run any command on a supervisor's host"
+    if settings.restart_commands is None:
+        fix = "list those that `watch --restart` may name, or set restart_commands = []"
+        yield warning("commands", f"restart_commands is unset, {anything} that has tmux", fix)
+    if "pickle" in str(accepted := settings.celery.get("accept_content")) or "x-python-serialize" in str(accepted):
+        yield warning("commands", f"[celery] accepts pickle, {anything}", "take accept_content out of [celery]")
 
 
 def check_app(app: Any, settings: Settings) -> Iterator[Finding]:
