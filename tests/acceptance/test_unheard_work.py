@@ -118,7 +118,7 @@ def test_purged_work_stays_purged_and_its_waiters_are_told(fleet):
     doomed = fleet.node()
     sent = (fleet.task("waits_prompt") | fleet.task("next_step")).apply_async(link_error=fleet.task("errback"))
     fleet.noted("started")
-    doomed.kill()
+    doomed.signal_group(signal.SIGKILL)
     await_resend(fleet, sent.parent)
     assert fleet.app.control.purge() == 1
     fleet.node()

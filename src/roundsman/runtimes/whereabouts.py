@@ -91,9 +91,14 @@ class Search:
             return "elsewhere"
         if self._is_cut_off_node_on(queue):
             return "waiting"
-        dead = (node for node in self._nodes.values() if queue in node.queues and not node.heard(self._now))
-        died_since = any(node.beat + node.pace >= row.entered for node in dead)
+        died_since = any(queue in node.queues and self._died_after(node, row.entered) for node in self._nodes.values())
         return "unknown" if row.node or died_since or lost_by_broker else "removed"
+
+    def _died_after(self, node: Node, moment: float) -> bool:
+        """Such a node may have taken the message and never said so. One that was shut down has said all."""
+        if node.gone:
+            return node.beat >= moment and not node.draining
+        return not node.heard(self._now) and node.beat + node.pace >= moment
 
     def _unless_late(self, row: Row) -> Fate:
         """A late-ack task stays unacknowledged as it runs, so only a node that still reaches the ledger can vouch."""

@@ -107,8 +107,8 @@ def standing_after_loss(row: Row, owner: Node | None, now: float) -> Standing:
     return msgspec.structs.replace(row.standing(free=shut_down), node_lost=owner is None or not owner.heard(now))
 
 
-def tokens_heard_between(store: Store, earliest: float, latest: float) -> list[str]:
-    return [token.decode() for token in store.redis.zrangebyscore(store.keys.private("nodes"), earliest, latest)]
+def tokens_heard_since(store: Store, moment: float) -> list[str]:
+    return [token.decode() for token in store.redis.zrangebyscore(store.keys.private("nodes"), moment, "+inf")]
 
 
 def note_pongs(store: Store, tokens: Collection[str]) -> None:

@@ -1,42 +1,41 @@
 """Asks after nodes whose heartbeats have stopped, and finds those that live but cannot be supervised."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from roundsman.errors import Unreachable
+from roundsman.node.terms import SLOWEST_PACE
 from roundsman.store import faults, nodes
 from roundsman.store.vitals import Vitals
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.watchdog.base import Trouble, Watch, patience_of
 
-PING_EVERY = 0.5
 GIVE_UP_AFTER = 600.0
 """A node that has given no sign of life for so long is not asked again."""
+_LATE = 1.5
+"""In heartbeats. At least five fit in any `heartbeat_timeout`, which leaves time for the answer."""
+_FASTEST_PACE = 0.25
 
 
 def ping_silent_nodes(context: Context) -> float:
     """A node that has lost the ledger may still reach the broker. Its answer keeps its work from counting as lost."""
     store = context.store
     now, pongs = store.now(), nodes.read_pongs(store)
-    tokens = {*nodes.tokens_heard_between(store, now - GIVE_UP_AFTER, now - PING_EVERY)}
+    tokens = {*nodes.tokens_heard_since(store, now - GIVE_UP_AFTER)}
     tokens |= {token for token, at in pongs.items() if now - at < GIVE_UP_AFTER}
-    silent = defaultdict(list)
-    for node in nodes.read_nodes(store, tokens).values():
-        if not node.gone and now - node.beat > 1.5 * node.pace:
-            silent[node.transport].append(node)
-    if not silent:
-        return PING_EVERY
-    beating = {node.name for node in nodes.read_nodes(store).values() if now - node.beat <= 1.5 * node.pace}
-    for transport, there in silent.items():
-        if names := {node.name for node in there} - beating:
-            try:
-                replies = context.celery.broker(transport).ask("roundsman_ping", names)
-            except Unreachable:
-                # The consumers' watch raises the alarm, and no check can run meanwhile.
-                continue
-            if alive := {node.token for node in there} & {reply.get("token") for reply in replies.values()}:
-                nodes.note_pongs(store, alive)
-    return PING_EVERY
+    known = [node for node in nodes.read_nodes(store, tokens).values() if not node.gone]
+    # One that has been started again has the name of the one that died.
+    beating = {node.name for node in known if now - node.beat <= _LATE * node.pace}
+    silent = [node for node in known if node.name not in beating]
+    for transport in {node.transport for node in silent}:
+        there = [node for node in silent if node.transport == transport]
+        try:
+            replies = context.celery.broker(transport).ask("roundsman_ping", {node.name for node in there})
+        except Unreachable:
+            # The consumers' watch raises the alarm, and no check can run meanwhile.
+            continue
+        if alive := {node.token for node in there} & {reply.get("token") for reply in replies.values()}:
+            nodes.note_pongs(store, alive)
+    return max(_FASTEST_PACE, min((node.pace for node in known), default=SLOWEST_PACE) / 2)
 
 
 class NodeWatch(Watch):
