@@ -1,6 +1,6 @@
 """The line between a worker and its sidecar: one pair of datagram sockets, which pool processes inherit."""
 
-import os
+import posix
 import select
 import socket
 import time
@@ -10,6 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from roundsman.core.events import Event
+from roundsman.node.error_log import log_error
 from roundsman.store.claims import Ending, Leaving, Ticket
 from roundsman.store.nodes import Node
 
@@ -18,6 +19,8 @@ _LARGEST = 256 * 1024
 LARGEST_OUTCOME = 128 * 1024
 """What is sure to fit in one datagram, whatever the system's limit on buffers."""
 _PATIENCE = 2.0
+_MOST_AT_ONCE = 16384
+"""More than the line can hold, so that a reader gets all that was waiting, yet busy writers cannot keep it for ever."""
 
 
 class Message(msgspec.Struct, tag=True, omit_defaults=True):
@@ -85,7 +88,15 @@ class News(Message):
     rulebook: bytes
 
 
-AnyMessage = Report | Left | Unclaimed | Status | Farewell | Started | Release | Register | Interrupt | News
+class Log(Message):
+    """To the worker: a record for its log."""
+
+    level: int
+    text: str
+
+
+ToSidecar = Report | Left | Unclaimed | Status | Farewell
+AnyMessage = ToSidecar | Started | Release | Register | Interrupt | News | Log
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 
@@ -100,7 +111,10 @@ def pair() -> tuple[int, int]:
 
 
 class Channel:
-    """One end. A bare descriptor is safe from any thread, greenlet or signal handler."""
+    """One end. A bare descriptor is safe from any thread, greenlet or signal handler.
+
+    It is used through `posix`, since eventlet replaces `os.read` and `os.write` with ones that wait.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -108,17 +122,24 @@ class Channel:
 
     def send(self, message: AnyMessage) -> bool:
         """False if it was dropped. A full line is waited for once, and not again until it has moved."""
-        data = msgspec.msgpack.encode(message)
+        try:
+            data = msgspec.msgpack.encode(message)
+        except (TypeError, ValueError, OverflowError) as error:
+            log_error("encode a message between a worker and its sidecar", error)
+            return False
         deadline = time.monotonic() + _PATIENCE
         while True:
             try:
-                os.write(self._descriptor, data)
+                posix.write(self._descriptor, data)
             except BlockingIOError:
                 if self._clogged or time.monotonic() > deadline:
                     self._clogged = True
                     return False
                 time.sleep(0.002)
-            except OSError:
+            except ConnectionError:
+                return False  # The other side has ended.
+            except OSError as error:
+                log_error("send a message between a worker and its sidecar", error)
                 return False
             else:
                 self._clogged = False
@@ -129,10 +150,12 @@ class Channel:
         return bool(select.select([self._descriptor], [], [], timeout)[0])
 
     def receive(self) -> Iterator[AnyMessage]:
-        while True:
+        for _ in range(_MOST_AT_ONCE):
             try:
-                data = os.read(self._descriptor, _LARGEST)
-            except OSError:
+                message = _decode(posix.read(self._descriptor, _LARGEST))
+            except (BlockingIOError, ConnectionError):
                 return
-            with suppress(msgspec.DecodeError):
-                yield _decode(data)
+            except msgspec.DecodeError as error:
+                log_error("decode a message between a worker and its sidecar", error)
+            else:
+                yield message

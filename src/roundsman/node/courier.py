@@ -16,7 +16,8 @@ from roundsman.node import celery_parts, forks, link
 from roundsman.node.admission import Admission
 from roundsman.node.answers import answer_all
 from roundsman.node.attempt import LiveAttempt
-from roundsman.node.channel import AnyMessage, Farewell, Interrupt, News, Register, Release, Status
+from roundsman.node.channel import AnyMessage, Farewell, Interrupt, Log, News, Register, Release, Status
+from roundsman.node.error_log import logged
 from roundsman.node.faults import Guard
 from roundsman.node.reach import Away
 from roundsman.node.sidecar import Brief
@@ -73,17 +74,15 @@ class Courier:
 
     def _serve(self) -> None:
         while not self._stopping:
-            try:
+            with logged("look after its sidecar"):
                 self._site.channel.wait(0.5)
                 with forks.held_back():
                     for message in self._site.channel.receive():
-                        with suppress(Away):
+                        with logged("do what its sidecar asked"), suppress(Away):
                             self._handle(message)
                     self._keep_up()
                     with suppress(Away):
                         self._admission.takeover.look()
-            except Exception:
-                log.exception("Roundsman's thread in this worker met an error, and goes on")
 
     def _keep_up(self) -> None:
         if self._sidecar.poll() is not None and not self._stopping:
@@ -110,6 +109,8 @@ class Courier:
                 self._admission.register(token)
             case Interrupt(token):
                 self._interrupt(token)
+            case Log(level, text):
+                log.log(level, "%s", text)
             case News(answers, pins, rulebook):
                 self._terms.follow(rulebook)
                 self._pins = pins

@@ -1,12 +1,15 @@
 """What a sidecar has yet to tell Redis. It is bounded, and keeps its contents for as long as Redis is away."""
 
+import threading
 import time
 from collections import deque
 from itertools import count, islice
 from uuid import uuid4
 
 from roundsman.core.events import Event, Kind
+from roundsman.core.times import NEVER
 from roundsman.node.channel import Left, Unclaimed
+from roundsman.node.error_log import is_redis_outage, log_error
 from roundsman.store import claims, streams
 from roundsman.store.alarms import raise_alarm
 from roundsman.store.claims import Ticket
@@ -15,7 +18,11 @@ from roundsman.store.rows import read_row
 
 MOST_EVENTS = 50_000
 MOST_ENDINGS = 100_000
-_BATCH = 1000
+_BATCH = 250
+_MOST_FINISHED = 5000
+"""How many finished attempts one heartbeat lists."""
+_RETRY_EVERY, _RETRY_FOR = 2.0, 300.0
+"""For an ending that met an error other than an outage."""
 _LONGEST_DOUBT = 30.0
 """A start that the ledger has neither accepted nor refused for so long is one that it will never hear of."""
 
@@ -39,6 +46,8 @@ class Outbox:
 
     def __init__(self) -> None:
         self.endings: deque[Left | Unclaimed] = deque(maxlen=MOST_ENDINGS)
+        self._retries: deque[tuple[Left, float, float]] = deque(maxlen=MOST_ENDINGS)
+        """Endings that are set aside so as to hold up no others, with when each first failed and last did."""
         self._doubts: dict[str, tuple[Ticket, float]] = {}
         """By token: starts that the ledger has yet to accept or refuse, and since when it could have."""
         self._events: deque[Event] = deque()
@@ -47,68 +56,127 @@ class Outbox:
         self._lost: dict[tuple[str | None, int], bool] = {}
         """By dispatch and attempt: whether all that it lost was passive, and so promised nothing."""
         self._ids = map(f"{uuid4().hex[:10]}-{{:010}}".format, count())
+        self._added = self._sent = self._losses_at = 0
+        """Counts of events. The last is how many had been added when losses were last reported."""
+        self._adding = threading.Lock()
         self.offset: float | None = None
         """Redis's clock less the monotonic one."""
 
     def __bool__(self) -> bool:
-        return bool(self.endings or self._doubts or self._events or self._stamped)
+        return bool(self.backlog or self._retries or self._doubts or self._lost)
+
+    @property
+    def backlog(self) -> bool:
+        """Whether there is something that could be sent at once."""
+        return bool(self.endings or self._events or self._stamped)
 
     def add(self, event: Event) -> None:
-        if len(self._events) < MOST_EVENTS:
-            self._events.append(event)
-        elif len(self._lost) < MOST_EVENTS:
-            whose = event.dispatch_id, event.attempt
-            self._lost[whose] = self._lost.get(whose, True) and event.passive
+        with self._adding:
+            if len(self._events) < MOST_EVENTS:
+                self._events.append(event)
+                self._added += 1
+            elif len(self._lost) < MOST_EVENTS:
+                whose = event.dispatch_id, event.attempt
+                self._lost[whose] = self._lost.get(whose, True) and event.passive
 
-    def flush(self, store: Store) -> None:
-        self._flush_endings(store)
-        self._resolve_doubts(store)
-        if self.offset is None:
-            self.offset = store.now() - time.monotonic()
-        # Only what is here now: a busy node must still get to its heartbeat.
-        for _ in range(len(self._events) // _BATCH + 2):
-            if self._stamped:
-                now = time.monotonic()
-                for at, event in self._stamped:
-                    event.held = round(max(0.0, now - at), 3)
-                streams.append(store, [event for _, event in self._stamped])
-            batch = [self._events.popleft() for _ in islice(range(len(self._events)), _BATCH)]
-            self._stamped = [self._stamp(event, self.offset) for event in batch]
-        self._own_up(store)
+    def position(self) -> int:
+        """Stands for all that has been added so far."""
+        return self._added
 
-    def _flush_endings(self, store: Store) -> None:
+    def has_sent(self, position: int) -> bool:
+        return self._sent >= position and not self.endings and not self._lost and self._sent >= self._losses_at
+
+    def finished(self) -> list[Ticket]:
+        """Attempts that the ledger takes for running until it has their endings."""
+        waiting = [*(left for left, _, _ in self._retries), *self.endings.copy()]
+        unclaimed = {each.ticket.token for each in waiting if isinstance(each, Unclaimed)}
+        ended = (each.ticket for each in waiting if isinstance(each, Left) and each.how != "gone")
+        return list(islice((ticket for ticket in ended if ticket.token not in unclaimed), _MOST_FINISHED))
+
+    def flush(self, store: Store, until: float = NEVER) -> None:
+        """Stops at `until`, by the monotonic clock, but always sends something."""
+        self.flush_endings(store, until)
+        if not self.endings:
+            self._flush_events(store, until)
+            self._resolve_doubts(store, until)
+
+    def flush_endings(self, store: Store, until: float) -> None:
         while self.endings:
             left = self.endings[0]
             if isinstance(left, Unclaimed):
                 self._doubts[left.ticket.token] = (left.ticket, time.monotonic())
-            elif (owned := hand_in(store, left)) is False and left.how in ("completed", "failed", "untold", "handed"):
-                _raise_conflict(store, left.ticket, left.how if left.how in ("completed", "failed") else "ended")
-            elif owned is None and left.how == "gone" and left.ticket.token in self._doubts:
-                _raise_conflict(store, left.ticket, "started and died", "only the broker can bring it back")
-            elif owned and left.how != "gone":
-                self._doubts.pop(left.ticket.token, None)
+            else:
+                self._try_ending(store, left, time.monotonic())
             self.endings.popleft()
+            if time.monotonic() > until:
+                return
+        while self._retries and self._retries[0][2] + _RETRY_EVERY < time.monotonic() < until:
+            self._try_ending(store, *self._retries[0][:2])
+            self._retries.popleft()
 
-    def _resolve_doubts(self, store: Store) -> None:
+    def _try_ending(self, store: Store, left: Left, since: float) -> None:
+        try:
+            self._send_ending(store, left)
+        except Exception as error:
+            if is_redis_outage(error):
+                raise
+            log_error("tell the ledger how a task ended", error)
+            if time.monotonic() - since < _RETRY_FOR:
+                self._retries.append((left, since, time.monotonic()))
+
+    def _send_ending(self, store: Store, left: Left) -> None:
+        if (owned := hand_in(store, left)) is False and left.how in ("completed", "failed", "untold", "handed"):
+            _raise_conflict(store, left.ticket, left.how if left.how in ("completed", "failed") else "ended")
+        elif owned is None and left.how == "gone" and left.ticket.token in self._doubts:
+            _raise_conflict(store, left.ticket, "started and died", "only the broker can bring it back")
+        elif owned and left.how != "gone":
+            self._doubts.pop(left.ticket.token, None)
+
+    def _flush_events(self, store: Store, until: float) -> None:
+        if self.offset is None:
+            self.offset = store.now() - time.monotonic()
+        self._own_up(store)
+        last = self._added
+        while self._sent < last:
+            if not self._stamped:
+                batch = [self._events.popleft() for _ in islice(range(len(self._events)), _BATCH)]
+                self._stamped = [self._stamp(event, self.offset) for event in batch]
+            now = time.monotonic()
+            for at, event in self._stamped:
+                event.held = round(max(0.0, now - at), 3)
+            streams.append(store, [event for _, event in self._stamped])
+            self._sent += len(self._stamped)
+            self._stamped = []
+            if time.monotonic() > until:
+                return
+
+    def _resolve_doubts(self, store: Store, until: float) -> None:
         for ticket, since in list(self._doubts.values()):
+            # To the back, so that each has its turn.
+            self._doubts[ticket.token] = self._doubts.pop(ticket.token)
             row = read_row(store, ticket.id)
             accepted = row is not None and (row.ticket == ticket.token or row.leg > ticket.leg)
-            if not accepted and not claims.confirm(store, ticket):
+            refused = not accepted and not claims.confirm(store, ticket)
+            if refused:
                 _raise_conflict(store, ticket, "started")
-            elif not accepted and time.monotonic() - since < _LONGEST_DOUBT:
-                continue
-            del self._doubts[ticket.token]
+            if accepted or refused or time.monotonic() - since >= _LONGEST_DOUBT:
+                del self._doubts[ticket.token]
+            if time.monotonic() > until:
+                return
 
     def _own_up(self, store: Store) -> None:
-        if self._lost:
-            message = f"a node's buffer of {MOST_EVENTS:,} reports overflowed; {len(self._lost)} attempts lost some"
-            raise_alarm(store, "reports_lost", "nodes", message)
-            lost, self._lost = self._lost, {}
-            # A copy, since the other thread may have one last entry to make.
-            for (dispatch_id, attempt), passive in lost.copy().items():
+        """It waits for room, so that the buffer stays bounded while Redis takes nothing."""
+        if not self._lost or len(self._events) >= MOST_EVENTS:
+            return
+        message = f"a node's buffer of {MOST_EVENTS:,} reports overflowed; {len(self._lost)} attempts lost some"
+        raise_alarm(store, "reports_lost", "nodes", message)
+        with self._adding:
+            for (dispatch_id, attempt), passive in self._lost.items():
                 event = Event(event_id="", ts=time.monotonic(), kind=Kind.REPORTS_LOST, passive=passive)
                 event.dispatch_id, event.attempt = dispatch_id, attempt
-                self.add(event)
+                self._events.append(event)
+            self._losses_at = self._added = self._added + len(self._lost)
+            self._lost = {}
 
     def _stamp(self, event: Event, offset: float) -> tuple[float, Event]:
         at = event.ts

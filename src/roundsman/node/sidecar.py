@@ -4,6 +4,7 @@ It beats for the attempts whose processes live, forwards their reports, and ends
 It has a session of its own, and outlives a killed worker for just long enough to clean up and say so.
 """
 
+import logging
 import os
 import shutil
 import signal
@@ -11,15 +12,28 @@ import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import redis
 
 from roundsman.core.events import Kind
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
-from roundsman.node.channel import Channel, Farewell, Left, News, Register, Release, Report, Started, Status, Unclaimed
+from roundsman.node.channel import (
+    Channel,
+    Farewell,
+    Left,
+    Log,
+    News,
+    Register,
+    Release,
+    Report,
+    Started,
+    Status,
+    Unclaimed,
+)
+from roundsman.node.error_log import is_redis_outage, log_error, logged
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import TIMEOUT
 from roundsman.node.site import NODE_VARIABLE
@@ -32,9 +46,12 @@ from roundsman.store.keys import SHARDS
 from roundsman.store.nodes import Node
 
 TICK = 0.25
+SENDING = 0.1
+"""How long a backlog is sent for before the sidecar looks at its attempts, and at whether a heartbeat is due."""
 GRACE = 5.0
 """How long an attempt that is told to stop has to unwind by itself."""
 SLOT_HELD_AFTER = 1.0
+MOST_CALLERS = 1000
 DEAD_WARD_LIFETIME = 30.0
 LINGER = 60.0
 """How long it outlives its worker, if Redis is away and has yet to learn of work that finished."""
@@ -50,6 +67,20 @@ class Brief(msgspec.Struct):
     main_pid: int
 
 
+class _WorkersLog(logging.Handler):
+    """A worker that logs to a file may have no standard error, so records go to the worker for as long as it lives."""
+
+    def __init__(self, brief: Brief) -> None:
+        super().__init__()
+        self._channel, self._main_pid = Channel(brief.descriptor), brief.main_pid
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record).encode(errors="replace").decode()[-16384:]
+        if os.getppid() != self._main_pid or not self._channel.send(Log(record.levelno, text)):
+            with suppress(OSError):
+                print(text, file=sys.stderr)
+
+
 class Sidecar:
     def __init__(self, brief: Brief) -> None:
         self._brief, self._node, self._folder = brief, brief.node, Path(brief.folder)
@@ -60,9 +91,13 @@ class Sidecar:
         self._outbox = Outbox()
         self._wake = threading.Event()
         self._draining_channel = threading.Lock()
-        self._calls: deque[bytes] = deque()
+        self._calls: deque[bytes] = deque(maxlen=MOST_CALLERS)
+        self._unanswered: deque[tuple[bytes, int]] = deque(maxlen=MOST_CALLERS)
+        """Callers for whom it has beaten, and how far the outbox must be sent before each is answered."""
         self._beat_due = 0.0
         self._farewell = False
+        self._away = False
+        """The last heartbeat that failed did so for an outage, which nothing else need wait for again."""
         self._fed_at = time.monotonic()
         self._news: News | None = None
         self._stopped: set[Ward] = set()
@@ -74,34 +109,34 @@ class Sidecar:
         self._channel.send(Started())
         while os.getppid() == self._brief.main_pid:
             self._wake.clear()
-            callers = [self._calls.popleft() for _ in range(len(self._calls))]
+            calls = len(self._calls)
             self._look()
             if self._farewell and all(ward.condition == "dead" for ward in self._wards):
                 break
-            try:
-                self._report(callers)
-            except redis.RedisError:
-                self._outbox.offset = None
+            began = time.monotonic()
+            if not self._report(calls):
                 time.sleep(min(self._node.pace, TICK))
-            self._wake.wait(min(TICK, max(0.0, self._beat_due - time.monotonic())))
+            elif time.monotonic() - began < SENDING or not self._outbox.backlog:
+                self._wake.wait(min(TICK, max(0.0, self._beat_due - time.monotonic())))
         self._depart()
 
     def _listen_to_worker(self) -> None:
         while True:
-            if self._channel.wait(60):
-                self._drain_channel()
-                self._wake.set()
-                time.sleep(0.01)
+            with logged("read what the worker reports"):
+                if self._channel.wait(60):
+                    self._drain_channel()
+                    self._wake.set()
+            time.sleep(0.01)
 
     def _listen_to_supervisor(self) -> None:
         store = Store(self._brief.settings)
         while True:
-            try:
+            with logged("listen for the supervisor's calls"):
                 if (caller := nodes.next_call(store, self._node.token, wait=4)) is not None:
                     self._calls.append(caller)
                     self._wake.set()
-            except redis.RedisError:
-                time.sleep(TICK)
+                continue
+            time.sleep(TICK)
 
     def _drain_channel(self) -> None:
         with self._draining_channel:
@@ -124,13 +159,17 @@ class Sidecar:
 
     def _look(self) -> None:
         """All that needs no Redis."""
-        left = [ward for ward in self._wards.scan() if ward.fenced_at and ward not in self._stopped]
-        if left:
-            processes.end(stopping.family_of(left, self._brief.settings))
-        self._wards.note_lineage()
-        self._bury([ward for ward in self._wards.attempts() if ward.condition == "dead" and not ward.dead_at])
-        now = time.monotonic()
-        self._kill([ward for ward in self._wards.attempts() if ward.fenced_at and now - ward.fenced_at > GRACE])
+        with logged("look at the node's attempts"):
+            left = [ward for ward in self._wards.scan() if ward.fenced_at and ward not in self._stopped]
+            if left:
+                processes.end(stopping.family_of(left, self._brief.settings))
+        with logged("trace the subprocesses of tasks"):
+            self._wards.note_lineage()
+        with logged("end the subprocesses of a dead task"):
+            self._bury([ward for ward in self._wards.attempts() if ward.condition == "dead" and not ward.dead_at])
+        with logged("stop a fenced attempt"):
+            now = time.monotonic()
+            self._kill([ward for ward in self._wards.attempts() if ward.fenced_at and now - ward.fenced_at > GRACE])
         self._stopped = {ward for ward in self._stopped if ward.present}
 
     def _bury(self, dead: list[Ward]) -> None:
@@ -139,45 +178,78 @@ class Sidecar:
         if steered := [ward for ward in dead if not ward.occupant.ticket.observed]:
             processes.end(stopping.family_of(steered, self._brief.settings))
 
-    def _report(self, callers: list[bytes]) -> None:
-        beating = bool(callers) or time.monotonic() >= self._beat_due
-        if beating:
+    def _report(self, calls: int) -> bool:
+        """The heartbeat, and then a part of the backlog. False if either failed."""
+        beaten = sent = True
+        if calls or time.monotonic() >= self._beat_due:
+            beaten = self._gather_and_beat(calls)
+        if self._outbox and (beaten or not self._away):
+            sent = False
+            with logged("send the node's reports"):
+                self._outbox.flush(self._store, time.monotonic() + SENDING)
+                sent = True
+        with logged("answer the supervisor"):
+            self._reply()
+        return beaten and sent
+
+    def _gather_and_beat(self, calls: int) -> bool:
+        counted = False
+        with logged("gather the node's reports"):
             self._drain_channel()
             for ward in self._wards:
                 for event in ward.activity():
                     self._outbox.add(event)
-        # Endings go first: a heartbeat that left out finished work would make it look lost.
-        if self._outbox:
-            self._outbox.flush(self._store)
-        if beating:
-            self._beat()
-            self._outbox.flush(self._store)
-            self._mind_held_slots()
-        if any(callers):
-            nodes.reply(self._store, self._node.token, callers)
-
-    def _beat(self) -> None:
+            counted = True
         wards = self._wards.attempts()
+        try:
+            beat = self._beat(wards)
+        except Exception as error:
+            self._outbox.offset, self._away = None, is_redis_outage(error)
+            if not self._away:
+                log_error("send the node's heartbeat", error)
+            return False
+        self._follow(wards, beat)
+        callers = [self._calls.popleft() for _ in range(calls)]
+        # An answer says that all reports are in, and a verdict may rest on that.
+        self._unanswered.extend((caller, self._outbox.position()) for caller in callers if caller and counted)
+        with logged("raise or clear the alarm about held slots"):
+            self._mind_held_slots()
+        return True
+
+    def _reply(self) -> None:
+        if ready := {caller for caller, position in self._unanswered if self._outbox.has_sent(position)}:
+            self._unanswered = deque((each for each in self._unanswered if each[0] not in ready), MOST_CALLERS)
+            nodes.reply(self._store, self._node.token, ready)
+
+    def _beat(self, wards: list[Ward], *, departing: bool = False) -> nodes.Beat:
         busy = sum(ward.condition != "dead" for ward in wards)
+        # Until the ledger has their endings, finished work would look lost, or passed over by an idle node.
+        listed = [(ward.occupant.ticket, ward.condition == "alive") for ward in wards]
+        listed += [(ticket, True) for ticket in self._outbox.finished()]
         sent = time.monotonic()
-        if busy >= self._node.slots:
+        if busy >= self._node.slots or self._outbox.endings:
             self._fed_at = sent
-        frozen = processes.condition(self._main) != "alive"
+        frozen = not departing and processes.condition(self._main) != "alive"
         node = msgspec.structs.replace(self._node, busy=busy, idle_for=round(sent - self._fed_at, 1), frozen=frozen)
-        beat = nodes.beat(self._store, node, [(ward.occupant.ticket, ward.condition == "alive") for ward in wards])
+        beat = nodes.beat(self._store, node, listed)
         heard = time.monotonic()
         if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:
             self._outbox.offset = beat.now + 0.0005 - (sent + heard) / 2
         self._beat_due = heard + self._node.pace
         if beat.most_events:
             self._store.settings.retention.max_events = beat.most_events * SHARDS
+        return beat
 
-        for ward, order in zip(wards, beat.orders, strict=True):
-            self._obey(ward, order)
-        self._kill([ward for ward in wards if ward.order == "kill"])
-        for ward in wards:
-            if ward.condition == "dead":
-                self._report_dead(ward)
+    def _follow(self, wards: list[Ward], beat: nodes.Beat) -> None:
+        for ward, order in zip(wards, beat.orders, strict=False):
+            with logged("pass on an order"):
+                self._obey(ward, order)
+        with logged("stop a fenced attempt"):
+            self._kill([ward for ward in wards if ward.order == "kill"])
+        with logged("report a dead task"):
+            for ward in wards:
+                if ward.condition == "dead":
+                    self._report_dead(ward)
         news = News(beat.answers, beat.pins, beat.rulebook)
         if (news.answers or news != self._news) and self._channel.send(news):
             self._news = news
@@ -232,28 +304,33 @@ class Sidecar:
         self._holding_slots = held
 
     def _depart(self) -> None:
-        self._drain_channel()
-        self._wards.scan()
-        finished_work = bool(self._outbox.endings)
+        with logged("look at the node's attempts"):
+            self._drain_channel()
+            self._wards.scan()
         orphans = self._wards.attempts()
-        self._end_orphans([ward for ward in orphans if not ward.occupant.ticket.observed])
+        with logged("end what a worker left running"):
+            self._end_orphans([ward for ward in orphans if not ward.occupant.ticket.observed])
         how = "was shut down" if self._node.draining else "died"
         excuse = "excused" if self._node.draining else ""
-        self._outbox.endings += [
-            Left(ward.occupant.ticket, "gone", f"its node {self._node.name} {how}", excuse) for ward in orphans
-        ]
+        lost = [Left(ward.occupant.ticket, "gone", f"its node {self._node.name} {how}", excuse) for ward in orphans]
         shutil.rmtree(self._folder, ignore_errors=True)
-        deadline = time.monotonic() + (LINGER if finished_work else 0)
+        deadline = time.monotonic() + (LINGER if self._outbox.endings else 0)
         while True:
-            try:
+            with logged("say that the node has ended"):
+                # Once the node is known to be gone, so is all its work whose ending has yet to arrive.
+                while self._outbox.endings:
+                    if time.monotonic() >= self._beat_due:
+                        self._beat([], departing=True)
+                    self._outbox.flush_endings(self._store, time.monotonic() + SENDING)
                 nodes.depart(self._store, self._node, orderly=self._farewell)
+                self._outbox.endings += lost
+                lost = []
                 self._outbox.flush(self._store)
                 clear_alarm(self._store, "slot_held", self._node.name)
                 return
-            except redis.RedisError:
-                if time.monotonic() > deadline:
-                    return
-                time.sleep(TICK)
+            if time.monotonic() > deadline:
+                return
+            time.sleep(TICK)
 
     def _end_orphans(self, orphans: list[Ward]) -> None:
         if not orphans:
@@ -270,7 +347,9 @@ def main() -> None:
     # A service manager signals every process of the unit, and we must stay for as long as the worker drains.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
-    Sidecar(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Brief)).run()
+    brief = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Brief)
+    logging.getLogger("roundsman").addHandler(_WorkersLog(brief))
+    Sidecar(brief).run()
 
 
 if __name__ == "__main__":
