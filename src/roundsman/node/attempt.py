@@ -12,7 +12,7 @@ from typing import Any
 
 from roundsman.core.events import Event, Kind
 from roundsman.node import slots
-from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Unclaimed
+from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
 from roundsman.node.link import Link, Superseded, in_step
 from roundsman.node.outbox import hand_in
 from roundsman.node.outcomes import NOT_KEPT
@@ -43,6 +43,7 @@ class LiveAttempt(Link):
         self._site = site
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
+        self._slotless = False
         self._steps: dict[str, tuple[int, int, slots.Cells[float]]] = {}
         self._orders_seen = 0.0
         self._progress_count = 0
@@ -73,6 +74,8 @@ class LiveAttempt(Link):
             return False
         self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
         self._slot, self._cells = self._take_slot(None)
+        if not self._slot:
+            self._slotless = self._site.channel.send(Slotless(self._occupant(None), running=True))
         if claim.decision == "unknown" and self.steered:
             self._site.channel.send(Unclaimed(self.ticket))
         return True
@@ -114,6 +117,8 @@ class LiveAttempt(Link):
         steps, self._steps = self._steps, {}
         for index in (self._slot, *(index for _, index, _ in steps.values())):
             self._site.slots.give_up(index)
+        if self._slotless:
+            self._site.channel.send(Slotless(self._occupant(None), running=False))
 
     def touch(self, step: str | None) -> bool:
         cells = self._cells
@@ -216,10 +221,12 @@ class LiveAttempt(Link):
         return f"slot:{self.ticket.leg}:{slot}"
 
     def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
-        occupant = slots.Occupant(
-            ticket=self.ticket, pid=os.getpid(), started=self._started, thread=self.thread, step=step
-        )
-        return self._site.slots.take(occupant)
+        """A step that can get none counts in the attempt's, which keeps every step alive."""
+        index, cells = self._site.slots.take(self._occupant(step))
+        return index, cells if index else self._cells
+
+    def _occupant(self, step: str | None) -> slots.Occupant:
+        return slots.Occupant(ticket=self.ticket, pid=os.getpid(), started=self._started, thread=self.thread, step=step)
 
     def _send(self, kind: str, fields: dict[str, Any]) -> bool:
         fields = {"dispatch_id": self.ticket.id, "attempt": self.attempt, **fields}

@@ -11,6 +11,7 @@ import msgspec
 
 from roundsman.core.events import Event
 from roundsman.node.error_log import log_error
+from roundsman.node.slots import Occupant
 from roundsman.store.claims import Ending, Leaving, Ticket
 from roundsman.store.nodes import Node
 
@@ -48,6 +49,13 @@ class Unclaimed(Message):
     """A delivery has started without the ledger's leave."""
 
     ticket: Ticket
+
+
+class Slotless(Message):
+    """An attempt that could get no slot has started, or has ended."""
+
+    occupant: Occupant
+    running: bool
 
 
 class Status(Message):
@@ -95,7 +103,7 @@ class Log(Message):
     text: str
 
 
-ToSidecar = Report | Left | Unclaimed | Status | Farewell
+ToSidecar = Report | Left | Unclaimed | Slotless | Status | Farewell
 AnyMessage = ToSidecar | Started | Release | Register | Interrupt | News | Log
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 

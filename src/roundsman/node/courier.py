@@ -31,7 +31,7 @@ log = logging.getLogger("roundsman")
 class Courier:
     def __init__(self, worker: Any, site: Site, node: Node, terms: Terms, admission: Admission, far_end: int) -> None:
         self._worker, self._site, self._node, self._terms, self._admission = worker, site, node, terms, admission
-        self._brief = Brief(site.settings, node, str(site.folder), far_end, os.getpid())
+        self._brief = Brief(site.settings, node, str(site.folder), far_end, os.getpid(), site.slots.descriptor)
         self._told: Node | None = None
         self._pins: list[str] = []
         self._answering: dict[str, threading.Thread] = {}
@@ -63,7 +63,7 @@ class Courier:
             [sys.executable, "-P", "-m", "roundsman.node.sidecar"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[self._brief.descriptor],
+            pass_fds=[self._brief.descriptor, self._brief.slots],
             start_new_session=True,
             env=_sidecar_environment(),
         )
@@ -124,7 +124,9 @@ class Courier:
                 frame = greenlet.gr_frame if greenlet else sys._current_frames().get(attempt.thread)
                 stack = reversed(traceback.extract_stack(frame)) if frame else ()
                 lines = [f'  File "{each.filename}", line {each.lineno} in {each.name}\n' for each in stack]
-                os.write(self._site.stack_file, f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n".encode())
+                text = f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n"
+                with suppress(OSError):  # The sidecar warns of a full folder.
+                    os.write(self._site.stack_file, text.encode(errors="replace"))
                 if greenlet:
                     greenlet.kill(link.Superseded, block=False)
 

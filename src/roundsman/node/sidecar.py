@@ -29,6 +29,7 @@ from roundsman.node.channel import (
     Register,
     Release,
     Report,
+    Slotless,
     Started,
     Status,
     Unclaimed,
@@ -37,6 +38,8 @@ from roundsman.node.error_log import is_redis_outage, log_error, logged
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import TIMEOUT
 from roundsman.node.site import NODE_VARIABLE
+from roundsman.node.slots import SlotTable
+from roundsman.node.stack_files import Sweeper
 from roundsman.node.wards import Ward, Wards
 from roundsman.settings import Settings
 from roundsman.store import nodes
@@ -65,6 +68,8 @@ class Brief(msgspec.Struct):
     folder: str
     descriptor: int
     main_pid: int
+    slots: int
+    """The descriptor of the slot table."""
 
 
 class _WorkersLog(logging.Handler):
@@ -87,7 +92,8 @@ class Sidecar:
         self._store = Store(brief.settings, timeout=TIMEOUT)
         self._channel = Channel(brief.descriptor)
         self._main = processes.find(brief.main_pid)
-        self._wards = Wards(self._folder, brief.main_pid)
+        self._wards = Wards(SlotTable(brief.slots), brief.main_pid)
+        self._sweeper = Sweeper(self._folder)
         self._outbox = Outbox()
         self._wake = threading.Event()
         self._draining_channel = threading.Lock()
@@ -150,6 +156,8 @@ class Sidecar:
                         # Until a heartbeat has it registered, the death of this node would lose it.
                         self._outbox.endings.append(message)
                         self._beat_due = 0.0
+                    case Slotless(occupant, running):
+                        self._wards.note_slotless(occupant, running=running)
                     case Status(node):
                         if msgspec.structs.replace(node, received=0) != msgspec.structs.replace(self._node, received=0):
                             self._beat_due = 0.0
@@ -163,6 +171,8 @@ class Sidecar:
             left = [ward for ward in self._wards.scan() if ward.fenced_at and ward not in self._stopped]
             if left:
                 processes.end(stopping.family_of(left, self._brief.settings))
+        with logged("sweep its temporary folder"):
+            self._sweeper.sweep()
         with logged("trace the subprocesses of tasks"):
             self._wards.note_lineage()
         with logged("end the subprocesses of a dead task"):

@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from zlib import crc32
 
+from roundsman.node import stack_files
 from roundsman.node.channel import Channel
 from roundsman.node.reach import Reach
-from roundsman.node.slots import SlotFile, slot_path, stack_path
+from roundsman.node.slots import SlotTable
 from roundsman.settings import Settings
 from roundsman.store.claims import Ticket
 from roundsman.store.connection import without_password
@@ -50,13 +51,13 @@ class Site:
         self.channel = channel
         self.one_at_a_time = one_at_a_time
         """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
+        self.slots = SlotTable.create()
         self.settle_in()
 
     def settle_in(self) -> None:
         """Make what each process needs its own of. A pool process calls this again after its fork."""
         self.reach = Reach(self.settings)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        self.slots = SlotFile(slot_path(self.folder, os.getpid()), create=True)
-        self.stack_file = os.open(stack_path(self.folder, os.getpid()), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self.slots.settle_in()
+        self.stack_file = stack_files.open_own(self.folder)
         # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.
         faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True)

@@ -1,27 +1,36 @@
-"""Shared memory between a worker's processes and its sidecar: one file for each process, one slot for each attempt.
+"""Shared memory between a worker's processes and its sidecar: one table for each node, one slot for each attempt.
 
 Counting an activity is two writes to memory, and the sidecar can read them whatever the task's interpreter is doing.
+A process acquires slots as it needs them and keeps them. The sidecar releases them once that process has ended.
 """
 
+import fcntl
 import mmap
 import os
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from roundsman.core.events import Record
 from roundsman.store.claims import Ticket
 
-# The cells of a slot, each a double. The task's process writes the first six, and the sidecar the last two.
+# The cells of a slot, each a double. The sidecar writes ORDERS and FENCED_SERIAL, and the task's process the rest.
 SERIAL, LENGTH, ACTIVITIES, ACTIVE_AT, PASSIVES, PASSIVE_AT, ORDERS, FENCED_SERIAL = range(8)
-_CELL_BYTES = 64
+_LAST_SERIAL, _OWNER, _OWNER_SINCE = range(8, 11)
+# The first slot holds only how many have been used, and whether the sidecar has released any.
+_USED, _RELEASED = range(2)
+_CELL_BYTES = 128
 _SLOT_BYTES = 4096
 _SLOTS = 16384
-"""The file is sparse, so a slot costs nothing until it is used. The first holds only the count of those that were."""
+"""The table is sparse, so a slot costs nothing until it is used."""
+
+Owner = tuple[int, float]
+"""A process's id, and a moment that tells it from a later process with the same id."""
 
 Cells = memoryview
 
@@ -41,36 +50,46 @@ def spare_cells() -> "Cells[float]":
     return memoryview(bytearray(_CELL_BYTES)).cast("d")
 
 
-class SlotFile:
-    def __init__(self, path: Path, *, create: bool = False) -> None:
-        descriptor = os.open(path, os.O_RDWR | (os.O_CREAT | os.O_TRUNC if create else 0), 0o600)
+class SlotTable:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._bytes = memoryview(mmap.mmap(descriptor, 0))
+        self._head = self._cells(0)
+        self.settle_in()
+
+    @classmethod
+    def create(cls) -> "SlotTable":
+        descriptor = _nameless_file()
         try:
-            if create:
-                os.ftruncate(descriptor, _SLOTS * _SLOT_BYTES)
-            self._bytes = memoryview(mmap.mmap(descriptor, _SLOTS * _SLOT_BYTES))
-        finally:
+            os.ftruncate(descriptor, _SLOTS * _SLOT_BYTES)
+            _allocate(descriptor, 0)
+            return cls(descriptor)
+        except OSError:
             os.close(descriptor)
-        self._used = self._cells(0)
+            raise
+
+    def settle_in(self) -> None:
+        """A pool process owns none of the slots of the process that forked it."""
+        self._owner: Owner = (os.getpid(), time.monotonic())
         self._free: list[int] = []
-        self._serial = 0
         self._lock = threading.Lock()
 
     def take(self, occupant: Occupant) -> tuple[int, "Cells[float]"]:
-        """The slot's index, which is 0 if all are taken, and its cells."""
+        """The slot's index, which is 0 if none can be had, and its cells."""
         text = msgspec.msgpack.encode(occupant)
+        if len(text) > _SLOT_BYTES - _CELL_BYTES:
+            return 0, spare_cells()
         with self._lock:
-            index = self._free.pop() if self._free else int(self._used[0]) + 1
-            if index >= _SLOTS:
-                return 0, spare_cells()
-            self._used[0] = max(self._used[0], index)
-            self._serial += 1
-            serial = self._serial
+            index = self._free.pop() if self._free else self._acquire()
+        if not index:
+            return 0, spare_cells()
         start = index * _SLOT_BYTES + _CELL_BYTES
         self._bytes[start : start + len(text)] = text
         cells = self._cells(index)
         cells[LENGTH] = len(text)
         cells[ACTIVITIES] = cells[PASSIVES] = cells[ORDERS] = 0
-        cells[SERIAL] = serial
+        cells[_LAST_SERIAL] += 1
+        cells[SERIAL] = cells[_LAST_SERIAL]
         return index, cells
 
     def give_up(self, index: int) -> None:
@@ -78,11 +97,26 @@ class SlotFile:
             self._cells(index)[SERIAL] = 0
             self._free.append(index)
 
-    def taken(self) -> Iterator[tuple[int, float]]:
-        """The index and serial of each slot in use."""
-        for index in range(1, int(self._used[0]) + 1):
+    def owners(self) -> dict[Owner, list[int]]:
+        """The indices of each process's slots."""
+        found: dict[Owner, list[int]] = {}
+        for index in range(1, int(self._head[_USED]) + 1):
+            cells = self._cells(index)
+            if pid := int(cells[_OWNER]):
+                found.setdefault((pid, cells[_OWNER_SINCE]), []).append(index)
+        return found
+
+    def taken(self, indices: list[int]) -> Iterator[tuple[int, float]]:
+        """The index and serial of each of these slots that is in use."""
+        for index in indices:
             if serial := self._cells(index)[SERIAL]:
                 yield index, serial
+
+    def release(self, indices: list[int]) -> None:
+        """Let other processes have the slots of one that has ended."""
+        for index in indices:
+            self._cells(index)[_OWNER] = 0
+        self._head[_RELEASED] = 1
 
     def read(self, index: int, serial: float) -> tuple[Occupant, "Cells[float]"] | None:
         """None if the slot changed hands during the reading."""
@@ -93,14 +127,50 @@ class SlotFile:
                 return msgspec.msgpack.decode(text, type=Occupant), cells
         return None
 
+    def _acquire(self) -> int:
+        try:
+            fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
+            if index := self._find_released() or self._extend():
+                cells = self._cells(index)
+                cells[_OWNER_SINCE] = self._owner[1]
+                cells[_OWNER] = self._owner[0]
+        except OSError:
+            return 0  # The sidecar is told of an attempt that has no slot, and gives the warning.
+        finally:
+            fcntl.lockf(self.descriptor, fcntl.LOCK_UN)
+        return index
+
+    def _find_released(self) -> int:
+        if self._head[_RELEASED]:
+            self._head[_RELEASED] = 0
+            for index in range(1, int(self._head[_USED]) + 1):
+                if not self._cells(index)[_OWNER]:
+                    self._head[_RELEASED] = 1
+                    return index
+        return 0
+
+    def _extend(self) -> int:
+        index = int(self._head[_USED]) + 1
+        if index * _SLOT_BYTES >= len(self._bytes):
+            return 0
+        _allocate(self.descriptor, index)
+        self._head[_USED] = index
+        return index
+
     def _cells(self, index: int) -> "Cells[float]":
         return self._bytes[index * _SLOT_BYTES : index * _SLOT_BYTES + _CELL_BYTES].cast("d")
 
 
-def slot_path(folder: Path, pid: int) -> Path:
-    return folder / f"{pid}-{time.monotonic_ns()}.slots"
+def _nameless_file() -> int:
+    """In memory where the system can, so that it needs no room in any folder."""
+    if sys.platform == "linux":
+        with suppress(AttributeError, OSError):
+            return os.memfd_create("roundsman-slots")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
-def stack_path(folder: Path, pid: int) -> Path:
-    """Where a process writes its stacks when it is asked to."""
-    return folder / f"{pid}.stack"
+def _allocate(descriptor: int, index: int) -> None:
+    """Where there is no room this raises, and a first write through the mapping would be a SIGBUS."""
+    if os.pwrite(descriptor, bytes(_SLOT_BYTES), index * _SLOT_BYTES) < _SLOT_BYTES:
+        raise OSError("there is no room for a slot")

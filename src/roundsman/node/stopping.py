@@ -14,7 +14,7 @@ from roundsman.core.redaction import redact
 from roundsman.node import processes
 from roundsman.node.channel import Channel, Interrupt
 from roundsman.node.site import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of, marks_attempt
-from roundsman.node.slots import stack_path
+from roundsman.node.stack_files import stack_path
 from roundsman.node.wards import Ward
 from roundsman.settings import Settings
 
@@ -28,7 +28,7 @@ def take_stacks(wards: Sequence[Ward], folder: Path, channel: Channel) -> dict[W
     # A frozen worker would take the signal only on waking, with all its threads in motion.
     wards = [ward for ward in wards if not (ward.shared and ward.condition == "stopped")]
     for ward in wards:
-        with suppress(OSError):
+        with suppress(OSError):  # The sweeper warns of a folder that is of no use.
             os.truncate(stack_path(folder, ward.occupant.pid), 0)
     # A worker's own thread reads its neighbours' frames safely. It cannot run while the GIL is held, and just then the
     # signal is safe too, for no other thread is moving.

@@ -1,11 +1,11 @@
 """The attempts in a sidecar's care, as it sees them from outside: through their slots and the process table."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
 
@@ -21,12 +21,15 @@ from roundsman.node.slots import (
     SERIAL,
     Cells,
     Occupant,
-    SlotFile,
-    stack_path,
+    Owner,
+    SlotTable,
+    spare_cells,
 )
 
 _LINEAGE_SHARE = 0.005
 """The share of a core that may go to noting who descends from whom."""
+
+log = logging.getLogger("roundsman")
 
 
 @dataclass(eq=False)
@@ -37,6 +40,8 @@ class Ward:
     process: psutil.Process | None
     shared: bool
     """It runs in the worker's main process, beside others, and so cannot be killed."""
+    slotless: bool = False
+    """Its activity cannot be read, and neither can whether its process has moved on. It is treated as shared."""
     condition: str = "alive"
     family: set[psutil.Process] = field(default_factory=set)
     order: str = ""
@@ -65,6 +70,11 @@ class Ward:
 
     def activity(self) -> Iterator[Event]:
         """What it has counted since it was last asked."""
+        if self.slotless:
+            # What cannot be seen must not pass for silence.
+            event = self.event(Kind.ACTIVITY, time.monotonic())
+            event.count, event.passive = 0, True
+            yield event
         for counter, clock in ((ACTIVITIES, ACTIVE_AT), (PASSIVES, PASSIVE_AT)):
             total, at = self.cells[counter], self.cells[clock]
             if total > self._told.get(counter, 0) and self.present:
@@ -76,10 +86,13 @@ class Ward:
 
 
 class Wards:
-    def __init__(self, folder: Path, main_pid: int) -> None:
-        self._folder, self._main_pid = folder, main_pid
-        self._files: dict[str, tuple[SlotFile, psutil.Process | None]] = {}
-        self._wards: dict[tuple[str, int, float], Ward] = {}
+    def __init__(self, table: SlotTable, main_pid: int) -> None:
+        self._table, self._main_pid = table, main_pid
+        self._processes: dict[Owner, psutil.Process | None] = {}
+        self._wards: dict[tuple[int, float] | str, Ward] = {}
+        self._slotless: dict[str, Ward] = {}
+        """By token. Another thread adds to it."""
+        self._warned = False
         self._lineage_due = 0.0
 
     def __iter__(self) -> Iterator[Ward]:
@@ -91,25 +104,47 @@ class Wards:
 
     def scan(self) -> list[Ward]:
         """Bring the list up to date. Returns those that have left their slots."""
-        self._open_new_files()
-        before, self._wards = self._wards, {}
-        for name, (file, process) in list(self._files.items()):
-            taken = list(file.taken())
+        before = self._wards.copy()
+        found: dict[tuple[int, float] | str, Ward] = {}
+        owners = self._table.owners()
+        self._processes = {owner: self._processes.get(owner) or processes.find(owner[0]) for owner in owners}
+        for owner, indices in owners.items():
+            process = self._processes[owner]
+            # In this order, or a process could take a slot and die between the two looks.
+            ended = not psutil.pid_exists(owner[0])
+            taken = list(self._table.taken(indices))
             condition = processes.condition(process) if taken else "alive"
             for index, serial in taken:
-                ward = before.pop((name, index, serial), None) or self._meet(file, index, serial, process)
-                if ward:
+                if ward := before.pop((index, serial), None) or self._meet(index, serial, process):
                     ward.condition = condition
-                    self._wards[name, index, serial] = ward
-            if not taken and not (process and psutil.pid_exists(process.pid)):
-                self._close(name)
+                    found[index, serial] = ward
+            if ended and not taken:
+                self._table.release(indices)
+        for token, ward in self._slotless.copy().items():
+            before.pop(token, None)
+            ward.condition = processes.condition(ward.process)
+            found[token] = ward
+        self._wards = found
         return list(before.values())
+
+    def note_slotless(self, occupant: Occupant, *, running: bool) -> None:
+        if ended := self._slotless.pop(occupant.ticket.token, None):
+            ended.cells[SERIAL] = 0
+        if not running:
+            return
+        ward = Ward(occupant, spare_cells(), 1, processes.find(occupant.pid), shared=True, slotless=True)
+        ward.cells[SERIAL] = ward.serial
+        self._slotless[occupant.ticket.token] = ward
+        if not self._warned:
+            self._warned = True
+            log.warning("Roundsman has no shared memory left for some tasks; they run, but a hang in one is not found")
 
     def forget(self, dead: Ward) -> None:
         """Clear the slots of an attempt whose process has died."""
         for ward in self._wards.values():
-            if ward.occupant.ticket.token == dead.occupant.ticket.token:
+            if ward.occupant.ticket.token == dead.occupant.ticket.token and ward.present:
                 ward.cells[SERIAL] = 0
+        self._slotless.pop(dead.occupant.ticket.token, None)
 
     def note_lineage(self) -> None:
         """Once its parent dies a process cannot be traced, so who started what is noted while they live."""
@@ -130,23 +165,6 @@ class Wards:
             ward.family.update(each for each in found if each.pid != os.getpid())
         self._lineage_due = began + max(0.2, (time.process_time() - spent) / _LINEAGE_SHARE)
 
-    def _open_new_files(self) -> None:
-        with suppress(OSError):
-            for entry in os.scandir(self._folder):
-                if entry.name.endswith(".slots") and entry.name not in self._files:
-                    # A file that is still being made is too short to map, and is met again at the next scan.
-                    with suppress(OSError, ValueError):
-                        self._files[entry.name] = SlotFile(Path(entry.path)), processes.find(_pid_of(entry.name))
-
-    def _meet(self, file: SlotFile, index: int, serial: float, process: psutil.Process | None) -> Ward | None:
-        read = file.read(index, serial)
+    def _meet(self, index: int, serial: float, process: psutil.Process | None) -> Ward | None:
+        read = self._table.read(index, serial)
         return read and Ward(read[0], read[1], serial, process, shared=read[0].pid == self._main_pid)
-
-    def _close(self, name: str) -> None:
-        del self._files[name]
-        (self._folder / name).unlink(missing_ok=True)
-        stack_path(self._folder, _pid_of(name)).unlink(missing_ok=True)
-
-
-def _pid_of(file_name: str) -> int:
-    return int(file_name.partition("-")[0])

@@ -3,11 +3,9 @@
 import atexit
 import logging
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -24,6 +22,7 @@ from roundsman.node.fence import Fence
 from roundsman.node.reach import Away, Reach
 from roundsman.node.requests import FencedRequest
 from roundsman.node.site import NODE_VARIABLE, Site, host_name
+from roundsman.node.stack_files import new_folder
 from roundsman.node.terms import Terms
 from roundsman.settings import Settings
 from roundsman.store.connection import broker_address
@@ -62,8 +61,11 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
     node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
     node.pace, node.transport, node.own_strategies = terms.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
     near_end, far_end = channel.pair()
-    folder = Path(tempfile.mkdtemp(prefix="roundsman-"))
-    site = Site(settings, folder, channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo"))
+    try:
+        site = Site(settings, new_folder(), channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo"))
+    except OSError as error:
+        log.warning("Roundsman cannot make its shared memory (%s), so this worker's tasks run unsupervised", error)
+        return None
     admission = _admissions[worker] = Admission(app, site, node, terms)
     courier = Courier(worker, site, node, terms, admission, far_end)
     os.environ[NODE_VARIABLE] = node.token
