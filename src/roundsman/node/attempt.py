@@ -13,12 +13,12 @@ from typing import Any
 from roundsman.core.events import Event, Kind
 from roundsman.node import slots
 from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
-from roundsman.node.link import Link, Superseded, in_step
+from roundsman.node.link import Link, Superseded, in_process, in_step
 from roundsman.node.outbox import hand_in
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import REST, Away, Fault
 from roundsman.node.site import ATTEMPT_VARIABLE, Site, marker_of
-from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, PASSIVE_AT, PASSIVES, SERIAL
+from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.store import claims
 from roundsman.store.claims import Ending, Leaving, Ticket
 from roundsman.store.connection import Store
@@ -43,7 +43,10 @@ class LiveAttempt(Link):
         self._site = site
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
+        self._serial = self._owner_since = 0.0
         self._slotless = False
+        self._in_child = False
+        """This is the copy in a child that the task has forked. It counts in the parent's slot, and takes none."""
         self._steps: dict[str, tuple[int, int, slots.Cells[float]]] = {}
         self._orders_seen = 0.0
         self._progress_count = 0
@@ -74,6 +77,7 @@ class LiveAttempt(Link):
             return False
         self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
         self._slot, self._cells = self._take_slot(None)
+        self._serial, self._owner_since = self._cells[SERIAL], self._cells[OWNER_SINCE]
         if not self._slot:
             self._slotless = self._site.channel.send(Slotless(self._occupant(None), running=True))
         if claim.decision == "unknown" and self.steered:
@@ -114,13 +118,23 @@ class LiveAttempt(Link):
         """A thread that outlives the task then reports into nothing."""
         self._left, self._cells = True, slots.spare_cells()
         self._orders_seen = 0.0
+        if self._in_child:
+            return
         steps, self._steps = self._steps, {}
         for index in (self._slot, *(index for _, index, _ in steps.values())):
             self._site.slots.give_up(index)
         if self._slotless:
             self._site.channel.send(Slotless(self._occupant(None), running=False))
 
+    def enter_child(self) -> None:
+        """Called in a child, just after the fork. What is open or unsaved stays the parent's."""
+        self._in_child, self._lock = True, threading.RLock()
+        self._steps, self._writes, self._unsaved = {}, {}, set()
+
     def touch(self, step: str | None) -> bool:
+        if self._in_child and self._has_ended():
+            self.touch_passively()
+            return self._is_fenced()
         cells = self._cells
         counted = self._steps[step][2] if step in self._steps else cells
         counted[ACTIVE_AT] = time.monotonic()
@@ -128,12 +142,17 @@ class LiveAttempt(Link):
         return cells[ORDERS] != self._orders_seen or self.fenced or self.compaction is not None
 
     def touch_passively(self) -> None:
+        # A child that outlives its task may be in a pool that serves the next task of the same process.
+        if self._in_child and self._cells[OWNER_SINCE] != self._owner_since:
+            return
         _, _, cells = self._steps.get(in_step.get() or "") or (0, 0, self._cells)
         cells[PASSIVE_AT] = time.monotonic()
         cells[PASSIVES] += 1
 
     def emit(self, kind: str, **fields: Any) -> None:
-        if self._left or self.fenced:
+        if self._has_ended() or self.fenced:
+            if self._in_child:
+                self.touch_passively()
             return
         if self._dropped:
             self._dropped = not self._send(Kind.REPORTS_LOST, {})
@@ -146,7 +165,7 @@ class LiveAttempt(Link):
     def open_step(self, step: str, within: str | None) -> None:
         self.obey()
         with self._lock:
-            if self._left:
+            if self._has_ended():
                 return
             entered, index, cells = self._steps.get(step) or (0, *self._take_slot(step))
             self._steps[step] = (entered + 1, index, cells)
@@ -192,7 +211,7 @@ class LiveAttempt(Link):
     def await_reset(self, resets_at: float) -> None:
         until = max(resets_at, time.time() + _LEAST_PARKING)
         times_held = self._times_held
-        while self.steered and not self._left and self._times_held == times_held and time.time() < until:
+        while self.steered and not self._has_ended() and self._times_held == times_held and time.time() < until:
             time.sleep(_POLL)
             self.obey()
         self.emit(Kind.ACTIVITY)
@@ -222,6 +241,8 @@ class LiveAttempt(Link):
 
     def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
         """A step that can get none counts in the attempt's, which keeps every step alive."""
+        if self._in_child:
+            return 0, self._cells
         index, cells = self._site.slots.take(self._occupant(step))
         return index, cells if index else self._cells
 
@@ -232,8 +253,11 @@ class LiveAttempt(Link):
         fields = {"dispatch_id": self.ticket.id, "attempt": self.attempt, **fields}
         return self._site.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
 
+    def _has_ended(self) -> bool:
+        return self._left or (self._in_child and self._cells[SERIAL] != self._serial)
+
     def _is_fenced(self) -> bool:
-        self.fenced = self.fenced or self._cells[FENCED_SERIAL] == self._cells[SERIAL] != 0
+        self.fenced = self.fenced or self._cells[FENCED_SERIAL] == self._serial != 0
         return self.fenced
 
     def _ask(self, question: Callable[..., bool], *args: object) -> bool:
@@ -256,7 +280,7 @@ class LiveAttempt(Link):
 
     def _save(self) -> None:
         with self._lock, suppress(Away):
-            for name in () if self._left else list(self._unsaved):
+            for name in () if self._has_ended() else list(self._unsaved):
                 owned = self._site.reach.call(self._writes[name])
                 if owned is None:
                     return
@@ -266,6 +290,8 @@ class LiveAttempt(Link):
     def _follow_orders(self, hold: Callable[[], None] | None) -> None:
         held = False
         while not self._is_fenced():
+            if self._has_ended():
+                return
             self._save()
             if (orders := self._cells[ORDERS]) != self._orders_seen:
                 with suppress(Away):
@@ -273,7 +299,7 @@ class LiveAttempt(Link):
                     self._times_held += held and not was_held
                     self._orders_seen = orders
                     continue
-            if not held or self._left:
+            if not held:
                 return
             if hold:
                 hold()
@@ -291,6 +317,15 @@ class LiveAttempt(Link):
         if asked and asked.at != self._compacted_for:
             self.compaction = self.last_verdict = asked
         return row.held
+
+
+def _enter_child() -> None:
+    for attempt in in_process:
+        if isinstance(attempt, LiveAttempt):
+            attempt.enter_child()
+
+
+os.register_at_fork(after_in_child=_enter_child)
 
 
 def _current_greenlet() -> Any:

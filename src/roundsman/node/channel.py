@@ -1,11 +1,19 @@
-"""The line between a worker and its sidecar: one pair of datagram sockets, which pool processes inherit."""
+"""The line between a worker and its sidecar: one pair of datagram sockets, which pool processes inherit.
 
+A child that a task has forked may have closed that descriptor, and opened a file under its number. It sends its reports
+to a named socket of the sidecar's.
+"""
+
+import hmac
 import posix
+import secrets
 import select
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
@@ -138,7 +146,7 @@ class Channel:
         deadline = time.monotonic() + _PATIENCE
         while True:
             try:
-                posix.write(self._descriptor, data)
+                self._write(data)
             except BlockingIOError:
                 if self._clogged or time.monotonic() > deadline:
                     self._clogged = True
@@ -153,17 +161,70 @@ class Channel:
                 self._clogged = False
                 return True
 
-    def wait(self, timeout: float) -> bool:
-        """Whether there is something to receive."""
-        return bool(select.select([self._descriptor], [], [], timeout)[0])
+    def wait(self, timeout: float, *others: "Channel") -> bool:
+        """Whether there is something to receive, here or on one of the others."""
+        return bool(select.select([each._descriptor for each in (self, *others)], [], [], timeout)[0])
 
     def receive(self) -> Iterator[AnyMessage]:
         for _ in range(_MOST_AT_ONCE):
             try:
-                message = _decode(posix.read(self._descriptor, _LARGEST))
+                message = self._read()
             except (BlockingIOError, ConnectionError):
                 return
             except msgspec.DecodeError as error:
                 log_error("decode a message between a worker and its sidecar", error)
             else:
-                yield message
+                if message is not None:
+                    yield message
+
+    def _write(self, data: bytes) -> None:
+        posix.write(self._descriptor, data)
+
+    def _read(self) -> AnyMessage | None:
+        message: AnyMessage = _decode(posix.read(self._descriptor, _LARGEST))
+        return message
+
+
+class Address(msgspec.Struct):
+    """Of the sidecar's named socket. Any process of the host may write there, so a report begins with the secret."""
+
+    name: bytes
+    secret: bytes
+
+    @classmethod
+    def new(cls, folder: Path) -> "Address":
+        """On Linux the name needs no room in a folder."""
+        name = f"\0roundsman-{secrets.token_hex(16)}".encode() if sys.platform == "linux" else bytes(folder / "reports")
+        return cls(name, secrets.token_bytes(16))
+
+
+class ToNamedSocket(Channel):
+    """A forked child's end. It keeps no descriptor from one report to the next."""
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(-1)
+        self._address = address
+
+    def _write(self, data: bytes) -> None:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as own:
+            own.setblocking(False)
+            own.sendto(self._address.secret + data, self._address.name)
+
+
+class NamedSocket(Channel):
+    """The sidecar's end, which takes nothing but reports."""
+
+    def __init__(self, address: Address) -> None:
+        if not address.name.startswith(b"\0"):
+            with suppress(FileNotFoundError):
+                posix.unlink(address.name)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as own:
+            own.setblocking(False)
+            own.bind(address.name)
+            super().__init__(own.detach())
+        self._secret = address.secret
+
+    def _read(self) -> Report | None:
+        data, length = posix.read(self._descriptor, _LARGEST), len(self._secret)
+        message = _decode(data[length:]) if hmac.compare_digest(data[:length], self._secret) else None
+        return message if isinstance(message, Report) else None

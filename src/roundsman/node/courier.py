@@ -31,7 +31,9 @@ log = logging.getLogger("roundsman")
 class Courier:
     def __init__(self, worker: Any, site: Site, node: Node, terms: Terms, admission: Admission, far_end: int) -> None:
         self._worker, self._site, self._node, self._terms, self._admission = worker, site, node, terms, admission
-        self._brief = Brief(site.settings, node, str(site.folder), far_end, os.getpid(), site.slots.descriptor)
+        self._brief = Brief(
+            site.settings, node, str(site.folder), far_end, os.getpid(), site.slots.descriptor, site.address
+        )
         self._told: Node | None = None
         self._pins: list[str] = []
         self._answering: dict[str, threading.Thread] = {}

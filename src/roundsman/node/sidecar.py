@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -21,10 +22,12 @@ from roundsman.core.events import Kind
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
 from roundsman.node.channel import (
+    Address,
     Channel,
     Farewell,
     Left,
     Log,
+    NamedSocket,
     News,
     Register,
     Release,
@@ -70,6 +73,7 @@ class Brief(msgspec.Struct):
     main_pid: int
     slots: int
     """The descriptor of the slot table."""
+    address: Address
 
 
 class _WorkersLog(logging.Handler):
@@ -91,6 +95,9 @@ class Sidecar:
         self._brief, self._node, self._folder = brief, brief.node, Path(brief.folder)
         self._store = Store(brief.settings, timeout=TIMEOUT)
         self._channel = Channel(brief.descriptor)
+        self._from_children: list[Channel] = []
+        with logged("listen for the reports of forked children"):
+            self._from_children.append(NamedSocket(brief.address))
         self._main = processes.find(brief.main_pid)
         self._wards = Wards(SlotTable(brief.slots), brief.main_pid)
         self._sweeper = Sweeper(self._folder)
@@ -129,7 +136,7 @@ class Sidecar:
     def _listen_to_worker(self) -> None:
         while True:
             with logged("read what the worker reports"):
-                if self._channel.wait(60):
+                if self._channel.wait(60, *self._from_children):
                     self._drain_channel()
                     self._wake.set()
             time.sleep(0.01)
@@ -146,7 +153,7 @@ class Sidecar:
 
     def _drain_channel(self) -> None:
         with self._draining_channel:
-            for message in self._channel.receive():
+            for message in chain.from_iterable(each.receive() for each in (self._channel, *self._from_children)):
                 match message:
                     case Report(event):
                         self._outbox.add(event)

@@ -4,12 +4,15 @@ import faulthandler
 import os
 import signal
 import socket
+import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 from roundsman.node import stack_files
-from roundsman.node.channel import Channel
+from roundsman.node.channel import Address, Channel, ToNamedSocket
 from roundsman.node.reach import Reach
 from roundsman.node.slots import SlotTable
 from roundsman.settings import Settings
@@ -44,20 +47,52 @@ def _fleet_of(redis_url: str, namespace: str) -> str:
     return format(crc32(f"{without_password(redis_url)} {namespace}".encode()), "x")
 
 
+class _ReachOfChild(Reach):
+    """Keeps no connection between calls: a task may fork many children, and each may close any descriptor."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._in_use = threading.RLock()
+
+    def insist(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self._in_use:
+            try:
+                return super().insist(function, *args, **kwargs)
+            finally:
+                self.store.close()
+
+
 class Site:
     def __init__(self, settings: Settings, folder: Path, channel: Channel, *, one_at_a_time: bool) -> None:
         self.settings = settings
         self.folder = folder
-        self.channel = channel
+        self.channel = self._inherited_channel = channel
+        self.address = Address.new(folder)
         self.one_at_a_time = one_at_a_time
         """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
         self.slots = SlotTable.create()
+        self._reach: Reach | None = None
+        self._parents_reaches: list[Reach | None] = []
+        """Never used or dropped: that would close their descriptors, whose numbers may be the task's by then."""
         self.settle_in()
+        os.register_at_fork(after_in_child=self._leave_parent)
+
+    @property
+    def reach(self) -> Reach:
+        if self._reach is None:
+            self._reach = _ReachOfChild(self.settings)
+        return self._reach
 
     def settle_in(self) -> None:
         """Make what each process needs its own of. A pool process calls this again after its fork."""
-        self.reach = Reach(self.settings)
+        self._reach, self.channel = Reach(self.settings), self._inherited_channel
         self.slots.settle_in()
         self.stack_file = stack_files.open_own(self.folder)
         # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.
         faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True)
+
+    def _leave_parent(self) -> None:
+        """Any child uses no descriptor that it inherited from us, unless it settles in as a pool process."""
+        self._parents_reaches.append(self._reach)
+        self._reach, self.channel = None, ToNamedSocket(self.address)
+        faulthandler.unregister(STACK_SIGNAL)

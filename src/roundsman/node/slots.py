@@ -21,7 +21,7 @@ from roundsman.store.claims import Ticket
 
 # The cells of a slot, each a double. The sidecar writes ORDERS and FENCED_SERIAL, and the task's process the rest.
 SERIAL, LENGTH, ACTIVITIES, ACTIVE_AT, PASSIVES, PASSIVE_AT, ORDERS, FENCED_SERIAL = range(8)
-_LAST_SERIAL, _OWNER, _OWNER_SINCE = range(8, 11)
+_LAST_SERIAL, _OWNER, OWNER_SINCE = range(8, 11)
 # The first slot holds only how many have been used, and whether the sidecar has released any.
 _USED, _RELEASED = range(2)
 _CELL_BYTES = 128
@@ -103,7 +103,7 @@ class SlotTable:
         for index in range(1, int(self._head[_USED]) + 1):
             cells = self._cells(index)
             if pid := int(cells[_OWNER]):
-                found.setdefault((pid, cells[_OWNER_SINCE]), []).append(index)
+                found.setdefault((pid, cells[OWNER_SINCE]), []).append(index)
         return found
 
     def taken(self, indices: list[int]) -> Iterator[tuple[int, float]]:
@@ -132,7 +132,7 @@ class SlotTable:
             fcntl.lockf(self.descriptor, fcntl.LOCK_EX)
             if index := self._find_released() or self._extend():
                 cells = self._cells(index)
-                cells[_OWNER_SINCE] = self._owner[1]
+                cells[OWNER_SINCE] = self._owner[1]
                 cells[_OWNER] = self._owner[0]
         except OSError:
             return 0  # The sidecar is told of an attempt that has no slot, and gives the warning.

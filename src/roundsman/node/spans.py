@@ -1,5 +1,6 @@
 """What a run's `with` blocks give: tool calls, declared waits, steps and joins. Each works in `async with` too."""
 
+import os
 import time
 from collections.abc import Callable
 from contextvars import Token
@@ -23,21 +24,34 @@ def label(name: object) -> str:
     return redact(str(name)[:1000].encode(errors="replace").decode())[:120]
 
 
+def _new_id(kind: str) -> str:
+    """A forked child counts on from the same number as its parent."""
+    return f"{kind}-{os.getpid()}-{next(_numbers)}"
+
+
 class _Span(Generic[_T]):
-    def __enter__(self) -> _T:
+    _pid = 0
+    """Of the process that entered it. A forked child that exits through the block must not end it."""
+
+    def _begin(self) -> _T:
         raise NotImplementedError
 
     def _end(self, error: BaseException | None) -> None:
         raise NotImplementedError
 
+    def __enter__(self) -> _T:
+        self._pid = os.getpid()
+        return self._begin()
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._end(error)
+        if self._pid == os.getpid():
+            self._end(error)
 
     async def __aenter__(self) -> _T:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._end(error)
+        self.__exit__(kind, error, traceback)
 
 
 class ToolCall(_Span["ToolCall"]):
@@ -46,9 +60,9 @@ class ToolCall(_Span["ToolCall"]):
     def __init__(self, emit: _Emit, obey: Callable[[], None], name: str, given: object, timeout: float | None) -> None:
         self.output: object = None
         self._emit, self._obey, self._given, self._timeout = emit, obey, given, timeout
-        self._name, self._id = label(name), f"call-{next(_numbers)}"
+        self._name, self._id = label(name), _new_id("call")
 
-    def __enter__(self) -> "ToolCall":
+    def _begin(self) -> "ToolCall":
         self._obey()
         call = describe_call(self._name, self._given)
         self._emit(Kind.TOOL_STARTED, tool_name=self._name, tool_use_id=self._id, call=call, timeout=self._timeout)
@@ -67,9 +81,9 @@ class ToolCall(_Span["ToolCall"]):
 class Wait(_Span[None]):
     def __init__(self, emit: _Emit, obey: Callable[[], None], name: str, timeout: float | None) -> None:
         self._emit, self._obey, self._timeout = emit, obey, timeout
-        self._name, self._id = label(name), f"wait-{next(_numbers)}"
+        self._name, self._id = label(name), _new_id("wait")
 
-    def __enter__(self) -> None:
+    def _begin(self) -> None:
         self._obey()
         self._emit(Kind.WAIT_STARTED, name=self._name, tool_use_id=self._id, timeout=self._timeout)
 
@@ -84,7 +98,7 @@ class Step(_Span[_T]):
         self._link, self._name, self._within, self._run = link, name, within, run
         self._token: Token[str | None] | None = None
 
-    def __enter__(self) -> _T:
+    def _begin(self) -> _T:
         self._link.open_step(self._name, self._within or in_step.get())
         self._token = in_step.set(self._name)
         return self._run
@@ -105,7 +119,7 @@ class Joining(_Span["Joining"]):
         # The sidecar turns these monotonic times into Redis's.
         self._join = Join()
 
-    def __enter__(self) -> "Joining":
+    def _begin(self) -> "Joining":
         self._join.wait_started_at = time.monotonic()
         if self._wait:
             self._wait.__enter__()
