@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -11,9 +12,9 @@ from functools import partial
 from typing import Any
 
 from roundsman.core.events import Event, Kind
-from roundsman.node import slots
+from roundsman.node import processes, slots
 from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
-from roundsman.node.link import Link, Superseded, in_process, in_step
+from roundsman.node.link import Link, Superseded, in_process, in_step, is_unwinding
 from roundsman.node.outbox import hand_in
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import REST, Away, Fault
@@ -53,6 +54,9 @@ class LiveAttempt(Link):
         self._times_held = 0
         self._compacted_for: float | None = None
         self._dropped = False
+        self._interruptions = 0
+        self._unwinding = False
+        """The task's own thread has been refused, and so has had `Superseded` raised in it."""
         self._left = False
         self._presumed = False
         """It has gone ahead with something that the ledger could not be asked about."""
@@ -120,6 +124,8 @@ class LiveAttempt(Link):
         self._orders_seen = 0.0
         if self._in_child:
             return
+        if self._interruptions and self._site.in_pool_process:
+            self._end_process()
         steps, self._steps = self._steps, {}
         for index in (self._slot, *(index for _, index, _ in steps.values())):
             self._site.slots.give_up(index)
@@ -161,6 +167,14 @@ class LiveAttempt(Link):
     def obey(self, hold: Callable[[], None] | None = None) -> None:
         if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
             self._follow_orders(hold)
+
+    def interrupt(self) -> bool:
+        """The first time leaves clean-up that has begun alone. The second ends a block of it that hangs."""
+        unwinding = self._unwinding or is_unwinding()
+        if self._in_child or not self._is_fenced():
+            return False
+        self._interruptions += 1
+        return self._interruptions > 1 or not unwinding
 
     def open_step(self, step: str, within: str | None) -> None:
         self.obey()
@@ -211,7 +225,12 @@ class LiveAttempt(Link):
     def await_reset(self, resets_at: float) -> None:
         until = max(resets_at, time.time() + _LEAST_PARKING)
         times_held = self._times_held
-        while self.steered and not self._has_ended() and self._times_held == times_held and time.time() < until:
+        while (
+            self.steered
+            and not (self._has_ended() or self.fenced)
+            and self._times_held == times_held
+            and time.time() < until
+        ):
             time.sleep(_POLL)
             self.obey()
         self.emit(Kind.ACTIVITY)
@@ -253,21 +272,29 @@ class LiveAttempt(Link):
         fields = {"dispatch_id": self.ticket.id, "attempt": self.attempt, **fields}
         return self._site.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
 
+    def _end_process(self) -> None:
+        """Threads of the task may run on, and the exception may have left a connection half read."""
+        processes.end(processes.children_since(processes.find(os.getpid()), self._started))
+        os.kill(os.getpid(), signal.SIGKILL)
+
     def _has_ended(self) -> bool:
         return self._left or (self._in_child and self._cells[SERIAL] != self._serial)
 
     def _is_fenced(self) -> bool:
         self.fenced = self.fenced or self._cells[FENCED_SERIAL] == self._serial != 0
+        self._unwinding |= self.fenced and threading.get_ident() == self.thread
         return self.fenced
 
     def _ask(self, question: Callable[..., bool], *args: object) -> bool:
         """With the ledger away the answer is yes. A long attempt can afford to find out, once, as it ends."""
         reach, worth_the_wait = self._site.reach, question is claims.commit and time.monotonic() - self._started > REST
         try:
-            return (reach.insist if worth_the_wait else reach.call)(question, *args)
+            allowed = (reach.insist if worth_the_wait else reach.call)(question, *args)
         except Away:
             self._presumed = True
             return True
+        self._unwinding |= not allowed and threading.get_ident() == self.thread
+        return allowed
 
     def _put(self, name: str, value: bytes) -> None:
         self._write(name, partial(claims.put, ticket=self.ticket, name=name, value=value))
@@ -304,7 +331,9 @@ class LiveAttempt(Link):
             if hold:
                 hold()
             time.sleep(_POLL)
-        raise Superseded
+        # Clean-up may itself report, and must get to its end.
+        if not is_unwinding():
+            raise Superseded
 
     def _read_orders(self) -> bool:
         """Whether the attempt is suspended."""
@@ -329,7 +358,7 @@ os.register_at_fork(after_in_child=_enter_child)
 
 
 def _current_greenlet() -> Any:
-    """Under the gevent pool: the one that runs the task."""
-    gevent = sys.modules.get("gevent")
-    current = gevent and gevent.getcurrent()
+    """Under the gevent and eventlet pools: the one that runs the task."""
+    greenlet = sys.modules.get("greenlet")
+    current = greenlet and greenlet.getcurrent()
     return current if hasattr(current, "kill") else None

@@ -5,6 +5,7 @@ to a named socket of the sidecar's.
 """
 
 import hmac
+import logging
 import posix
 import secrets
 import select
@@ -91,7 +92,7 @@ class Register(Message):
 
 
 class Interrupt(Message):
-    """To the worker: write down the stack of this fenced delivery, and end it if it is a greenlet."""
+    """To the worker: write down the stack of this fenced delivery, and unwind it if it is a greenlet."""
 
     token: str
 
@@ -183,6 +184,20 @@ class Channel:
     def _read(self) -> AnyMessage | None:
         message: AnyMessage = _decode(posix.read(self._descriptor, _LARGEST))
         return message
+
+
+class ToWorkersLog(logging.Handler):
+    """A worker that logs to a file may have no standard error, so it gets its sidecar's records while it lives."""
+
+    def __init__(self, channel: Channel, main_pid: int) -> None:
+        super().__init__()
+        self._channel, self._main_pid = channel, main_pid
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record).encode(errors="replace").decode()[-16384:]
+        if posix.getppid() != self._main_pid or not self._channel.send(Log(record.levelno, text)):
+            with suppress(OSError):
+                print(text, file=sys.stderr)
 
 
 class Address(msgspec.Struct):

@@ -129,8 +129,11 @@ class Courier:
                 text = f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n"
                 with suppress(OSError):  # The sidecar warns of a full folder.
                     os.write(self._site.stack_file, text.encode(errors="replace"))
-                if greenlet:
-                    greenlet.kill(link.Superseded, block=False)
+                attempt.fenced = True
+                if greenlet and attempt.interrupt():
+                    # gevent's would wait for it to end. eventlet's does not, and takes no options.
+                    options = {"block": False} if self._node.pool == "gevent" else {}
+                    greenlet.kill(link.Superseded, **options)
 
     def _answer(self, name: str) -> None:
         """In a thread for each task, since an errback is the user's code and may take its time."""

@@ -1,5 +1,6 @@
 """What stands behind a `Run`. This base does nothing, and is what code outside a supervised task gets."""
 
+import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -9,6 +10,17 @@ from roundsman.core.events import Kind, Verdict
 
 class Superseded(BaseException):
     """Unwinds an attempt that has been fenced. It is no `Exception`, so that a task's own handlers let it pass."""
+
+
+def is_unwinding() -> bool:
+    """Whether the caller is in a `finally` block or an `__exit__` that `Superseded` has led to."""
+    error, seen = sys.exception(), set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, Superseded):
+            return True
+        seen.add(id(error))
+        error = error.__context__
+    return False
 
 
 class Link:
@@ -35,6 +47,10 @@ class Link:
 
     def obey(self, hold: Callable[[], None] | None = None) -> None:
         """Cheap when there are no orders. Raises `Superseded` once fenced; while suspended, calls `hold` and blocks."""
+
+    def interrupt(self) -> bool:
+        """The sidecar is stopping it. Whether `Superseded` is to be raised in it now, wherever it is."""
+        return False
 
     def open_step(self, step: str, within: str | None) -> None:
         pass

@@ -31,6 +31,13 @@ def descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
     return found
 
 
+def children_since(parent: psutil.Process | None, moment: float) -> set[psutil.Process]:
+    """Not those that an earlier task, or the parent's own start-up, left running."""
+    with suppress(psutil.Error):
+        return {child for child in (parent.children() if parent else ()) if started_since(child, moment)}
+    return set()
+
+
 def marked(matches: Callable[[Mapping[str, str]], bool]) -> set[psutil.Process]:
     """The processes whose environment carries a marker of ours."""
     found = set()
@@ -51,12 +58,17 @@ def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
 
 def end(processes: set[psutil.Process]) -> None:
     """Stop them all before killing any, so that none can start another in between."""
+    send(freeze(processes), signal.SIGKILL)
+
+
+def freeze(processes: set[psutil.Process]) -> set[psutil.Process]:
+    """Stop them and their descendants. All that were stopped."""
     stopped: set[psutil.Process] = set()
     while processes:
         send(processes, signal.SIGSTOP)
         stopped |= processes
         processes = descendants(processes) - stopped
-    send(stopped, signal.SIGKILL)
+    return stopped
 
 
 def condition(process: psutil.Process | None) -> str:

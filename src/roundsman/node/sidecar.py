@@ -12,13 +12,11 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from roundsman.core.events import Kind
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
 from roundsman.node.channel import (
@@ -26,7 +24,6 @@ from roundsman.node.channel import (
     Channel,
     Farewell,
     Left,
-    Log,
     NamedSocket,
     News,
     Register,
@@ -35,6 +32,7 @@ from roundsman.node.channel import (
     Slotless,
     Started,
     Status,
+    ToWorkersLog,
     Unclaimed,
 )
 from roundsman.node.error_log import is_redis_outage, log_error, logged
@@ -55,7 +53,9 @@ TICK = 0.25
 SENDING = 0.1
 """How long a backlog is sent for before the sidecar looks at its attempts, and at whether a heartbeat is due."""
 GRACE = 5.0
-"""How long an attempt that is told to stop has to unwind by itself."""
+"""How long an attempt that is told to stop has to end by itself, before it is interrupted."""
+QUICK_TICK = 0.01
+"""While an attempt unwinds, since its next waits for that."""
 SLOT_HELD_AFTER = 1.0
 MOST_CALLERS = 1000
 DEAD_WARD_LIFETIME = 30.0
@@ -76,20 +76,6 @@ class Brief(msgspec.Struct):
     address: Address
 
 
-class _WorkersLog(logging.Handler):
-    """A worker that logs to a file may have no standard error, so records go to the worker for as long as it lives."""
-
-    def __init__(self, brief: Brief) -> None:
-        super().__init__()
-        self._channel, self._main_pid = Channel(brief.descriptor), brief.main_pid
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = self.format(record).encode(errors="replace").decode()[-16384:]
-        if os.getppid() != self._main_pid or not self._channel.send(Log(record.levelno, text)):
-            with suppress(OSError):
-                print(text, file=sys.stderr)
-
-
 class Sidecar:
     def __init__(self, brief: Brief) -> None:
         self._brief, self._node, self._folder = brief, brief.node, Path(brief.folder)
@@ -102,6 +88,9 @@ class Sidecar:
         self._wards = Wards(SlotTable(brief.slots), brief.main_pid)
         self._sweeper = Sweeper(self._folder)
         self._outbox = Outbox()
+        self._stopper = stopping.Stopper(
+            brief.settings, self._folder, brief.node.pool, self._channel, self._wards, self._outbox.add
+        )
         self._wake = threading.Event()
         self._draining_channel = threading.Lock()
         self._calls: deque[bytes] = deque(maxlen=MOST_CALLERS)
@@ -113,7 +102,6 @@ class Sidecar:
         """The last heartbeat that failed did so for an outage, which nothing else need wait for again."""
         self._fed_at = time.monotonic()
         self._news: News | None = None
-        self._stopped: set[Ward] = set()
         self._holding_slots: set[Ward] = set()
 
     def run(self) -> None:
@@ -130,7 +118,8 @@ class Sidecar:
             if not self._report(calls):
                 time.sleep(min(self._node.pace, TICK))
             elif time.monotonic() - began < SENDING or not self._outbox.backlog:
-                self._wake.wait(min(TICK, max(0.0, self._beat_due - time.monotonic())))
+                tick = QUICK_TICK if self._stopper.unwinding() else TICK
+                self._wake.wait(min(tick, max(0.0, self._beat_due - time.monotonic())))
         self._depart()
 
     def _listen_to_worker(self) -> None:
@@ -175,7 +164,7 @@ class Sidecar:
     def _look(self) -> None:
         """All that needs no Redis."""
         with logged("look at the node's attempts"):
-            left = [ward for ward in self._wards.scan() if ward.fenced_at and ward not in self._stopped]
+            left = [ward for ward in self._wards.scan() if ward.fenced_at and not ward.killed]
             if left:
                 processes.end(stopping.family_of(left, self._brief.settings))
         with logged("sweep its temporary folder"):
@@ -186,8 +175,8 @@ class Sidecar:
             self._bury([ward for ward in self._wards.attempts() if ward.condition == "dead" and not ward.dead_at])
         with logged("stop a fenced attempt"):
             now = time.monotonic()
-            self._kill([ward for ward in self._wards.attempts() if ward.fenced_at and now - ward.fenced_at > GRACE])
-        self._stopped = {ward for ward in self._stopped if ward.present}
+            self._stopper.interrupt([ward for ward in self._wards.attempts() if now - (ward.fenced_at or now) > GRACE])
+            self._stopper.kill_overdue()
 
     def _bury(self, dead: list[Ward]) -> None:
         for ward in dead:
@@ -234,7 +223,13 @@ class Sidecar:
         return True
 
     def _reply(self) -> None:
-        if ready := {caller for caller, position in self._unanswered if self._outbox.has_sent(position)}:
+        unwinding = [ward.occupant.ticket.id for ward in self._stopper.unwinding()]
+        ready = {
+            caller
+            for caller, position in self._unanswered
+            if self._outbox.has_sent(position) and not any(nodes.is_about(caller, "stop", each) for each in unwinding)
+        }
+        if ready:
             self._unanswered = deque((each for each in self._unanswered if each[0] not in ready), MOST_CALLERS)
             nodes.reply(self._store, self._node.token, ready)
 
@@ -262,7 +257,7 @@ class Sidecar:
             with logged("pass on an order"):
                 self._obey(ward, order)
         with logged("stop a fenced attempt"):
-            self._kill([ward for ward in wards if ward.order == "kill"])
+            self._stopper.interrupt([ward for ward in wards if ward.order == "kill"])
         with logged("report a dead task"):
             for ward in wards:
                 if ward.condition == "dead":
@@ -277,24 +272,12 @@ class Sidecar:
         if order == "register":
             self._channel.send(Register(ward.occupant.ticket.token))
             self._beat_due = min(self._beat_due, time.monotonic() + TICK)
-        if order in ("kill", "stop") and not ward.fenced_at:
+        if order == "stop" and not ward.fenced_at:
             ward.fence()
-            if order == "stop":
-                processes.send(stopping.family_of([ward], self._brief.settings), signal.SIGTERM)
-        elif order != ward.order:
+            processes.send(stopping.family_of([ward], self._brief.settings), signal.SIGTERM)
+        elif order != ward.order and order != "kill":
             ward.alert()
         ward.order = order
-
-    def _kill(self, wards: list[Ward]) -> None:
-        wards = [ward for ward in wards if ward not in self._stopped and ward.condition != "dead"]
-        if not wards:
-            return
-        self._stopped.update(wards)
-        for ward, stack in stopping.take_stacks(wards, self._folder, self._channel).items():
-            event = ward.event(Kind.STACK, time.monotonic())
-            event.detail = stack
-            self._outbox.add(event)
-        stopping.kill(wards, self._brief.settings)
 
     def _report_dead(self, ward: Ward) -> None:
         ticket = ward.occupant.ticket
@@ -308,7 +291,8 @@ class Sidecar:
 
     def _mind_held_slots(self) -> None:
         now = time.monotonic()
-        held = {ward for ward in self._stopped if ward.shared and now - (ward.fenced_at or now) > SLOT_HELD_AFTER}
+        stopped = [ward for ward in self._wards if ward.shared and ward.killed]
+        held = {ward for ward in stopped if now - (ward.fenced_at or now) > SLOT_HELD_AFTER}
         if held - self._holding_slots:
             ticket = next(iter(held - self._holding_slots)).occupant.ticket
             message = (
@@ -365,7 +349,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_IGN)
     brief = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Brief)
-    logging.getLogger("roundsman").addHandler(_WorkersLog(brief))
+    logging.getLogger("roundsman").addHandler(ToWorkersLog(Channel(brief.descriptor), brief.main_pid))
     Sidecar(brief).run()
 
 

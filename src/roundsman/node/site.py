@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from roundsman.node import stack_files
+from roundsman.node import link, stack_files
 from roundsman.node.channel import Address, Channel, ToNamedSocket
 from roundsman.node.reach import Reach
 from roundsman.node.slots import SlotTable
@@ -22,7 +22,10 @@ from roundsman.store.connection import without_password
 ATTEMPT_VARIABLE = "ROUNDSMAN_ATTEMPT"
 NODE_VARIABLE = "ROUNDSMAN_NODE_TOKEN"
 STACK_SIGNAL = signal.SIGURG
-"""Harmless to a process that has no handler for it, and used by neither Python nor Celery."""
+"""Harmless to a process that has no handler for it, and used by neither Python nor Celery.
+
+A process writes its stacks at it, and a pool process then unwinds its attempt, if that is fenced.
+"""
 
 
 def host_name() -> str:
@@ -45,6 +48,13 @@ def marks_attempt(settings: Settings, marker: str, dispatch_id: str, up_to: int)
 def _fleet_of(redis_url: str, namespace: str) -> str:
     """Fleets that share a host, but no ledger, may well share a task id."""
     return format(crc32(f"{without_password(redis_url)} {namespace}".encode()), "x")
+
+
+def _unwind(_number: int, _frame: object) -> None:
+    # Each time, faulthandler asks anew for system calls to be restarted, and a blocked read would never get here.
+    signal.siginterrupt(STACK_SIGNAL, True)
+    if any(attempt.interrupt() for attempt in link.in_process):
+        raise link.Superseded
 
 
 class _ReachOfChild(Reach):
@@ -71,11 +81,16 @@ class Site:
         self.one_at_a_time = one_at_a_time
         """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
         self.slots = SlotTable.create()
+        self._main_pid = os.getpid()
         self._reach: Reach | None = None
         self._parents_reaches: list[Reach | None] = []
         """Never used or dropped: that would close their descriptors, whose numbers may be the task's by then."""
         self.settle_in()
         os.register_at_fork(after_in_child=self._leave_parent)
+
+    @property
+    def in_pool_process(self) -> bool:
+        return os.getpid() != self._main_pid
 
     @property
     def reach(self) -> Reach:
@@ -88,8 +103,12 @@ class Site:
         self._reach, self.channel = Reach(self.settings), self._inherited_channel
         self.slots.settle_in()
         self.stack_file = stack_files.open_own(self.folder)
+        if self.in_pool_process:
+            signal.signal(STACK_SIGNAL, _unwind)
         # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.
-        faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True)
+        faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True, chain=self.in_pool_process)
+        if self.in_pool_process:
+            signal.siginterrupt(STACK_SIGNAL, True)
 
     def _leave_parent(self) -> None:
         """Any child uses no descriptor that it inherited from us, unless it settles in as a pool process."""

@@ -1,29 +1,100 @@
-"""How a sidecar ends a fenced attempt: it takes the stack, then kills the process and all that it started."""
+"""How a sidecar ends a fenced attempt: it takes the stack, kills what it started, lets it unwind, and kills it."""
 
 import os
 import re
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from roundsman.core.events import Event, Kind
 from roundsman.core.redaction import redact
 from roundsman.node import processes
 from roundsman.node.channel import Channel, Interrupt
 from roundsman.node.site import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of, marks_attempt
 from roundsman.node.stack_files import stack_path
-from roundsman.node.wards import Ward
+from roundsman.node.wards import Ward, Wards
 from roundsman.settings import Settings
 
+UNWINDING = 3.0
+"""How long an attempt has to unwind. It is then interrupted again, in case an inner block holds up the outer ones."""
+LAST_CHANCE = 0.5
+"""From that second interruption to the kill. `nodes.STOP_WAIT` must outlast both."""
 _STACK_WAIT = 0.3
 _MOST_FRAMES = 20
 _WORKERS_OWN = re.compile(r'^  File ".*(roundsman/node/(fence|celery_parts)|celery/app/trace)\.py"', re.MULTILINE)
 
 
-def take_stacks(wards: Sequence[Ward], folder: Path, channel: Channel) -> dict[Ward, str]:
+class Stopper:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: Path,
+        pool: str,
+        channel: Channel,
+        wards: Wards,
+        report: Callable[[Event], None],
+    ) -> None:
+        self._settings, self._folder, self._channel, self._wards, self._report = (
+            settings,
+            folder,
+            channel,
+            wards,
+            report,
+        )
+        self._greenlets = pool in ("gevent", "eventlet")
+
+    def interrupt(self, wards: Sequence[Ward]) -> None:
+        """Have each begin to unwind, unless it has been told to already."""
+        wards = [ward for ward in wards if not ward.interrupted_at and ward.condition != "dead"]
+        if not wards:
+            return
+        for ward in wards:
+            ward.interrupted_at = time.monotonic()
+            # The threads and solo pools cannot be interrupted, so there is nothing to wait for.
+            ward.killed = ward.shared and not self._greenlets
+        doomed = family_of(wards, self._settings)
+        for ward in wards:
+            children = set() if ward.shared else processes.children_since(ward.process, ward.occupant.started)
+            doomed |= children if ward.present else set()
+        # Their work stops before a lock is released. They die only afterwards, or the task would go on without them.
+        frozen = processes.freeze(doomed)
+        try:
+            for ward in wards:
+                ward.fence()
+                ward.interrupted_at = time.monotonic()
+            stacks = _take_stacks(wards, self._folder, self._channel)
+        finally:
+            processes.send(frozen, signal.SIGKILL)
+        for ward, stack in stacks.items():
+            event = ward.event(Kind.STACK, time.monotonic())
+            event.detail = stack
+            self._report(event)
+
+    def unwinding(self) -> list[Ward]:
+        return [ward for ward in self._wards if ward.interrupted_at and not ward.killed and not ward.dead_at]
+
+    def kill_overdue(self) -> None:
+        now, overdue = time.monotonic(), []
+        for ward in self.unwinding():
+            waited = now - (ward.interrupted_at or now)
+            if ward.interrupted_twice and waited > LAST_CHANCE:
+                ward.killed = True
+                overdue.append(ward)
+            elif waited > UNWINDING:
+                ward.interrupted_at, ward.interrupted_twice = now, True
+                if ward.shared:
+                    self._channel.send(Interrupt(ward.occupant.ticket.token))
+                elif ward.process and ward.present:
+                    processes.send([ward.process], STACK_SIGNAL)
+        if overdue:
+            kill(overdue, self._settings)
+
+
+def _take_stacks(wards: Sequence[Ward], folder: Path, channel: Channel) -> dict[Ward, str]:
     """Only for fenced attempts: the signal can cut short a system call, which would be meddling with any other."""
     # A frozen worker would take the signal only on waking, with all its threads in motion.
     wards = [ward for ward in wards if not (ward.shared and ward.condition == "stopped")]
@@ -52,7 +123,7 @@ def kill(wards: Sequence[Ward], settings: Settings) -> None:
             # Stopped first, it cannot move on to another task between this look at its slot and the kill.
             processes.send([ward.process], signal.SIGSTOP)
             if ward.present:
-                doomed |= _own_children(ward)
+                doomed |= processes.children_since(ward.process, ward.occupant.started)
                 processes.send([ward.process], signal.SIGKILL)
                 ward.condition = "dead"
             else:
@@ -80,14 +151,6 @@ def end_earlier_attempts(settings: Settings, dispatch_id: str, up_to: int) -> No
 def end_subprocesses(environment: Mapping[str, str]) -> None:
     """End what an attempt has started, from inside its own process."""
     processes.end(processes.marked(lambda found: environment.items() <= found.items()))
-
-
-def _own_children(ward: Ward) -> set[psutil.Process]:
-    """Not those that an earlier task, or the process's own start-up, left running."""
-    assert ward.process is not None
-    with suppress(psutil.Error):
-        return {child for child in ward.process.children() if processes.started_since(child, ward.occupant.started)}
-    return set()
 
 
 def _collect(wards: Sequence[Ward], folder: Path) -> dict[Ward, str]:

@@ -46,6 +46,10 @@ class Ward:
     family: set[psutil.Process] = field(default_factory=set)
     order: str = ""
     fenced_at: float | None = None
+    interrupted_at: float | None = None
+    interrupted_twice: bool = False
+    killed: bool = False
+    """All that can be done to end it has been."""
     dead_at: float | None = None
     _told: dict[int, float] = field(default_factory=dict)
 

@@ -81,7 +81,7 @@ class CeleryRuntime(Runtime):
         if token and not (node and node.gone):
             # A silent node may be only frozen, with a sidecar that answers at once; or dead, and not worth the wait.
             beating = node is not None and self.store.now() - node.beat < 2 * node.pace + 0.2
-            nodes.call(self.store, [token], wait=3.0 if beating else 0.1)
+            nodes.call(self.store, [token], wait=nodes.STOP_WAIT if beating else 0.1, stopping=row.id)
 
     def wake_answerers(self, row: Row) -> bool:
         """Whether there is any node that might tell the waiters."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 from uuid import uuid4
+from zlib import crc32
 
 import msgspec
 
@@ -20,6 +21,8 @@ CALL_LIFETIME = 60
 PONG_LASTS = 10.0
 KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "unacked_key", "unacked_index_key")
 """Options of the Redis transport that say where a message is kept."""
+STOP_WAIT = 5.0
+"""For how long a living node is waited for while a stopped attempt unwinds."""
 
 _BEAT = Script("beat", "row")
 _DEPART = Script("depart", "row")
@@ -129,9 +132,12 @@ def unanswered_ids(store: Store) -> list[str]:
     return [each.decode() for task in tasks for each in store.redis.zrange(store.keys.private("answers", task), 0, -1)]
 
 
-def call(store: Store, tokens: Collection[str], wait: float = 0.0) -> set[str]:
-    """Have nodes hand in their reports, beat, and carry out what the ledger wants. Those that did so in time."""
-    reply = store.keys.private("reply", uuid4().hex)
+def call(store: Store, tokens: Collection[str], wait: float = 0.0, *, stopping: str | None = None) -> set[str]:
+    """Have nodes hand in their reports, beat, and carry out what the ledger wants. Those that did so in time.
+
+    With `stopping`, a node answers only once its fenced attempt of that dispatch has unwound or been killed.
+    """
+    reply = store.keys.private("reply", uuid4().hex + (_about("stop", stopping) if stopping else ""))
     pipe = store.redis.pipeline(transaction=False)
     for token in tokens:
         calls = store.keys.private("calls", token)
@@ -143,6 +149,15 @@ def call(store: Store, tokens: Collection[str], wait: float = 0.0) -> set[str]:
         if popped := store.redis.blpop([reply], timeout=min(left, 1.0)):
             answered.add(popped[1].decode())
     return answered
+
+
+def is_about(caller: bytes, purpose: str, dispatch_id: str) -> bool:
+    return caller.endswith(_about(purpose, dispatch_id).encode())
+
+
+def _about(purpose: str, dispatch_id: str) -> str:
+    """It goes at the end of the reply's key, where a node of any release can take it."""
+    return f":{purpose}:{crc32(dispatch_id.encode(errors='replace')):08x}"
 
 
 def next_call(store: Store, token: str, wait: float) -> bytes | None:
