@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import FrameType
 from typing import Any
 
 from roundsman.core.events import Event, Kind
-from roundsman.node import processes, slots
+from roundsman.node import link, processes, slots
 from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
 from roundsman.node.link import Link, Superseded, in_process, in_step, is_unwinding
 from roundsman.node.outbox import hand_in
@@ -28,6 +29,8 @@ from roundsman.store.rows import read_field, read_row, read_verdict
 _POLL = 0.05
 _LEAST_PARKING = 5.0
 """How long a usage limit whose reset is past still waits for the supervisor's word."""
+_WAITING = frozenset({"threading", "queue", "selectors", "concurrent.futures._base", "multiprocessing.pool"})
+"""Modules in which a thread waits for another."""
 
 _Write = Callable[[Store], bool | None]
 
@@ -42,6 +45,7 @@ class LiveAttempt(Link):
         self.thread = threading.get_ident()
         self.greenlet = _current_greenlet()
         self._site = site
+        link.any_has_started = True
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
         self._serial = self._owner_since = 0.0
@@ -154,6 +158,18 @@ class LiveAttempt(Link):
         _, _, cells = self._steps.get(in_step.get() or "") or (0, 0, self._cells)
         cells[PASSIVE_AT] = time.monotonic()
         cells[PASSIVES] += 1
+
+    def frame(self) -> FrameType | None:
+        """Where the task stands, for another thread or greenlet to look at."""
+        frame: FrameType | None = self.greenlet.gr_frame if self.greenlet else sys._current_frames().get(self.thread)
+        return frame
+
+    def waits_for_thread(self) -> bool:
+        frame = self.frame()
+        # A greenlet's innermost frames are its hub's.
+        while frame and str(frame.f_globals.get("__name__")).startswith(("gevent.", "eventlet.")):
+            frame = frame.f_back
+        return frame is None or frame.f_globals.get("__name__") in _WAITING
 
     def emit(self, kind: str, **fields: Any) -> None:
         if self._has_ended() or self.fenced:

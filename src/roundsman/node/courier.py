@@ -122,8 +122,7 @@ class Courier:
     def _interrupt(self, token: str) -> None:
         for attempt in link.in_process[:]:
             if isinstance(attempt, LiveAttempt) and attempt.ticket.token == token:
-                greenlet = attempt.greenlet
-                frame = greenlet.gr_frame if greenlet else sys._current_frames().get(attempt.thread)
+                greenlet, frame = attempt.greenlet, attempt.frame()
                 stack = reversed(traceback.extract_stack(frame)) if frame else ()
                 lines = [f'  File "{each.filename}", line {each.lineno} in {each.name}\n' for each in stack]
                 text = f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n"

@@ -42,6 +42,10 @@ class Link:
     def touch_passively(self) -> None:
         """Reset the activity clock, promising nothing."""
 
+    def waits_for_thread(self) -> bool:
+        """Whether the task's own thread may be waiting for another: on a future, a queue, an event or an event loop."""
+        return True
+
     def emit(self, kind: str, **fields: Any) -> None:
         """Report an event. The fields are those of `Event`, and must hold no raw text."""
 
@@ -108,6 +112,9 @@ class _Shared(Link):
         for link in self._links:
             link.touch_passively()
 
+    def waits_for_thread(self) -> bool:
+        return any(link.waits_for_thread() for link in self._links)
+
     def emit(self, kind: str, **fields: Any) -> None:
         self.touch_passively()
         if kind in self._HOLDS:
@@ -120,6 +127,8 @@ class _Shared(Link):
 in_context: ContextVar[Link | None] = ContextVar("roundsman_link", default=None)
 in_step: ContextVar[str | None] = ContextVar("roundsman_step", default=None)
 in_process: list[Link] = []
+any_has_started = False
+"""Whether this process has ever run an attempt."""
 
 
 def find_link() -> Link | None:

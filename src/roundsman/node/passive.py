@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from roundsman.node import link
+from roundsman.node import chatter, link
 from roundsman.node.fence import is_workers_own_thread
 
 
@@ -20,12 +20,19 @@ def listen() -> None:
                 stream.write = _noticing(stream.write)  # type: ignore[method-assign]
 
 
+def _notice_in_thread() -> None:
+    if not link.in_process:
+        chatter.note_idle()
+    elif (found := link.find_link()) and not chatter.is_chatter(found):
+        found.touch_passively()
+
+
 def _noticing(function: Callable[..., Any]) -> Callable[..., Any]:
     def notice(*args: Any, **kwargs: Any) -> Any:
-        if link.in_process:
-            found = link.in_context.get() or (None if is_workers_own_thread() else link.find_link())
-            if found:
-                found.touch_passively()
+        if link.in_process and (found := link.in_context.get()):
+            found.touch_passively()
+        elif not is_workers_own_thread():
+            _notice_in_thread()
         return function(*args, **kwargs)
 
     notice.roundsman = True  # type: ignore[attr-defined]
