@@ -169,11 +169,16 @@ def _tool_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     attempt.unheard = False
 
 
+def is_made_up_id(key: str) -> bool:
+    """Whether an open call's key stands in for an id that its start did not have."""
+    return key.startswith(_NO_ID)
+
+
 def _oldest_call(clocks: Clocks, end: Event) -> str:
     """Where a call's start or end has no id, they pair by the tool's name, first come first."""
     for key, hold in clocks.holds.items():
         same_tool = hold.kind == "tool" and (hold.name == end.tool_name or None in (hold.name, end.tool_name))
-        if same_tool and (not end.tool_use_id or key.startswith(_NO_ID)):
+        if same_tool and (not end.tool_use_id or is_made_up_id(key)):
             return key
     return ""
 

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from roundsman.core.events import Event
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
 from roundsman.node.channel import (
@@ -38,6 +39,7 @@ from roundsman.node.channel import (
 from roundsman.node.error_log import is_redis_outage, log_error, logged
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import TIMEOUT
+from roundsman.node.restating import Restater
 from roundsman.node.site import NODE_VARIABLE
 from roundsman.node.slots import SlotTable
 from roundsman.node.stack_files import Sweeper
@@ -88,6 +90,7 @@ class Sidecar:
         self._wards = Wards(SlotTable(brief.slots), brief.main_pid)
         self._sweeper = Sweeper(self._folder)
         self._outbox = Outbox()
+        self._restater = Restater()
         self._stopper = stopping.Stopper(
             brief.settings, self._folder, brief.node.pool, self._channel, self._wards, self._outbox.add
         )
@@ -145,7 +148,7 @@ class Sidecar:
             for message in chain.from_iterable(each.receive() for each in (self._channel, *self._from_children)):
                 match message:
                     case Report(event):
-                        self._outbox.add(event)
+                        self._pass_on(event)
                     case Left():
                         self._outbox.endings.append(message)
                     case Unclaimed():
@@ -160,6 +163,13 @@ class Sidecar:
                         self._node, self._fed_at = node, time.monotonic()
                     case Farewell():
                         self._farewell = True
+
+    def _pass_on(self, event: Event) -> None:
+        try:
+            self._restater.note(event)
+        except Exception as error:
+            log_error("keep track of a task's reports", error)
+        self._outbox.add(event)
 
     def _look(self) -> None:
         """All that needs no Redis."""
@@ -202,9 +212,10 @@ class Sidecar:
         counted = False
         with logged("gather the node's reports"):
             self._drain_channel()
-            for ward in self._wards:
-                for event in ward.activity():
-                    self._outbox.add(event)
+            with self._draining_channel:
+                for event in chain.from_iterable(ward.activity() for ward in self._wards):
+                    self._pass_on(event)
+                self._restater.keep_only(self._wards)
             counted = True
         wards = self._wards.attempts()
         try:
@@ -216,18 +227,31 @@ class Sidecar:
             return False
         self._follow(wards, beat)
         callers = [self._calls.popleft() for _ in range(calls)]
+        with logged("say again what fleet state has lost"):
+            self._restate(wards, callers)
         # An answer says that all reports are in, and a verdict may rest on that.
         self._unanswered.extend((caller, self._outbox.position()) for caller in callers if caller and counted)
         with logged("raise or clear the alarm about held slots"):
             self._mind_held_slots()
         return True
 
+    def _restate(self, wards: list[Ward], callers: list[bytes]) -> None:
+        asked = set(map(nodes.subject_of, callers))
+        for ward in wards:
+            ward.forgotten |= bool(asked) and nodes.subject("restate", ward.occupant.ticket.id) in asked
+            # Not until the ledger knows of it again: its start would undo what was said before it.
+            if ward.forgotten and ward.order != "register":
+                ward.forgotten = False
+                with self._draining_channel:
+                    for event in self._restater.restate(ward):
+                        self._outbox.add(event)
+
     def _reply(self) -> None:
-        unwinding = [ward.occupant.ticket.id for ward in self._stopper.unwinding()]
+        unwinding = {nodes.subject("stop", ward.occupant.ticket.id) for ward in self._stopper.unwinding()}
         ready = {
             caller
             for caller, position in self._unanswered
-            if self._outbox.has_sent(position) and not any(nodes.is_about(caller, "stop", each) for each in unwinding)
+            if self._outbox.has_sent(position) and nodes.subject_of(caller) not in unwinding
         }
         if ready:
             self._unanswered = deque((each for each in self._unanswered if each[0] not in ready), MOST_CALLERS)
@@ -270,6 +294,7 @@ class Sidecar:
         if ward.fenced_at and order not in ("kill", "stop"):
             return  # Its id is in use again, and the new row knows nothing of it.
         if order == "register":
+            ward.forgotten = True
             self._channel.send(Register(ward.occupant.ticket.token))
             self._beat_due = min(self._beat_due, time.monotonic() + TICK)
         if order == "stop" and not ward.fenced_at:

@@ -45,6 +45,8 @@ class Ward:
     condition: str = "alive"
     family: set[psutil.Process] = field(default_factory=set)
     order: str = ""
+    forgotten: bool = False
+    """Fleet state has lost what it reported."""
     fenced_at: float | None = None
     interrupted_at: float | None = None
     interrupted_twice: bool = False

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from uuid import uuid4
 from zlib import crc32
 
@@ -137,7 +137,7 @@ def call(store: Store, tokens: Collection[str], wait: float = 0.0, *, stopping: 
 
     With `stopping`, a node answers only once its fenced attempt of that dispatch has unwound or been killed.
     """
-    reply = store.keys.private("reply", uuid4().hex + (_about("stop", stopping) if stopping else ""))
+    reply = store.keys.private("reply", uuid4().hex + (f":{subject('stop', stopping)}" if stopping else ""))
     pipe = store.redis.pipeline(transaction=False)
     for token in tokens:
         calls = store.keys.private("calls", token)
@@ -151,13 +151,19 @@ def call(store: Store, tokens: Collection[str], wait: float = 0.0, *, stopping: 
     return answered
 
 
-def is_about(caller: bytes, purpose: str, dispatch_id: str) -> bool:
-    return caller.endswith(_about(purpose, dispatch_id).encode())
+def ask_to_restate(store: Store, token: str, dispatch_id: str) -> None:
+    """Have a node say again what its attempt of a dispatch has reported, and still has open."""
+    calls, reply = store.keys.private("calls", token), store.keys.private("reply", subject("restate", dispatch_id))
+    store.redis.pipeline(transaction=False).rpush(calls, reply).expire(calls, CALL_LIFETIME).execute()
 
 
-def _about(purpose: str, dispatch_id: str) -> str:
-    """It goes at the end of the reply's key, where a node of any release can take it."""
-    return f":{purpose}:{crc32(dispatch_id.encode(errors='replace')):08x}"
+def subject(purpose: Literal["stop", "restate"], dispatch_id: str) -> str:
+    """What a call is about. It ends the reply's key, where a node of any release can take it."""
+    return f"{purpose}-{crc32(dispatch_id.encode(errors='replace')):08x}"
+
+
+def subject_of(caller: bytes) -> str:
+    return caller.rpartition(b":")[2].decode(errors="replace")
 
 
 def next_call(store: Store, token: str, wait: float) -> bytes | None:

@@ -11,7 +11,7 @@ from roundsman.core.dispatches import REUSED
 from roundsman.core.events import Event, Kind, Recovery, Verdict
 from roundsman.core.stuck import Judgement
 from roundsman.core.times import NEVER
-from roundsman.store import due, gates, ledger, streams
+from roundsman.store import due, gates, ledger, nodes, streams
 from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.keys import shard_of
 from roundsman.store.listening import Listening, listening
@@ -139,6 +139,8 @@ def _bring_in_step(context: Context, case: Case, heard: Listening) -> Checked:
         return Checked(NEVER, detail=recovery.detail)
     if heard.heard_until[shard_of(row.id)] - row.entered > 5:
         streams.append(context.store, _restated(row, now))
+        if row.node and row.phase == "running":
+            nodes.ask_to_restate(context.store, row.node, row.id)
         return Checked(now + 10 * AGAIN, detail="fleet state had lost track of it")
     return Checked(now + (SOON if heard.deaf_since is None else 4 * SOON), detail="fleet state is catching up")
 
