@@ -1,33 +1,17 @@
 """Logs the errors that a node goes on after: with the traceback, and each kind once a minute at most."""
 
 import logging
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import redis
+from roundsman.node.outages import is_redis_outage
 
 QUIET_FOR = 60.0
-_NOT_SERVING = re.compile(r"\b(OOM|READONLY|BUSY|LOADING|MISCONF|MASTERDOWN|NOREPLICAS|CLUSTERDOWN|TRYAGAIN)\b")
-_OUTAGES = (
-    redis.ConnectionError,
-    redis.TimeoutError,
-    redis.ReadOnlyError,
-    redis.OutOfMemoryError,
-    redis.exceptions.ClusterDownError,
-)
 
 log = logging.getLogger("roundsman")
 _logged: dict[tuple[str, type], tuple[float, int]] = {}
 """By step and type of error: when it was last logged, and how often it has happened since."""
-
-
-def is_redis_outage(error: BaseException) -> bool:
-    """Redis is away, or takes no writes for now. An error in a script or a command is no outage."""
-    return isinstance(error, _OUTAGES) or (
-        isinstance(error, redis.RedisError) and bool(_NOT_SERVING.search(str(error)))
-    )
 
 
 def log_error(step: str, error: BaseException) -> None:

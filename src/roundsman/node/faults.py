@@ -11,14 +11,14 @@ from typing import Literal
 import redis
 
 from roundsman.core.redaction import redact
+from roundsman.node.error_log import log_error
 from roundsman.settings import Settings
 from roundsman.store import faults
 from roundsman.store.connection import Store
 
 Seam = Literal["receiving", "claiming", "committing", "publishing", "storing", "answering", "ledger"]
 
-QUIET_FOR = 10.0
-"""The same fault is logged once in so many seconds. It is counted every time."""
+_REST = 10.0
 _TIMEOUT = 0.5
 
 log = logging.getLogger("roundsman")
@@ -29,14 +29,11 @@ class _Recorder:
         self.store: Store | None = None
         self.node_name = ""
         self._uncounted: Counter[str] = Counter()
-        self._logged_at: dict[tuple[str, type], float] = {}
         self._rest_until = 0.0
 
     def record(self, seam: Seam, error: Exception) -> None:
-        now, kind = time.monotonic(), (seam, type(error))
-        if now - self._logged_at.get(kind, -QUIET_FOR) >= QUIET_FOR:
-            self._logged_at[kind] = now
-            log.error("Roundsman met a fault of its own (%s); the task goes on without it", seam, exc_info=error)
+        now = time.monotonic()
+        log_error(f"supervise a task ({seam})", error)
         self._uncounted[seam] += 1
         if self.store is None or now < self._rest_until:
             return
@@ -46,7 +43,7 @@ class _Recorder:
             faults.record(self.store, self.node_name, counted, said)
         except (redis.RedisError, OSError) as refusal:
             self._uncounted.update(counted)
-            self._rest_until = now + QUIET_FOR
+            self._rest_until = now + _REST
             log.warning("Roundsman will count that fault with the next one, since Redis is away (%s)", refusal)
 
 

@@ -278,7 +278,7 @@ def _require(owner: bool) -> None:
 
 
 def _is_outage(state: str, result: object) -> bool:
-    return state == states.FAILURE and (outages.is_outage(result) or outages.is_refusal(result))
+    return state == states.FAILURE and (outages.is_outage(result) or outages.is_redis_outage(result))
 
 
 def _is_nested(passage: Passage, request: Any) -> bool:

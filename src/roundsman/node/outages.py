@@ -17,7 +17,14 @@ _PAUSE = 0.5
 _OUTAGES = (redis.ConnectionError, redis.TimeoutError, ConnectionError, TimeoutError)
 _OUTAGE_NAMES = {"OperationalError", "InterfaceError", "DisconnectionError", "ConnectionFailure"}
 """Kombu, every database driver, SQLAlchemy, Django and PyMongo each have classes of their own by these names."""
-_REFUSALS = re.compile(r"\b(?:BUSY|LOADING|MASTERDOWN|MISCONF|NOREPLICAS|OOM|READONLY)\b")
+_REDIS_OUTAGES = (
+    redis.ConnectionError,
+    redis.TimeoutError,
+    redis.ReadOnlyError,
+    redis.OutOfMemoryError,
+    redis.exceptions.ClusterDownError,
+)
+_NOT_SERVING = re.compile(r"\b(OOM|READONLY|BUSY|LOADING|MISCONF|MASTERDOWN|NOREPLICAS|CLUSTERDOWN|TRYAGAIN)\b")
 _DEEPEST_CAUSE = 5
 
 log = logging.getLogger("roundsman")
@@ -32,10 +39,10 @@ def is_outage(error: object) -> bool:
     return False
 
 
-def is_refusal(error: object) -> bool:
-    """Redis answers, but takes no write for now: it is full, say, or has become a replica."""
-    named = isinstance(error, redis.ReadOnlyError | redis.OutOfMemoryError)
-    return named or (isinstance(error, redis.ResponseError) and bool(_REFUSALS.search(str(error))))
+def is_redis_outage(error: object) -> bool:
+    """Redis is away, or takes no writes for now. An error in a script or a command is no outage."""
+    refuses = isinstance(error, redis.RedisError) and bool(_NOT_SERVING.search(str(error)))
+    return refuses or isinstance(error, _REDIS_OUTAGES)
 
 
 def outlast(step: Callable[[], _T], before_each_repeat: Callable[[], None]) -> _T:

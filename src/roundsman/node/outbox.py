@@ -9,7 +9,8 @@ from uuid import uuid4
 from roundsman.core.events import Event, Kind
 from roundsman.core.times import NEVER
 from roundsman.node.channel import Left, Unclaimed
-from roundsman.node.error_log import is_redis_outage, log_error
+from roundsman.node.error_log import log_error
+from roundsman.node.outages import is_redis_outage
 from roundsman.store import claims, streams
 from roundsman.store.alarms import raise_alarm
 from roundsman.store.claims import Ticket

@@ -50,9 +50,7 @@ class Reach:
         except Exception as error:
             if faults.is_from_signal(error):
                 raise
-            if not isinstance(error, OSError | redis.ConnectionError | redis.TimeoutError) and not outages.is_refusal(
-                error
-            ):
+            if not isinstance(error, OSError) and not outages.is_redis_outage(error):
                 faults.record("ledger", error)
                 raise Fault from None
             self._lost(error)

@@ -36,7 +36,8 @@ from roundsman.node.channel import (
     ToWorkersLog,
     Unclaimed,
 )
-from roundsman.node.error_log import is_redis_outage, log_error, logged
+from roundsman.node.error_log import log_error, logged
+from roundsman.node.outages import is_redis_outage
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import TIMEOUT
 from roundsman.node.restating import Restater
