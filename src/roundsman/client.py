@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from roundsman.core.changes import Change
-from roundsman.core.lifecycle import State
+from roundsman.core.state.changes import Change
+from roundsman.core.state.lifecycle import State
 from roundsman.core.times import NEVER
 from roundsman.core.views import Answer, DispatchView, FleetView, SessionView, session_view
 from roundsman.core.views.base import View, moment

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from roundsman.core.policy import OPTION_NAMES, Options, Rulebook, check_options, unknown_name
+from roundsman.core.rules.policy import OPTION_NAMES, Options, Rulebook, check_options, unknown_name
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.core.toml_text import parse_toml
 from roundsman.errors import BadInput, SettingsError

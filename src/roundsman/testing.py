@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
-from roundsman.core import dispatches, ladder, stuck
-from roundsman.core.events import Event, Kind, Probe, Reason, Verdict
-from roundsman.core.policy import Declared, Policy, check_options
+from roundsman.core.events.records import Event, Kind, Probe, Reason, Verdict
+from roundsman.core.rules import requeue_or_fail, stuck
+from roundsman.core.rules.policy import Declared, Policy, check_options
+from roundsman.core.state import dispatches
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import BadInput, DispatchFailed
 from roundsman.node.install import installed
@@ -117,8 +118,8 @@ class Harness:
             raise BadInput("there is no attempt to requeue; call run() first")
         if verdict and verdict.action == "fail":
             plan = self._plan(verdict)
-            if verdict.reason == "overrun" or not isinstance(plan, ladder.Fail):
-                plan = ladder.plan_failure(self._name, verdict.reason, verdict.summary)
+            if verdict.reason == "overrun" or not isinstance(plan, requeue_or_fail.Fail):
+                plan = requeue_or_fail.plan_failure(self._name, verdict.reason, verdict.summary)
             raise DispatchFailed(plan.recovery.detail, verdict.reason, _DISPATCH_ID)
         self._requeues += verdict is not None and verdict.action == "requeue"
         self._link = _Attempt(self, link.attempt + 1, link.checkpoint, verdict)
@@ -191,7 +192,7 @@ class Harness:
         link.incidents.add(judgement.incident)
         verdict = self._decided(judgement.verdict)
         self.verdicts.append(verdict_info(verdict))
-        held_in_place = verdict.action == "park" and not ladder.may_park(self._policy, self._standing())
+        held_in_place = verdict.action == "park" and not requeue_or_fail.may_park(self._policy, self._standing())
         if verdict.observed or verdict.action == "notify" or held_in_place:
             return judgement.next_at
         if verdict.action == "compact_and_resume":
@@ -204,16 +205,16 @@ class Harness:
         """A step down the ladder, where the rules name one that cannot be taken."""
         if verdict.action == "compact_and_resume" and not self._link.compactable:
             verdict.action = "requeue"
-        if verdict.action == "requeue" and isinstance(self._plan(verdict), ladder.Fail):
+        if verdict.action == "requeue" and isinstance(self._plan(verdict), requeue_or_fail.Fail):
             verdict.action = "fail"
         return verdict
 
-    def _standing(self) -> ladder.Standing:
+    def _standing(self) -> requeue_or_fail.Standing:
         checkpointed, late = self._link.checkpoint is not None, bool(getattr(self._task, "acks_late", False))
-        return ladder.Standing(started=True, requeues=self._requeues, checkpointed=checkpointed, late=late)
+        return requeue_or_fail.Standing(started=True, requeues=self._requeues, checkpointed=checkpointed, late=late)
 
-    def _plan(self, verdict: Verdict) -> ladder.Requeue | ladder.Fail:
-        return ladder.decide(self._policy, self._standing(), self._name, verdict.reason, verdict.summary)
+    def _plan(self, verdict: Verdict) -> requeue_or_fail.Requeue | requeue_or_fail.Fail:
+        return requeue_or_fail.decide(self._policy, self._standing(), self._name, verdict.reason, verdict.summary)
 
     def _ask_to_compact(self, verdict: Verdict) -> None:
         self._link.compaction = self._link.last_verdict = verdict

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from roundsman.core.events import Event
+from roundsman.core.events.records import Event
 from roundsman.settings import Settings
 from roundsman.store import fleet, streams
 from roundsman.store.connection import Store

@@ -5,7 +5,7 @@ import subprocess
 
 from roundsman import run_agent
 from roundsman.agents import find_agent
-from roundsman.core.intake import read_event
+from roundsman.core.events.intake import read_event
 from tests.agents.mock_model import Say, Shell
 
 

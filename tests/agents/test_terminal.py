@@ -8,7 +8,7 @@ from datetime import UTC
 import pytest
 
 from roundsman.agents import find_agent
-from roundsman.core.screens import read_screen
+from roundsman.core.rules.screens import read_screen
 from tests.agents.mock_model import SUMMARY, Say, Shell
 from tests.support.waiting import until
 

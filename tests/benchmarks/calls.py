@@ -6,10 +6,10 @@ import sys
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from roundsman.core.calls import describe_call
-from roundsman.core.events import Event
-from roundsman.core.loops import Trail, find_loop, follow
-from roundsman.core.redaction import redact
+from roundsman.core.events.calls import describe_call
+from roundsman.core.events.records import Event
+from roundsman.core.events.redaction import redact
+from roundsman.core.rules.loops import Trail, find_loop, follow
 from tests.support.figures import cpu_time, medians, report
 
 ROUNDS = 5

@@ -3,10 +3,10 @@
 import json
 import statistics
 
-from roundsman.core import sessions
-from roundsman.core.intake import read_event
-from roundsman.core.policy import Rulebook
-from roundsman.core.replay import replay
+from roundsman.core.events.intake import read_event
+from roundsman.core.rules.policy import Rulebook
+from roundsman.core.rules.replay import replay
+from roundsman.core.state import sessions
 from tests.support.figures import cpu_time, report
 from tests.support.logs import Log
 

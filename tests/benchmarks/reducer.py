@@ -15,9 +15,9 @@ from itertools import count
 
 import psutil
 
-from roundsman.core.calls import describe_call
-from roundsman.core.events import Event, Metrics
-from roundsman.core.intake import export_event
+from roundsman.core.events.calls import describe_call
+from roundsman.core.events.intake import export_event
+from roundsman.core.events.records import Event, Metrics
 from roundsman.settings import Retention, Settings
 from roundsman.store import streams
 from roundsman.store.connection import Store

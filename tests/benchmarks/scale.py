@@ -15,8 +15,8 @@ from statistics import median
 
 import msgspec
 
-from roundsman.core.changes import Change
-from roundsman.core.policy import AUTO_TIMEOUT, Declared, Policy
+from roundsman.core.rules.policy import AUTO_TIMEOUT, Declared, Policy
+from roundsman.core.state.changes import Change
 from roundsman.store import due, streams
 from roundsman.store.fleet import in_batches
 from roundsman.store.keys import SHARDS

@@ -3,8 +3,8 @@
 import statistics
 from datetime import UTC
 
-from roundsman.core.limits import read_limit
-from roundsman.core.screens import activity_digest, read_screen
+from roundsman.core.rules.limits import read_limit
+from roundsman.core.rules.screens import activity_digest, read_screen
 from tests.support.figures import cpu_time, report
 from tests.support.screens import SCREENS
 

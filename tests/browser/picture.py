@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from contextlib import closing, contextmanager
 
-from roundsman.core.events import Join, Metrics, Parent
+from roundsman.core.events.records import Join, Metrics, Parent
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from tests.browser.chromium import chromium

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from roundsman.core.events import Parent
+from roundsman.core.events.records import Parent
 from roundsman.store import nodes
 from roundsman.store.alarms import raise_alarm
 from tests.browser.picture import busy_night

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from roundsman.core import ladder
-from roundsman.core.events import Recovery
-from roundsman.core.fleet import fold
+from roundsman.core.events.records import Recovery
+from roundsman.core.rules import requeue_or_fail
+from roundsman.core.state.fleet import fold
 from roundsman.node import channel
 from roundsman.node.attempt import LiveAttempt
 from roundsman.node.outbox import Outbox
@@ -39,7 +39,9 @@ class Node:
 
     def supersede(self):
         row = read_row(self.store, "d1")
-        assert ledger.requeue(self.store, row, ladder.plan_requeue(POLICY, row.standing(), "lost", "silent", None))
+        assert ledger.requeue(
+            self.store, row, requeue_or_fail.plan_requeue(POLICY, row.standing(), "lost", "silent", None)
+        )
 
     def alarms(self):
         self.outbox.endings.extend(self.sidecar.receive())

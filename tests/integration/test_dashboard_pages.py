@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from roundsman.core.events import Parent
+from roundsman.core.events.records import Parent
 from roundsman.store import nodes
 from roundsman.store.alarms import raise_alarm
 from roundsman.web import board, feed, mirror

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from roundsman.cli.main import roundsman
-from roundsman.core.calls import describe_call
-from roundsman.core.events import Probe, Recovery, Verdict
+from roundsman.core.events.calls import describe_call
+from roundsman.core.events.records import Probe, Recovery, Verdict
 from roundsman.store import streams
 from roundsman.store.alarms import raise_alarm
 from roundsman.store.views import read_digest

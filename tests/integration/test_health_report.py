@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from roundsman.core.events import Event, Kind, Metrics
+from roundsman.core.events.records import Event, Kind, Metrics
 from roundsman.core.health.rows import Schedule
-from roundsman.core.history import Summary
+from roundsman.core.state.history import Summary
 from roundsman.store import history, streams
 from roundsman.supervisor.health import report_from_history
 from roundsman.supervisor.reducer import Reducer

@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from roundsman.agents.base import UNDER_RUN_AGENT
-from roundsman.core.intake import read_event
+from roundsman.core.events.intake import read_event
 from tests.support.servers import RedisServer, free_port, redis_program
 from tests.support.waiting import until
 

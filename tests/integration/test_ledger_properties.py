@@ -14,10 +14,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from roundsman.core import ladder
-from roundsman.core.events import Verdict
-from roundsman.core.fleet import fold
-from roundsman.core.policy import Policy
+from roundsman.core.events.records import Verdict
+from roundsman.core.rules import requeue_or_fail
+from roundsman.core.rules.policy import Policy
+from roundsman.core.state.fleet import fold
 from roundsman.node.takeover import Takeover
 from roundsman.store import claims, ledger, phases
 from roundsman.store.faults import read_counts
@@ -194,8 +194,8 @@ class Ledger(RuleBasedStateMachine):
         """It acts on the row as it saw it, however long ago that was, and dies before it has sent anything."""
         seen = pick(self.jobs, which)
         now = self.rows[seen.id]
-        plan = ladder.decide(POLICY, seen.standing(), "t", "lost", "lost")
-        if isinstance(plan, ladder.Fail):
+        plan = requeue_or_fail.decide(POLICY, seen.standing(), "t", "lost", "lost")
+        if isinstance(plan, requeue_or_fail.Fail):
             done = ledger.end(self.store, seen, "failed", plan.recovery)
         else:
             done = ledger.requeue(self.store, seen, plan)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from roundsman.core import ladder
-from roundsman.core.events import Recovery
-from roundsman.core.policy import Policy
+from roundsman.core.events.records import Recovery
+from roundsman.core.rules import requeue_or_fail
+from roundsman.core.rules.policy import Policy
 from roundsman.store import claims, ledger
 from roundsman.store.rows import read_row
 from tests.support.deliveries import delivery_of
@@ -20,7 +20,7 @@ def test_a_task_that_starts_over_earns_a_refill_only_by_going_further_than_ever(
         for step in range(1, steps + 1):
             claims.progress(store, ticket, f"step{step}", step, b"")
         row = read_row(store, "long")
-        ledger.requeue(store, row, ladder.plan_requeue(Policy(), row.standing(), "lost", "lost", None))
+        ledger.requeue(store, row, requeue_or_fail.plan_requeue(Policy(), row.standing(), "lost", "lost", None))
         return row.requeues
 
     assert [run_attempt(number, steps) for number, steps in enumerate([300, 200, 290, 301], start=1)] == [0, 1, 2, 0]
@@ -57,9 +57,11 @@ def test_resends_at_no_charge_have_a_limit(store):
     claims.receive(store, ticket, b"message")
 
     def decide():
-        return ladder.decide(POLICY, read_row(store, "idle").standing(), "t", "not_started", "it did not start")
+        return requeue_or_fail.decide(
+            POLICY, read_row(store, "idle").standing(), "t", "not_started", "it did not start"
+        )
 
-    for _ in range(ladder.MOST_FREE_REQUEUES):
+    for _ in range(requeue_or_fail.MOST_FREE_REQUEUES):
         assert ledger.requeue(store, read_row(store, "idle"), decide())
     assert "which is the limit" in decide().recovery.detail
 

@@ -4,9 +4,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from roundsman.core import dispatches
-from roundsman.core.events import Probe, Recovery, Verdict
-from roundsman.core.policy import Declared
+from roundsman.core.events.records import Probe, Recovery, Verdict
+from roundsman.core.rules.policy import Declared
+from roundsman.core.state import dispatches
 from roundsman.errors import Unreachable
 from roundsman.store import fleet, journals, shards, streams
 from roundsman.store.alarms import open_alarms

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from roundsman.core.events import Parent, Verdict
+from roundsman.core.events.records import Parent, Verdict
 from roundsman.settings import Retention
 from roundsman.store import fleet, streams
 from roundsman.store.alarms import open_alarms

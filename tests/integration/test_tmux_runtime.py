@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from roundsman.core.events import Verdict
-from roundsman.core.ladder import plan_requeue
-from roundsman.core.policy import Policy
+from roundsman.core.events.records import Verdict
+from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.requeue_or_fail import plan_requeue
 from roundsman.runtimes.terminals.tmux_client import Tmux
 from roundsman.store import ledger
 from roundsman.store.rows import read_row

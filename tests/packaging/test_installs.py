@@ -68,7 +68,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(repository, whee
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
     source = repository / "src"
     assert held == {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
-    needed = ("py.typed", "store/lua/claim.lua", "core/screens/rules.toml", "web/static/index.html")
+    needed = ("py.typed", "store/ledger/claim.lua", "core/rules/screens/rules.toml", "web/static/index.html")
     assert held >= {f"roundsman/{name}" for name in needed}
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from roundsman.core.events import Event, Verdict
+from roundsman.core.events.records import Event, Verdict
 from roundsman.node.link import Link, in_context
 
 

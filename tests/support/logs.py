@@ -2,10 +2,10 @@
 
 import json
 
-from roundsman.core.fleet import fold
-from roundsman.core.intake import read_event
-from roundsman.core.policy import Rulebook, check_options
-from roundsman.core.replay import replay
+from roundsman.core.events.intake import read_event
+from roundsman.core.rules.policy import Rulebook, check_options
+from roundsman.core.rules.replay import replay
+from roundsman.core.state.fleet import fold
 from roundsman.core.times import format_time, parse_time
 from roundsman.core.views import fleet_view
 

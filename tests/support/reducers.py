@@ -6,8 +6,8 @@ import subprocess
 import sys
 from itertools import count
 
-from roundsman.core.events import Event
-from roundsman.core.fleet import digest, fold
+from roundsman.core.events.records import Event
+from roundsman.core.state.fleet import digest, fold
 from roundsman.store import fleet, streams
 from roundsman.store.keys import SHARDS
 from roundsman.store.listening import listening

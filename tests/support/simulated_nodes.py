@@ -9,9 +9,9 @@ from uuid import uuid4
 
 import msgspec
 
-from roundsman.core.calls import describe_call
-from roundsman.core.events import Event, Kind
-from roundsman.core.policy import Policy
+from roundsman.core.events.calls import describe_call
+from roundsman.core.events.records import Event, Kind
+from roundsman.core.rules.policy import Policy
 from roundsman.node.terms import SLOWEST_PACE
 from roundsman.store import claims, nodes, streams
 from roundsman.store.claims import Delivery

@@ -3,10 +3,10 @@
 import time
 from itertools import count
 
-from roundsman.core import ladder
-from roundsman.core.calls import describe_call
-from roundsman.core.events import Event, Probe, Recovery, Verdict
-from roundsman.core.policy import Policy
+from roundsman.core.events.calls import describe_call
+from roundsman.core.events.records import Event, Probe, Recovery, Verdict
+from roundsman.core.rules import requeue_or_fail
+from roundsman.core.rules.policy import Policy
 
 _numbers = count()
 
@@ -59,9 +59,9 @@ class Story(list):
         return self.ledger("queued")
 
     def fail(self, max_requeues=2):
-        reason, spent = self.verdict.reason, ladder.Standing(started=True, requeues=max_requeues)
-        refused = ladder.refusal(Policy(rerun=True, max_requeues=max_requeues), spent, reason)
-        message = ladder.failure_message(self.task, reason, self.verdict.summary, refused)
+        reason, spent = self.verdict.reason, requeue_or_fail.Standing(started=True, requeues=max_requeues)
+        refused = requeue_or_fail.refusal(Policy(rerun=True, max_requeues=max_requeues), spent, reason)
+        message = requeue_or_fail.failure_message(self.task, reason, self.verdict.summary, refused)
         return self.recover("fail", message, reason=reason).ledger("failed", outcome=reason, detail=message)
 
 

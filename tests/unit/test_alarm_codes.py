@@ -1,7 +1,7 @@
 import re
 from typing import get_args
 
-from roundsman.core.events import Reason
+from roundsman.core.events.records import Reason
 from roundsman.supervisor.watchdog.consumers import ConsumerWatch
 from roundsman.supervisor.watchdog.nodes import NodeWatch
 from roundsman.supervisor.watchdog.processes import ProcessWatch

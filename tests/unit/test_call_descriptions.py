@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roundsman.core.calls import EXCERPT_BYTES, describe_call, describe_text
+from roundsman.core.events.calls import EXCERPT_BYTES, describe_call, describe_text
 
 
 def output(result):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.core.fleet import fold
+from roundsman.core.state.fleet import fold
 from roundsman.core.views import dispatch_view
 from roundsman.web.concerns import concern_of, triggers_for
 from tests.support.stories import Story, failed_for_good

@@ -2,8 +2,8 @@
 
 from roundsman import DispatchFailed
 from roundsman.cli.demo.scenes import HEALTHY, HUNG, Scene
-from roundsman.core.dispatches import Dispatch, apply
-from roundsman.core.events import Event
+from roundsman.core.events.records import Event
+from roundsman.core.state.dispatches import Dispatch, apply
 from roundsman.core.views import dispatch_view
 
 

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from roundsman.core import dispatches, sessions
-from roundsman.core.fleet import digest, fold
-from roundsman.core.intake import export_event, read_event
-from roundsman.core.policy import Rulebook
-from roundsman.core.replay import replay
+from roundsman.core.events.intake import export_event, read_event
+from roundsman.core.rules.policy import Rulebook
+from roundsman.core.rules.replay import replay
+from roundsman.core.state import dispatches, sessions
+from roundsman.core.state.fleet import digest, fold
 from tests.support.logs import START, Log, at
 
 ROWS = st.fixed_dictionaries(

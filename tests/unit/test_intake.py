@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from roundsman.core.calls import describe_call, describe_text
-from roundsman.core.event_fields import LONGEST_DETAIL, PUBLIC
-from roundsman.core.events import Event, Gap, Join, Probe, Verdict
-from roundsman.core.intake import SUPERVISOR_KINDS, export_event, read_event
+from roundsman.core.events.calls import describe_call, describe_text
+from roundsman.core.events.fields import LONGEST_DETAIL, PUBLIC
+from roundsman.core.events.intake import SUPERVISOR_KINDS, export_event, read_event
+from roundsman.core.events.records import Event, Gap, Join, Probe, Verdict
 from roundsman.core.json_text import DEEPEST_NESTING, LARGEST_EVENT
-from roundsman.core.policy import Declared
+from roundsman.core.rules.policy import Declared
 from roundsman.errors import BadInput
 from tests.support.logs import START, at
 

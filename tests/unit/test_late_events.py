@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from roundsman.core import journal as journals
-from roundsman.core.fleet import fold
-from roundsman.core.journal import Journal
+from roundsman.core.state import journal as journals
+from roundsman.core.state.fleet import fold
+from roundsman.core.state.journal import Journal
 from roundsman.store.journals import DISPATCHES, SESSIONS
 from tests.support.reducers import T0, event, ledger
 

@@ -3,8 +3,8 @@ import json
 import msgspec
 import pytest
 
-from roundsman.core.dispatches import MOST_KEPT
-from roundsman.core.lifecycle import STATES, TERMINAL, read_state
+from roundsman.core.state.dispatches import MOST_KEPT
+from roundsman.core.state.lifecycle import STATES, TERMINAL, read_state
 from tests.support.logs import Log, at, offset
 
 SPELLINGS = {

@@ -4,9 +4,9 @@ from uuid import UUID
 import msgspec
 import pytest
 
-from roundsman.core.calls import describe_call, describe_text
-from roundsman.core.events import Event
-from roundsman.core.loops import Trail, compacted, find_loop, follow, progressed
+from roundsman.core.events.calls import describe_call, describe_text
+from roundsman.core.events.records import Event
+from roundsman.core.rules.loops import Trail, compacted, find_loop, follow, progressed
 
 HOUR = 3600
 NAMES = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "ibis", "jay", "kite", "lark"]

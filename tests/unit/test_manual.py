@@ -12,7 +12,7 @@ from celery import Celery
 
 import roundsman
 from roundsman.cli.main import roundsman as commands
-from roundsman.core.policy import OPTION_NAMES, Policy
+from roundsman.core.rules.policy import OPTION_NAMES, Policy
 from roundsman.settings import Settings, load_settings
 from roundsman.store import phases
 from tests.support.pages import PAGES, ROOT, examples

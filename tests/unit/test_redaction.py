@@ -1,6 +1,6 @@
 import pytest
 
-from roundsman.core.redaction import redact
+from roundsman.core.events.redaction import redact
 
 SECRET = "hunter2"
 # Put together here, so that no scanner takes them for real keys.

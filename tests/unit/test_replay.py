@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from roundsman.cli.main import roundsman
-from roundsman.core import dispatches
+from roundsman.core.state import dispatches
 from roundsman.errors import BadInput
 from tests.support.logs import Log, at
 

@@ -6,10 +6,10 @@ import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
-from roundsman.core.changes import finding, state_change
-from roundsman.core.event_fields import PUBLIC
-from roundsman.core.fleet import fold
-from roundsman.core.intake import export_event, read_event
+from roundsman.core.events.fields import PUBLIC
+from roundsman.core.events.intake import export_event, read_event
+from roundsman.core.state.changes import finding, state_change
+from roundsman.core.state.fleet import fold
 from roundsman.errors import BadInput
 from tests.support.logs import Log, at
 

@@ -1,7 +1,7 @@
 import pytest
 
-from roundsman.core.screens import activity_digest
-from roundsman.core.screens.terminal import render
+from roundsman.core.rules.screens import activity_digest
+from roundsman.core.rules.screens.terminal import render
 
 RULE = "─" * 60
 

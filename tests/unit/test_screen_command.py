@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from roundsman.cli.screen import screen
-from roundsman.core.screens import read_screen
+from roundsman.core.rules.screens import read_screen
 from roundsman.errors import BadInput
 from roundsman.runtimes.screen_rules import load_rules
 from tests.support.screens import SCREENS

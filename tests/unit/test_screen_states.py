@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roundsman.core.screens import STALLS, activity_digest, read_screen
-from roundsman.core.screens.terminal import WIDE
+from roundsman.core.rules.screens import STALLS, activity_digest, read_screen
+from roundsman.core.rules.screens.terminal import WIDE
 from roundsman.core.times import parse_time
 from tests.support.screens import SCREENS
 

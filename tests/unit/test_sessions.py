@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from roundsman.core.fleet import fold
-from roundsman.core.sessions import MOST_AGENTS, MOST_GATES, MOST_WORKTREES, Session
+from roundsman.core.state.fleet import fold
+from roundsman.core.state.sessions import MOST_AGENTS, MOST_GATES, MOST_WORKTREES, Session
 from tests.support.logs import Log, at, offset
 
 

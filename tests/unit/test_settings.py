@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from roundsman.core.policy import Declared, Policy, Rulebook
-from roundsman.core.screens import Rules
+from roundsman.core.rules.policy import Declared, Policy, Rulebook
+from roundsman.core.rules.screens import Rules
 from roundsman.core.times import NEVER, format_duration, parse_duration
 from roundsman.errors import BadInput, SettingsError
 from roundsman.settings import load_settings

@@ -2,11 +2,11 @@
 
 import pytest
 
-from roundsman.core.events import Gap
-from roundsman.core.fleet import fold
-from roundsman.core.gaps import deadline, listened
-from roundsman.core.policy import Policy
-from roundsman.core.stuck import judge, next_check
+from roundsman.core.events.records import Gap
+from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.stuck import judge, next_check
+from roundsman.core.state.fleet import fold
+from roundsman.core.state.gaps import deadline, listened
 from tests.support.logs import START, Log, at
 
 DAY = 86_400

@@ -3,12 +3,12 @@
 import pytest
 
 from roundsman.agents import find_agent
-from roundsman.core.attempts import Attempt
-from roundsman.core.clocks import Clocks
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.policy import Policy
-from roundsman.core.screens import DEFAULT
-from roundsman.core.stuck import judge
+from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.screens import DEFAULT
+from roundsman.core.rules.stuck import judge
+from roundsman.core.state.attempts import Attempt
+from roundsman.core.state.clocks import Clocks
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.times import format_time
 from roundsman.runtimes.terminals.compaction import find_proofs
 from roundsman.runtimes.terminals.following import Seen, follow

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from roundsman.core.limits import Limit, read_limit
-from roundsman.core.resets import read_reset
+from roundsman.core.rules.limits import Limit, read_limit
+from roundsman.core.rules.resets import read_reset
 from roundsman.core.times import format_time, parse_time
 
 NOW = parse_time("2026-07-08T10:00:00Z")  # a Wednesday
@@ -171,5 +171,5 @@ def test_any_spelling_gives_a_time_within_reach_or_none(parts):
 
 
 def test_the_hook_can_import_it_without_any_library():
-    code = "import sys, roundsman.core.limits, roundsman.core.resets; print({'msgspec', 'dateutil'} & set(sys.modules))"
+    code = "import sys, roundsman.core.rules.limits, roundsman.core.rules.resets; print({'msgspec', 'dateutil'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

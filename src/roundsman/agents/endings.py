@@ -4,7 +4,7 @@ import re
 from datetime import tzinfo
 
 from roundsman.agents.base import Ending, Trouble, Turn
-from roundsman.core.limits import read_limit
+from roundsman.core.rules.limits import read_limit
 
 _SIGNS: dict[Trouble, str] = {
     "no_session": r"no conversation found|no rollout found|invalid session identifier|no previous sessions found",

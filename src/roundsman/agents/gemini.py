@@ -22,7 +22,7 @@ from roundsman.agents.reports import (
     tool_ended,
     tool_started,
 )
-from roundsman.core.calls import describe_call
+from roundsman.core.events.calls import describe_call
 
 _HOME = "GEMINI_CLI_HOME"
 _PAUSE = "Pause here. Use no tools, and answer only: paused."

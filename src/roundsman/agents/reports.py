@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from roundsman.core.calls import describe_call, describe_text
-from roundsman.core.redaction import redact
+from roundsman.core.events.calls import describe_call, describe_text
+from roundsman.core.events.redaction import redact
 
 Json = dict[str, Any]
 Report = dict[str, Any]

@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
-from roundsman.core.events import Event
-from roundsman.core.intake import export_event
+from roundsman.core.events.intake import export_event
+from roundsman.core.events.records import Event
 from roundsman.core.times import format_duration, format_time, parse_duration, parse_time
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store

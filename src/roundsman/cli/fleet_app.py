@@ -6,7 +6,7 @@ from contextlib import redirect_stdout
 from celery import Celery
 from celery.app.utils import find_app
 
-from roundsman.core.redaction import redact
+from roundsman.core.events.redaction import redact
 from roundsman.errors import BadInput
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from roundsman.core.events import Event
-from roundsman.core.intake import read_event
+from roundsman.core.events.intake import read_event
+from roundsman.core.events.records import Event
 from roundsman.core.json_text import LARGEST_EVENT, NotJson
 from roundsman.errors import BadInput
 

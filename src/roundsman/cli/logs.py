@@ -10,7 +10,7 @@ from celery import current_task, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from roundsman.cli.options import plain
-from roundsman.core.redaction import redact
+from roundsman.core.events.redaction import redact
 from roundsman.core.times import format_time
 
 LONGEST_TEXT = 10_000

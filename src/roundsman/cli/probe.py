@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from roundsman.cli.options import config_option, json_option, open_store, print_json
-from roundsman.core.events import Probe
+from roundsman.core.events.records import Probe
 from roundsman.core.views import probe_view
 from roundsman.errors import RoundsmanError
 from roundsman.runtimes.orca import look_at_worker

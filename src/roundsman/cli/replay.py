@@ -8,7 +8,7 @@ import click
 
 from roundsman.cli.logfile import read_log
 from roundsman.cli.options import config_option, json_option, now_option, one_line, plain, print_json
-from roundsman.core import replay as replaying
+from roundsman.core.rules import replay as replaying
 from roundsman.core.times import format_duration, format_time
 from roundsman.core.views import DispatchView, VerdictView
 from roundsman.core.views.wording import counted

@@ -6,7 +6,7 @@ import time
 import click
 
 from roundsman.cli.options import config_option, json_option, now_option, plain, print_json
-from roundsman.core.screens import Reading, read_screen
+from roundsman.core.rules.screens import Reading, read_screen
 from roundsman.core.times import format_time
 from roundsman.errors import BadInput
 from roundsman.runtimes.screen_rules import decode, host_zone, load_rules

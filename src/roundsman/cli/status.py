@@ -11,9 +11,9 @@ from rich.text import Text
 
 from roundsman.cli.display import line, open_console, state_text, table
 from roundsman.cli.options import config_option, json_option, open_store, print_json
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.lifecycle import STATES, State
-from roundsman.core.session_agents import MAIN
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.lifecycle import STATES, State
+from roundsman.core.state.session_agents import MAIN
 from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_view
 from roundsman.core.views.wording import counted, duration
 from roundsman.errors import Unreachable

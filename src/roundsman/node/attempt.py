@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from roundsman.core.events import Event, Kind
+from roundsman.core.events.records import Event, Kind
 from roundsman.node import link, processes, slots
 from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
 from roundsman.node.link import Link, Superseded, in_process, in_step, is_unwinding

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import msgspec
 
-from roundsman.core.events import Event
+from roundsman.core.events.records import Event
 from roundsman.node.error_log import log_error
 from roundsman.node.slots import Occupant
 from roundsman.store.claims import Ending, Leaving, Ticket

@@ -10,7 +10,7 @@ from typing import Literal
 
 import redis
 
-from roundsman.core.redaction import redact
+from roundsman.core.events.redaction import redact
 from roundsman.node.error_log import log_error
 from roundsman.settings import Settings
 from roundsman.store import faults

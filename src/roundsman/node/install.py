@@ -8,7 +8,7 @@ from typing import Any
 
 from celery import bootsteps
 
-from roundsman.core.policy import OPTION_NAMES
+from roundsman.core.rules.policy import OPTION_NAMES
 from roundsman.errors import SettingsError
 from roundsman.settings import Settings, load_settings
 

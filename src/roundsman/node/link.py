@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from roundsman.core.events import Kind, Verdict
+from roundsman.core.events.records import Kind, Verdict
 
 
 class Superseded(BaseException):

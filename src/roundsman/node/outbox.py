@@ -6,7 +6,7 @@ from collections import deque
 from itertools import count, islice
 from uuid import uuid4
 
-from roundsman.core.events import Event, Kind
+from roundsman.core.events.records import Event, Kind
 from roundsman.core.times import NEVER
 from roundsman.node.channel import Left, Unclaimed
 from roundsman.node.error_log import log_error

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from roundsman.core import lifecycle
-from roundsman.core.attempts import COMPACTION, REPORTS, Attempt, enter, is_made_up_id, take_report
-from roundsman.core.clocks import Clocks
-from roundsman.core.events import Event, Kind
+from roundsman.core.events.records import Event, Kind
+from roundsman.core.state import lifecycle
+from roundsman.core.state.attempts import COMPACTION, REPORTS, Attempt, enter, is_made_up_id, take_report
+from roundsman.core.state.clocks import Clocks
 from roundsman.node.wards import Ward
 
 _KEPT_FOR = 2.0

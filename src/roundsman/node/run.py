@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from roundsman.core.events import Kind, Metrics, Verdict
+from roundsman.core.events.records import Kind, Metrics, Verdict
 from roundsman.core.times import format_time, parse_duration, parse_time
 from roundsman.errors import BadInput
 from roundsman.node.link import Link, find_link, in_step

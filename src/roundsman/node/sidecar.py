@@ -17,7 +17,7 @@ from pathlib import Path
 
 import msgspec
 
-from roundsman.core.events import Event
+from roundsman.core.events.records import Event
 from roundsman.core.times import NEVER
 from roundsman.node import processes, stopping
 from roundsman.node.channel import (

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import msgspec
 
-from roundsman.core.events import Record
+from roundsman.core.events.records import Record
 from roundsman.store.claims import Ticket
 
 # The cells of a slot, each a double. The sidecar writes ORDERS and FENCED_SERIAL, and the task's process the rest.

@@ -8,10 +8,10 @@ from itertools import count
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
-from roundsman.core import lifecycle
-from roundsman.core.calls import describe_call
-from roundsman.core.events import Join, Kind, Parent
-from roundsman.core.redaction import redact
+from roundsman.core.events.calls import describe_call
+from roundsman.core.events.records import Join, Kind, Parent
+from roundsman.core.events.redaction import redact
+from roundsman.core.state import lifecycle
 from roundsman.node.link import Link, in_step
 
 _T = TypeVar("_T")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from roundsman.core.events import Event, Kind
-from roundsman.core.redaction import redact
+from roundsman.core.events.records import Event, Kind
+from roundsman.core.events.redaction import redact
 from roundsman.node import processes
 from roundsman.node.channel import Channel, Interrupt
 from roundsman.node.site import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of, marks_attempt

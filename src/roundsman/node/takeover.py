@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Any
 
-from roundsman.core import ladder
-from roundsman.core.events import Verdict
+from roundsman.core.events.records import Verdict
+from roundsman.core.rules import requeue_or_fail
 from roundsman.node import resending
 from roundsman.node.site import Site
 from roundsman.node.terms import Terms
@@ -58,17 +58,22 @@ class Takeover:
     def _recover(self, store: Store, row: Row, why: str, carrier: str | None = None) -> None:
         owner = nodes.read_nodes(store, [row.node or ""]).get(row.node or "")
         standing = nodes.standing_after_loss(row, owner, store.now())
-        plan = ladder.decide(self._terms.by_task[row.task].policy, standing, row.task, "lost", why)
-        if store.settings.before_requeue and not carrier and not standing.finished and isinstance(plan, ladder.Requeue):
-            plan = ladder.plan_failure(row.task, "lost", why, "no supervisor is running to ask before_requeue")
-        failing = isinstance(plan, ladder.Fail)
+        plan = requeue_or_fail.decide(self._terms.by_task[row.task].policy, standing, row.task, "lost", why)
+        if (
+            store.settings.before_requeue
+            and not carrier
+            and not standing.finished
+            and isinstance(plan, requeue_or_fail.Requeue)
+        ):
+            plan = requeue_or_fail.plan_failure(row.task, "lost", why, "no supervisor is running to ask before_requeue")
+        failing = isinstance(plan, requeue_or_fail.Fail)
         ledger.owe(
             store, row, Verdict(reason="lost", action="fail" if failing else "requeue", at=store.now(), summary=why)
         )
         judged = read_row(store, row.id)
         if judged is None or (judged.attempt, judged.phase) != (row.attempt, row.phase):
             return
-        if isinstance(plan, ladder.Fail):
+        if isinstance(plan, requeue_or_fail.Fail):
             ledger.end(store, judged, "failed", plan.recovery)
         else:
             ledger.requeue(store, judged, plan, carrier=carrier)

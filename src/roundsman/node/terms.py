@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from roundsman.core.policy import Declared, Options, Policy, Rulebook, check_options
+from roundsman.core.rules.policy import Declared, Options, Policy, Rulebook, check_options
 from roundsman.errors import SettingsError
 from roundsman.settings import Settings
 

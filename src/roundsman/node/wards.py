@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from roundsman.core.events import Event, Kind
+from roundsman.core.events.records import Event, Kind
 from roundsman.node import processes
 from roundsman.node.slots import (
     ACTIVE_AT,

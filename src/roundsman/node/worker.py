@@ -14,7 +14,7 @@ import msgspec
 from celery import signals
 from celery.worker.control import inspect_command
 
-from roundsman.core.policy import Options
+from roundsman.core.rules.policy import Options
 from roundsman.node import celery_parts, channel, faults, forks, passive
 from roundsman.node.admission import Admission
 from roundsman.node.courier import Courier

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from roundsman.core.events import Event, Probe, Verdict
-from roundsman.core.policy import Policy
+from roundsman.core.events.records import Event, Probe, Verdict
+from roundsman.core.rules.policy import Policy
 from roundsman.store.connection import Store
 from roundsman.store.rows import Row
 

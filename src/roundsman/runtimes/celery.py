@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from roundsman.core.events import Probe, Verdict
-from roundsman.core.policy import Policy
+from roundsman.core.events.records import Probe, Verdict
+from roundsman.core.rules.policy import Policy
 from roundsman.core.times import NEVER
 from roundsman.errors import Unreachable
 from roundsman.node import resending

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from roundsman.agents.base import Terminal
-from roundsman.core.screens import Rules
+from roundsman.core.rules.screens import Rules
 from roundsman.errors import BadInput
 from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
 from roundsman.runtimes.terminals.looks import Look, TerminalError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dateutil import tz
 
-from roundsman.core.screens import DEFAULT, Rules
+from roundsman.core.rules.screens import DEFAULT, Rules
 from roundsman.errors import BadInput
 
 _LARGEST_RULE_FILE = 256 * 1024

@@ -4,8 +4,8 @@ from uuid import uuid4
 
 import msgspec
 
-from roundsman.core.events import VERSION, Alarm, Event, Kind, Record
-from roundsman.core.redaction import redact
+from roundsman.core.events.records import VERSION, Alarm, Event, Kind, Record
+from roundsman.core.events.redaction import redact
 from roundsman.core.times import format_time
 from roundsman.store.connection import Store
 from roundsman.store.scripts import Script

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import redis
 
-from roundsman.core.changes import Change
+from roundsman.core.state.changes import Change
 from roundsman.store.connection import Store
 from roundsman.store.streams import START, Entry, raw_command
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from roundsman.core.events import Record, Verdict
+from roundsman.core.events.records import Record, Verdict
 from roundsman.store.connection import Store
 from roundsman.store.rows import Row, decode_row, read_verdict
 from roundsman.store.scripts import Script

@@ -9,9 +9,9 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.lifecycle import STATES, State
-from roundsman.core.sessions import Session
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.lifecycle import STATES, State
+from roundsman.core.state.sessions import Session
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS, Keys, shard_of
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from roundsman.core.history import Summary, summarise
+from roundsman.core.state.history import Summary, summarise
 from roundsman.core.times import NEVER
 from roundsman.store.connection import Store
 from roundsman.store.fleet import in_batches, live_dispatch_ids, read_dispatches

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from roundsman.core import dispatches, sessions
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.history import summarise
-from roundsman.core.journal import Checkpoint, Journal, Subject, Tip
-from roundsman.core.sessions import Session
+from roundsman.core.state import dispatches, sessions
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.history import summarise
+from roundsman.core.state.journal import Checkpoint, Journal, Subject, Tip
+from roundsman.core.state.sessions import Session
 from roundsman.store import fleet, history
 from roundsman.store.connection import Store
 from roundsman.store.keys import Keys, shard_of

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from roundsman.core.events import Recovery, Verdict
-from roundsman.core.ladder import Requeue
+from roundsman.core.events.records import Recovery, Verdict
+from roundsman.core.rules.requeue_or_fail import Requeue
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
 from roundsman.store.rows import Row

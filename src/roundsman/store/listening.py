@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from roundsman.core.events import Gap
+from roundsman.core.events.records import Gap
 from roundsman.core.views.wording import duration
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS

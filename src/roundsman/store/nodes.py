@@ -8,8 +8,8 @@ from zlib import crc32
 
 import msgspec
 
-from roundsman.core.events import Record
-from roundsman.core.ladder import Standing
+from roundsman.core.events.records import Record
+from roundsman.core.rules.requeue_or_fail import Standing
 from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
 from roundsman.store.rows import Row

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
-from roundsman.core.changes import Change
+from roundsman.core.state.changes import Change
 from roundsman.store.connection import Store
 from roundsman.store.scripts import Script
 

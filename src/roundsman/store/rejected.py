@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from roundsman.core.events import Record
-from roundsman.core.redaction import redact
+from roundsman.core.events.records import Record
+from roundsman.core.events.redaction import redact
 from roundsman.store.connection import Store
 
 MOST_KEPT = 1000

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from roundsman.core.events import Action, Record, Verdict
-from roundsman.core.ladder import Standing
-from roundsman.core.policy import Declared
+from roundsman.core.events.records import Action, Record, Verdict
+from roundsman.core.rules.policy import Declared
+from roundsman.core.rules.requeue_or_fail import Standing
 from roundsman.store.connection import Store
 from roundsman.store.phases import Phase
 from roundsman.store.scripts import Script

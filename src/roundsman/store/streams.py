@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from roundsman.core.events import VERSION, Event
+from roundsman.core.events.records import VERSION, Event
 from roundsman.core.times import YEAR_3000
 from roundsman.errors import BadInput
 from roundsman.settings import Settings

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.fleet import digest
-from roundsman.core.lifecycle import STATES, TERMINAL, State, read_state
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.fleet import digest
+from roundsman.core.state.lifecycle import STATES, TERMINAL, State, read_state
 from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_view
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.store import fleet

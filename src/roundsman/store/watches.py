@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import redis
 
-from roundsman.core.events import Kind, Recovery
+from roundsman.core.events.records import Kind, Recovery
 from roundsman.store.connection import Store
 from roundsman.store.rows import Row
 from roundsman.store.scripts import Script

@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from roundsman.core import brake
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.events import Gap, Verdict
+from roundsman.core.events.records import Gap, Verdict
+from roundsman.core.rules import brake
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.store import fleet, gates
 from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.keys import SHARDS

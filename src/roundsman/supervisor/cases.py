@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.events import Event, Kind, Probe
-from roundsman.core.policy import Policy
-from roundsman.core.stuck import Judgement, judge
+from roundsman.core.events.records import Event, Kind, Probe
+from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.stuck import Judgement, judge
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.runtimes.base import Fate, Sighting, Subject
 from roundsman.store import fleet, streams
 from roundsman.store.keys import shard_of

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from uuid import uuid4
 
-from roundsman.core import lifecycle
-from roundsman.core.dispatches import REUSED
-from roundsman.core.events import Event, Kind, Recovery, Verdict
-from roundsman.core.stuck import Judgement
+from roundsman.core.events.records import Event, Kind, Recovery, Verdict
+from roundsman.core.rules.stuck import Judgement
+from roundsman.core.state import lifecycle
+from roundsman.core.state.dispatches import REUSED
 from roundsman.core.times import NEVER
 from roundsman.store import due, gates, ledger, nodes, streams
 from roundsman.store.alarms import clear_alarm, raise_alarm

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import msgspec
 
-from roundsman.core.policy import Policy
+from roundsman.core.rules.policy import Policy
 from roundsman.errors import SettingsError, Unreachable
 from roundsman.node.site import host_name
 from roundsman.runtimes.base import Runtime

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from roundsman.core import ladder
-from roundsman.core.events import Recovery, Verdict
+from roundsman.core.events.records import Recovery, Verdict
+from roundsman.core.rules import requeue_or_fail
 from roundsman.store import ledger, nodes
 from roundsman.store.rows import Row
 from roundsman.supervisor.cases import Case
@@ -21,7 +21,7 @@ def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool 
     if action == "requeue" and row.phase != "finishing":
         if why := runtime.cannot_restart(row):
             action, summary = "notify", f"{summary}, and {why}"
-        elif isinstance(decide(context, case, row, verdict.reason, summary, free=free), ladder.Fail):
+        elif isinstance(decide(context, case, row, verdict.reason, summary, free=free), requeue_or_fail.Fail):
             action = "fail"
     if action == "fail" and row.phase == "finishing":
         # Its body has ended, and an outcome that exists is worth more than a failure.
@@ -31,7 +31,7 @@ def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool 
 
 def decide(
     context: Context, case: Case, row: Row, reason: str, why: str, *, free: bool = False, jitter: float | None = None
-) -> ladder.Requeue | ladder.Fail:
+) -> requeue_or_fail.Requeue | requeue_or_fail.Fail:
     """Gathers what the ladder needs to know."""
     policy, standing = case.policy, row.standing()
     if not context.runtime(row).has_waiters and policy.rerun is None:
@@ -48,7 +48,7 @@ def decide(
     standing = msgspec.structs.replace(
         standing, started=started, removed=case.fate == "removed", free=free or standing.free
     )
-    return ladder.decide(policy, standing, row.task, reason, why, jitter)
+    return requeue_or_fail.decide(policy, standing, row.task, reason, why, jitter)
 
 
 def is_same_trouble(owed: Verdict, found: Verdict) -> bool:

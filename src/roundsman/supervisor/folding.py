@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 
 from redis import RedisError
 
-from roundsman.core import changes, dispatches, sessions
-from roundsman.core.changes import Change
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.events import Event
-from roundsman.core.intake import KNOWN_KINDS
-from roundsman.core.journal import Folded, Journal, Row, Subject
-from roundsman.core.sessions import Session
+from roundsman.core.events.intake import KNOWN_KINDS
+from roundsman.core.events.records import Event
+from roundsman.core.state import changes, dispatches, sessions
+from roundsman.core.state.changes import Change
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.journal import Folded, Journal, Row, Subject
+from roundsman.core.state.sessions import Session
 from roundsman.errors import BadInput
 from roundsman.store import journals, streams
 from roundsman.store.connection import Store

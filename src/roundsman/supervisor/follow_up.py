@@ -3,7 +3,7 @@
 It reads nothing but the row, so whichever job runs it finishes what any earlier one left half done.
 """
 
-from roundsman.core.events import Recovery
+from roundsman.core.events.records import Recovery
 from roundsman.runtimes.base import Postponed
 from roundsman.runtimes.celery import CeleryRuntime
 from roundsman.store import due, gates, ledger

@@ -6,7 +6,7 @@ from roundsman.core.health.report import Report
 from roundsman.core.health.rows import Run, Schedule, outcome_of
 from roundsman.core.health.scoring import build_report
 from roundsman.core.health.timetables import check_cron
-from roundsman.core.history import Summary
+from roundsman.core.state.history import Summary
 from roundsman.core.times import NEVER, format_duration, parse_duration
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store

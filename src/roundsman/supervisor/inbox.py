@@ -2,8 +2,8 @@
 
 import logging
 
-from roundsman.core.events import Event
-from roundsman.core.intake import read_event
+from roundsman.core.events.intake import read_event
+from roundsman.core.events.records import Event
 from roundsman.errors import BadInput
 from roundsman.store import streams
 from roundsman.store.keys import SHARDS

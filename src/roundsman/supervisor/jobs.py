@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from roundsman.core.events import Probe, Recovery
-from roundsman.core.redaction import redact
+from roundsman.core.events.records import Probe, Recovery
+from roundsman.core.events.redaction import redact
 from roundsman.core.times import parse_duration
 from roundsman.core.views import Answer, probe_view, verdict_view
 from roundsman.errors import UnknownDispatch

@@ -11,9 +11,9 @@ import redis
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from roundsman.core.changes import Change
-from roundsman.core.events import Reason
-from roundsman.core.lifecycle import STATES, TERMINAL
+from roundsman.core.events.records import Reason
+from roundsman.core.state.changes import Change
+from roundsman.core.state.lifecycle import STATES, TERMINAL
 from roundsman.errors import Unreachable
 from roundsman.store import faults, fleet, gates, nodes, notices, rejected
 from roundsman.store.alarms import open_alarms

@@ -5,8 +5,8 @@ import logging
 
 import msgspec
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.policy import Declared, Policy
+from roundsman.core.rules.policy import Declared, Policy
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.errors import BadInput
 from roundsman.settings import Settings
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from uuid import uuid4
 
-from roundsman.core.events import Event, Kind, Probe, Recovery
+from roundsman.core.events.records import Event, Kind, Probe, Recovery
 from roundsman.core.times import NEVER
 from roundsman.runtimes.base import Sighting
 from roundsman.store import due, ledger, streams

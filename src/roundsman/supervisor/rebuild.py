@@ -9,7 +9,7 @@ from uuid import uuid4
 import redis
 from msgspec import Struct
 
-from roundsman.core.journal import Journal, Subject
+from roundsman.core.state.journal import Journal, Subject
 from roundsman.errors import RoundsmanError
 from roundsman.store import due, journals, shards, streams
 from roundsman.store.connection import Store

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from roundsman.core import ladder
-from roundsman.core.events import Recovery, Verdict
-from roundsman.core.ladder import BY_OPERATOR
+from roundsman.core.events.records import Recovery, Verdict
+from roundsman.core.rules import requeue_or_fail
+from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
 from roundsman.core.times import format_duration
 from roundsman.store import due, gates, ledger
 from roundsman.store.rows import Row
@@ -87,15 +87,15 @@ def requeue(order: Order) -> Recovery | None:
     context, row, policy = order.context, order.row, order.case.policy
     if why_not := context.runtime(row).cannot_restart(row):
         return declined("requeue", why_not)
-    plan = ladder.plan_revival(policy) if row.ended else _decide(order)
-    if isinstance(plan, ladder.Requeue) and row.phase != "finishing" and order.verdict:
+    plan = requeue_or_fail.plan_revival(policy) if row.ended else _decide(order)
+    if isinstance(plan, requeue_or_fail.Requeue) and row.phase != "finishing" and order.verdict:
         vetoed = is_vetoed(context, order.case, order.verdict)
         plan = (
-            ladder.plan_failure(row.task, order.reason, order.why, "before_requeue vetoed its requeue")
+            requeue_or_fail.plan_failure(row.task, order.reason, order.why, "before_requeue vetoed its requeue")
             if vetoed
             else plan
         )
-    if isinstance(plan, ladder.Fail):
+    if isinstance(plan, requeue_or_fail.Fail):
         return _fail(order, plan)
     if not ledger.requeue(context.store, row, plan, job=order.job):
         return None
@@ -106,7 +106,10 @@ def requeue(order: Order) -> Recovery | None:
 def fail(order: Order) -> Recovery | None:
     plan = _decide(order) if order.verdict and order.reason != "overrun" else None
     return _fail(
-        order, plan if isinstance(plan, ladder.Fail) else ladder.plan_failure(order.row.task, order.reason, order.why)
+        order,
+        plan
+        if isinstance(plan, requeue_or_fail.Fail)
+        else requeue_or_fail.plan_failure(order.row.task, order.reason, order.why),
     )
 
 
@@ -152,8 +155,8 @@ def park(order: Order) -> Recovery | None:
     delay = (verdict.resets_at or now) - now
     delay = delay if delay > 0 else max(LEAST_PARKING, policy.backoff)
     gates.limit_account(context.store, account, now + delay)
-    if context.runtime(row).has_waiters and ladder.may_park(policy, standing):
-        plan = ladder.plan_park(policy, standing, verdict.summary, account, delay)
+    if context.runtime(row).has_waiters and requeue_or_fail.may_park(policy, standing):
+        plan = requeue_or_fail.plan_park(policy, standing, verdict.summary, account, delay)
         done, recovery = ledger.requeue(context.store, row, plan), plan.recovery
     else:
         detail = f"held where it is for {format_duration(delay)}, until the limit of {account} resets"
@@ -168,13 +171,13 @@ def declined(action: str, why: str) -> Recovery:
     return Recovery(action=action, done=False, detail=why)
 
 
-def _decide(order: Order) -> ladder.Requeue | ladder.Fail:
+def _decide(order: Order) -> requeue_or_fail.Requeue | requeue_or_fail.Fail:
     context, judged = order.context, order.verdict is not None
     free, jitter = judged and _on_trial(context, order.row), random.random() if judged else None
     return decide(context, order.case, order.row, order.reason, order.why, free=free, jitter=jitter)
 
 
-def _fail(order: Order, plan: ladder.Fail) -> Recovery | None:
+def _fail(order: Order, plan: requeue_or_fail.Fail) -> Recovery | None:
     recovery = plan.recovery
     if order.verdict is None:
         detail = recovery.detail.replace(f"({BY_OPERATOR})", "(failed)", 1)

@@ -17,9 +17,9 @@ from uuid import uuid4
 import msgspec
 import redis
 
-from roundsman.core.changes import Change
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.stuck import next_check
+from roundsman.core.rules.stuck import next_check
+from roundsman.core.state.changes import Change
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.errors import Unreachable
 from roundsman.node.site import host_name
 from roundsman.settings import Settings

@@ -7,7 +7,7 @@ from typing import get_args
 
 import redis
 
-from roundsman.core.events import Reason
+from roundsman.core.events.records import Reason
 from roundsman.store import fleet, nodes, presence
 from roundsman.store.alarms import clear_alarm, open_alarms, raise_alarm
 from roundsman.supervisor.braking import Brake

@@ -5,7 +5,7 @@ import pkgutil
 import threading
 from collections.abc import Callable
 
-from roundsman.core.events import Verdict
+from roundsman.core.events.records import Verdict
 from roundsman.core.views import dispatch_view
 from roundsman.errors import SettingsError
 from roundsman.supervisor.cases import Case

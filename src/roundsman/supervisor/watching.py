@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from roundsman.agents import find_agent
-from roundsman.core.events import Recovery
-from roundsman.core.policy import Declared, check_options
+from roundsman.core.events.records import Recovery
+from roundsman.core.rules.policy import Declared, check_options
 from roundsman.core.views import Answer
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.runtimes.orca import OrcaRuntime

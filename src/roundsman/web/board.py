@@ -9,8 +9,8 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from roundsman.core.events import Reason
-from roundsman.core.lifecycle import State
+from roundsman.core.events.records import Reason
+from roundsman.core.state.lifecycle import State
 from roundsman.core.views.base import moment, span
 from roundsman.store.alarms import OpenAlarm
 from roundsman.web.concerns import FOR_A_PERSON, Concern

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.ladder import BY_OPERATOR
+from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.views import DispatchView, RecoveryView, VerdictView, wording
 from roundsman.core.views.base import View, moment
 

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.lifecycle import State
-from roundsman.core.sessions import Session
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.lifecycle import State
+from roundsman.core.state.sessions import Session
 from roundsman.core.times import NEVER
 from roundsman.core.views import dispatch_view, session_view
 from roundsman.web.concerns import Concern, concern_of

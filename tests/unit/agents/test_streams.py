@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from roundsman.agents import find_agent, known_agents
 from roundsman.agents.endings import how_it_ended
-from roundsman.core.events import Event
+from roundsman.core.events.records import Event
 from roundsman.core.times import parse_time
 from roundsman.errors import BadInput
 from tests.support.recordings import FOLDER, recorded

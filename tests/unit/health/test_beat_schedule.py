@@ -11,7 +11,7 @@ from celery.schedules import BaseSchedule, crontab, schedule
 
 from roundsman.cli.fleet_app import load_app
 from roundsman.cli.health.beat import read_beat
-from roundsman.core.policy import Rulebook
+from roundsman.core.rules.policy import Rulebook
 from roundsman.errors import BadInput
 from tests.support.health import judged, run_at
 

@@ -9,7 +9,7 @@ from celery import Celery, schedules
 from roundsman.cli.health.files import Note
 from roundsman.core.health.rows import Schedule
 from roundsman.core.health.timetables import check_cron
-from roundsman.core.policy import Declared, Rulebook
+from roundsman.core.rules.policy import Declared, Rulebook
 from roundsman.errors import BadInput
 
 

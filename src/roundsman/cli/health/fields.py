@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from dateutil import parser
 
 from roundsman.cli.health.export import Row
-from roundsman.core.event_fields import read_time
+from roundsman.core.events.fields import read_time
 from roundsman.errors import BadInput
 
 _T = TypeVar("_T")

@@ -17,7 +17,7 @@ from roundsman.cli.health.fields import field
 from roundsman.cli.textfiles import read_text
 from roundsman.core.health.rows import Run, Schedule, outcome_of
 from roundsman.core.health.timetables import check_cron
-from roundsman.core.lifecycle import TIMEOUT_NAMES, read_state
+from roundsman.core.state.lifecycle import TIMEOUT_NAMES, read_state
 from roundsman.core.views.wording import counted
 from roundsman.errors import BadInput
 

@@ -7,11 +7,11 @@ from difflib import get_close_matches
 from statistics import median
 from typing import NamedTuple, TypeVar
 
+from roundsman.core.events.redaction import redact
 from roundsman.core.health.cadence import judge_cadence
 from roundsman.core.health.flags import raise_flags
 from roundsman.core.health.report import Report, Series, TaskHealth
 from roundsman.core.health.rows import DEFAULT_TIMEOUT, SETTLED, Run, Schedule, later_copy
-from roundsman.core.redaction import redact
 from roundsman.core.times import NEVER, format_time
 from roundsman.core.views.wording import counted
 

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from msgspec.structs import asdict
 
-from roundsman.core.attempts import Attempt
-from roundsman.core.clocks import Clocks
-from roundsman.core.dispatches import Dispatch, Dropped, Recovered
-from roundsman.core.events import Action, Join, Probe, ProbeStatus, Reason, Verdict
-from roundsman.core.lifecycle import State
+from roundsman.core.events.records import Action, Join, Probe, ProbeStatus, Reason, Verdict
+from roundsman.core.state.attempts import Attempt
+from roundsman.core.state.clocks import Clocks
+from roundsman.core.state.dispatches import Dispatch, Dropped, Recovered
+from roundsman.core.state.lifecycle import State
 from roundsman.core.views.base import View, moment, span
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
-from roundsman.core.dispatches import Dispatch
-from roundsman.core.lanes import Lane
-from roundsman.core.sessions import Session
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.lanes import Lane
+from roundsman.core.state.sessions import Session
 from roundsman.core.views.base import View, moment
 from roundsman.core.views.dispatch import DispatchView, dispatch_view
 from roundsman.core.views.session import AgentView, SessionView, session_view

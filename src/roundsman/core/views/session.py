@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from roundsman.core.event_fields import SOURCES
-from roundsman.core.events import Metrics
-from roundsman.core.lanes import Lane
-from roundsman.core.session_agents import MAIN, Agent, StopReport
-from roundsman.core.sessions import CLOCK_SLACK, Session
+from roundsman.core.events.fields import SOURCES
+from roundsman.core.events.records import Metrics
+from roundsman.core.state.lanes import Lane
+from roundsman.core.state.session_agents import MAIN, Agent, StopReport
+from roundsman.core.state.sessions import CLOCK_SLACK, Session
 from roundsman.core.times import NEVER
 from roundsman.core.views.base import View, moment, span
 

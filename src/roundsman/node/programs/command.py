@@ -8,8 +8,8 @@ from datetime import UTC
 from pathlib import Path
 from typing import Any
 
-from roundsman.core.redaction import redact
-from roundsman.core.screens import STALLS, read_screen
+from roundsman.core.events.redaction import redact
+from roundsman.core.rules.screens import STALLS, read_screen
 from roundsman.errors import BadInput, CommandError
 from roundsman.node.programs.child import Child
 from roundsman.node.programs.minder import Minder, Tail, Word, as_words

@@ -12,8 +12,8 @@ from dateutil.tz import gettz, tzlocal
 from roundsman.agents.base import Ending, HeadlessAgent, Turn
 from roundsman.agents.endings import how_it_ended
 from roundsman.agents.reports import Report
-from roundsman.core.events import Kind, Metrics
-from roundsman.core.redaction import redact
+from roundsman.core.events.records import Kind, Metrics
+from roundsman.core.events.redaction import redact
 from roundsman.errors import AgentError
 from roundsman.node.programs import notes
 from roundsman.node.programs.exchanges import Exit, carry_out

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from roundsman.core.events import Record
+from roundsman.core.events.records import Record
 from roundsman.node.link import Link
 
 LARGEST_ANSWER = 1024 * 1024

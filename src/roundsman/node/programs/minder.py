@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from roundsman.core.events import Kind, Verdict
+from roundsman.core.events.records import Kind, Verdict
 from roundsman.errors import BadInput
 from roundsman.node.link import Link, find_link
 from roundsman.node.programs.child import Child, Output

@@ -1,6 +1,6 @@
 """What an agent is told when it is set to work again."""
 
-from roundsman.core.events import Verdict
+from roundsman.core.events.records import Verdict
 from roundsman.node.programs.memory import Memory
 
 _LONGEST_REMINDER = 4000

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from roundsman.agents.base import Terminal
-from roundsman.core.events import Record, Verdict
+from roundsman.core.events.records import Record, Verdict
 from roundsman.node.programs.notes import explain
 from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
 

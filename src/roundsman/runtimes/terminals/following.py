@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from roundsman.core.events import Probe, Record
-from roundsman.core.policy import Policy
-from roundsman.core.screens import STALLS, Rules, activity_digest
+from roundsman.core.events.records import Probe, Record
+from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.screens import STALLS, Rules, activity_digest
 from roundsman.runtimes.terminals.looks import Look, go_by_heartbeat, read_look
 
 SLOWEST_PROBE = 5.0

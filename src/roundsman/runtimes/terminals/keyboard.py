@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from roundsman.core.screens import STALLS, Rules
+from roundsman.core.rules.screens import STALLS, Rules
 from roundsman.runtimes.terminals.looks import Look, TerminalError, has_input_box, read_look
 
 BEFORE_ENTER = 0.5

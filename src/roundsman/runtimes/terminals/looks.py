@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from roundsman.core.events import Probe
-from roundsman.core.redaction import redact
-from roundsman.core.screens import STALLS, Reading, Rules, read_screen
-from roundsman.core.screens.dialogs import find_dialog
-from roundsman.core.screens.layout import ECHO_MARKS, REPLY_MARKS, find_input
-from roundsman.core.screens.rows import read_rows
+from roundsman.core.events.records import Probe
+from roundsman.core.events.redaction import redact
+from roundsman.core.rules.screens import STALLS, Reading, Rules, read_screen
+from roundsman.core.rules.screens.dialogs import find_dialog
+from roundsman.core.rules.screens.layout import ECHO_MARKS, REPLY_MARKS, find_input
+from roundsman.core.rules.screens.rows import read_rows
 from roundsman.core.times import parse_time
 from roundsman.errors import BadInput, Unreachable
 from roundsman.runtimes.screen_rules import host_zone

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from roundsman.core.events import Record
+from roundsman.core.events.records import Record
 from roundsman.runtimes.terminals.looks import TerminalError
 
 LOOKING = 8.0

@@ -12,9 +12,9 @@ import msgspec
 
 from roundsman.agents import known_agents
 from roundsman.agents.base import Terminal
-from roundsman.core.events import Event, Kind, Probe, Reason, Record, Recovery, Verdict
-from roundsman.core.policy import Policy
-from roundsman.core.screens import Rules
+from roundsman.core.events.records import Event, Kind, Probe, Reason, Record, Recovery, Verdict
+from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.screens import Rules
 from roundsman.core.times import format_duration
 from roundsman.errors import BadInput
 from roundsman.runtimes.base import Postponed, Runtime, Sighting, Subject

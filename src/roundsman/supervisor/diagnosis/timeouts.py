@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from roundsman.core.policy import Declared, Policy, check_options
+from roundsman.core.rules.policy import Declared, Policy, check_options
 from roundsman.core.times import NEVER, format_duration
 from roundsman.errors import SettingsError
 from roundsman.node.install import installed

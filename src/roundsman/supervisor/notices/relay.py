@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import redis
 
-from roundsman.core.changes import Change
+from roundsman.core.state.changes import Change
 from roundsman.store import notices
 from roundsman.store.alarms import LAPSES_AFTER, clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context

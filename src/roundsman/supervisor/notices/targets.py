@@ -17,8 +17,8 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from roundsman.core.changes import Change
-from roundsman.core.events import VERSION
+from roundsman.core.events.records import VERSION
+from roundsman.core.state.changes import Change
 from roundsman.errors import SettingsError
 from roundsman.settings import Notices
 

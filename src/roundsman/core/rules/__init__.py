@@ -1,0 +1,1 @@
+"""The rules that find work stuck, and that say what is done about it."""

@@ -1,0 +1,225 @@
+"""From the parts of a screen to its state. The lowest live part decides; what lies above it is history."""
+
+from datetime import tzinfo
+from typing import NamedTuple
+
+from roundsman.core.events.redaction import redact
+from roundsman.core.rules.limits import read_limit
+from roundsman.core.rules.resets import read_reset
+from roundsman.core.rules.screens.dialogs import Dialog, find_dialog
+from roundsman.core.rules.screens.layout import (
+    ALARM_MARKS,
+    ECHO_MARKS,
+    REPLY_MARKS,
+    Box,
+    find_input,
+    find_status,
+    is_quoted,
+)
+from roundsman.core.rules.screens.rows import Row, read_rows
+from roundsman.core.rules.screens.rules import DEFAULT, Rules, State
+
+MOST_EVIDENCE = 500
+
+_NOTICE_MARKS = ALARM_MARKS | frozenset("⎿∷⚠ℹ!▲")
+_OVERRIDE_ROWS = 12
+_NOTICE_REACH = 14
+_UNMARKED_REACH = 6
+_RESULT_INDENT = 3  # A result drawn deeper than this is inside a reply or another result.
+
+
+class Reading(NamedTuple):
+    state: State
+    evidence: str = ""
+    """The part of the screen that shows the state, redacted."""
+    resets_at: float | None = None
+    """When a usage limit ends, if the screen says."""
+
+
+class _Finding(NamedTuple):
+    state: State
+    rows: list[Row]
+
+
+def read_screen(text: str, now: float, zone: tzinfo, rules: Rules = DEFAULT) -> Reading:
+    """What the screen `text` shows. `now` is when it was captured, on a host in `zone`."""
+    rows = read_rows(text)
+    if not rows:
+        return Reading("unknown")
+    state, shown = _Reader(rows, now, zone, rules).read()
+    resets_at = None
+    if state == "usage_limit":
+        # A limit's dialog may leave the time to the message above it.
+        nearby = rows[-2 * _NOTICE_REACH :]
+        openings = [at for at, row in enumerate(nearby) if rules.find("limit_opening", row.body)]
+        resets_at = read_reset(_words(shown), now, zone)
+        if resets_at is None and openings:
+            resets_at = read_reset(_words(nearby[openings[-1] :]), now, zone)
+    return Reading(state, _evidence(shown), resets_at)
+
+
+class _Reader:
+    def __init__(self, rows: list[Row], now: float, zone: tzinfo, rules: Rules) -> None:
+        self.rows, self.now, self.zone, self.rules = rows, now, zone, rules
+        self.box = find_input(rows, rules)
+
+    def read(self) -> _Finding:
+        rows, box, rules = self.rows, self.box, self.rules
+        bottom = rows[-_OVERRIDE_ROWS:]
+        if state := rules.state("override", "\n".join(row.text for row in bottom)):
+            return _Finding(state, bottom)
+        if self._at_shell():
+            return _Finding("shell", rows[-3:])
+        if dialog := find_dialog(rows, box, rules):
+            return _Finding(self._purpose(dialog), dialog.title + dialog.choices)
+        if prompt := self._prompt():
+            return prompt
+        if turn := self._turn():
+            return turn
+        if box:
+            return _Finding("idle", rows[max(0, box.top - 2) : box.end])
+        return _Finding("idle" if rules.find("input_footer", _words(rows[-3:])) else "unknown", rows[-4:])
+
+    def _turn(self) -> _Finding | None:
+        """Work in hand, or else what ended it."""
+        status = find_status(self.rows, self.box, self.rules)
+        if status is None:
+            return self._notice()
+        if self._states_limit(status) and not is_quoted(self.rows, self.rows.index(status)):
+            # A countdown to the reset is drawn like work.
+            return _Finding("usage_limit", [status])
+        # Bare words with an ellipsis are too little to outweigh a limit.
+        notice = self._notice() if not status.mark and status.text.endswith(("…", "...")) else None
+        return notice if notice and notice.state == "usage_limit" else _Finding("working", [status])
+
+    def _states_limit(self, row: Row) -> bool:
+        return bool(self.rules.find("limit_opening", row.body) and read_limit(row.body, self.now, self.zone))
+
+    def _at_shell(self) -> bool:
+        last = self.rows[-1]
+        if last.is_rule or (last.last_line == last.text and (last.framed or last.indent > 1)):
+            return False
+        if self.rules.find("shell", last.text) or self.rules.find("shell", last.last_line):
+            return True
+        if len(last.last_line) > 8 or len(last.last_line.rpartition(" ")[2]) != 1:  # It ends in a lone sign.
+            return False
+        return any(
+            self.rules.find("shell_banner", text) for row in self.rows[-2:] for text in (row.text, row.last_line)
+        )
+
+    def _purpose(self, dialog: Dialog) -> State:
+        options = "\n".join(dialog.options)
+        by_options = self.rules.state("options", options)
+        if by_options not in ("approval", "question") and any(map(self._states_limit, dialog.title)):
+            return "usage_limit"
+        title = "\n".join(row.body for row in dialog.title)
+        return by_options or self.rules.state("title", f"{title}\n{options}") or "question"
+
+    def _prompt(self) -> _Finding | None:
+        """A question on the last line, where a program that reads a line leaves its cursor."""
+        rows, box = self.rows, self.box
+        end = len(rows)
+        while end > 1 and rows[end - 1].is_rule:
+            end -= 1
+        if (
+            box
+            and box.top == len(rows) - 1 > 0
+            and not rows[-1].body
+            and self.rules.find("answer_below", rows[-2].text)
+        ):
+            end -= 1  # The answer is to be typed on a line of its own.
+        elif box and self._has_keyboard(box):
+            return None
+        last = rows[end - 1]
+        if not box and self.rules.find("device_login", _words(rows[max(0, end - 5) : end])):
+            return _Finding("login", rows[max(0, end - 5) : end])
+        if last.mark in REPLY_MARKS | {"#", "+", "⎿"} or is_quoted(rows, end - 1):
+            return None
+        for text in dict.fromkeys([last.text, last.last_line, _words(rows[max(0, end - 2) : end])]):
+            if state := self.rules.state("prompt", text.rstrip("█▋_ ")):
+                return _Finding(state, rows[max(0, end - 4) : end])
+        return None
+
+    def _has_keyboard(self, box: Box) -> bool:
+        """Whether this is an input box still, and not the echo of an earlier message."""
+        below = self.rows[box.end :]
+        if box.ruled:
+            return bool(self.rules.find("input", self.rows[box.top + 1].text)) and (
+                not below or below[-1].indent > 0 or below[-1].is_rule
+            )
+        return not below or bool(self.rules.find("input_footer", _words(below)))
+
+    def _notice(self) -> _Finding | None:
+        """The program's own last word on the turn, if the model and the user have said nothing since."""
+        rows, box = self.rows, self.box
+        top = box.top if box else len(rows)
+        footer = [at for at in range(box.end, len(rows)) if box.ruled or rows[at].mark] if box else []
+        weakest = None
+        for at in [*footer, *range(top - 1, max(0, top - _NOTICE_REACH) - 1, -1)]:
+            row = rows[at]
+            if self.rules.find("printing", row.text):
+                return None if box else _Finding("shell", rows[at:])
+            if found := self._read_notice(at, top if at < top else len(rows)):
+                if found.state != "error":
+                    return found
+                weakest = weakest or found
+            if at < top and row.mark in REPLY_MARKS | ECHO_MARKS and not self.rules.find("aside", row.text):
+                break
+        return weakest
+
+    def _read_notice(self, at: int, end: int) -> _Finding | None:
+        row, rules = self.rows[at], self.rules
+        if row.is_rule or not self._is_program_speaking(at, end):
+            return None
+        block = [row]
+        for following in self.rows[at + 1 : min(end, at + _UNMARKED_REACH)]:
+            if following.is_rule or following.mark in _NOTICE_MARKS | REPLY_MARKS | ECHO_MARKS:
+                break
+            block.append(following)
+        words = " ".join([row.body, _words(block[1:])]).strip()
+        label = rules.find("error_label", words)
+        opening = rules.find("limit_opening", row.body) or rules.find(
+            "limit_opening", words[label.end() if label else 0 :]
+        )
+        alarm = row.mark == "■" or (label and (self.box or row.mark or rules.find("banner", words)))
+        if (opening or alarm) and read_limit(words, self.now, self.zone):
+            return _Finding("usage_limit", block)
+        if (alarm or row.mark or end - at == 1) and (state := rules.state("notice", words)):
+            return _Finding(state, block)
+        failed = label or (alarm and not rules.find("interrupted", words))
+        return _Finding("error", block) if failed else None
+
+    def _is_program_speaking(self, at: int, end: int) -> bool:
+        row = self.rows[at]
+        if row.mark in REPLY_MARKS:
+            return bool(self.rules.find("banner", row.body))
+        if row.mark == "⎿" and row.indent > _RESULT_INDENT:
+            return False
+        if row.mark == "⎿":
+            # The first result under a call is the tool's output. The program adds its own as a further one.
+            above = next((other for other in reversed(self.rows[:at]) if other.mark or other.is_rule), None)
+            return not (above and above.mark in REPLY_MARKS and self.rules.find("tool_call", above.body))
+        if row.mark not in _NOTICE_MARKS and (row.mark or not self._stands_alone(at, end)):
+            return False
+        return not is_quoted(self.rows, at) and not self._is_printed(at)
+
+    def _stands_alone(self, at: int, end: int) -> bool:
+        """Some agents mark nothing. There, a message is one that no prose leads into and only advice follows."""
+        if end - at > _UNMARKED_REACH or (at and self.rows[at - 1].text.endswith((":", "：", "```"))):
+            return False
+        sentences = [row.text for row in self.rows[at + 1 : end] if row.text[:1].isupper() or "```" in row.text]
+        return all(self.rules.find("advice", text) for text in sentences)
+
+    def _is_printed(self, at: int) -> bool:
+        return any(self.rules.find("printing", row.text) for row in self.rows[max(0, at - _NOTICE_REACH) : at])
+
+
+def _words(rows: list[Row]) -> str:
+    return " ".join(row.text for row in rows if row.text)
+
+
+def _evidence(rows: list[Row]) -> str:
+    text = "\n".join(" ".join(row.text.split()) for row in rows if row.text)
+    # Redacted before it is cut, and cut at the front, since the question and its choices come last.
+    text = redact(text.encode(errors="replace").decode())
+    return text if len(text) <= MOST_EVIDENCE else f"…{text[1 - MOST_EVIDENCE :]}"

@@ -1,7 +1,0 @@
-"""Reads a terminal's screen by its structure: which part is live, and what that part waits for."""
-
-from roundsman.core.screens.activity import activity_digest
-from roundsman.core.screens.reading import Reading, read_screen
-from roundsman.core.screens.rules import DEFAULT, STALLS, Rules, State
-
-__all__ = ["DEFAULT", "STALLS", "Reading", "Rules", "State", "activity_digest", "read_screen"]

@@ -1,0 +1,287 @@
+"""One attempt: what a change of state, and each thing it reports, does to its clocks."""
+
+from collections.abc import Callable
+
+from msgspec import field
+
+from roundsman.core.events.records import Event, Kind, Probe, Reason, Record
+from roundsman.core.rules import loops
+from roundsman.core.state import lifecycle
+from roundsman.core.state.clocks import Clocks, Hold
+from roundsman.core.state.lifecycle import TERMINAL, State
+
+MOST_STEPS = 64
+"""Steps past this many share the attempt's own clocks."""
+COMPACTION = "compaction"
+_NO_ID = "no id: "
+
+
+class Said(Record):
+    """Something that an attempt said of itself, and has not worked past."""
+
+    at: float
+    detail: str | None = None
+    status: str | None = None
+    resets_at: float | None = None
+    account: str | None = None
+
+
+class Attempt(Record):
+    number: int
+    state: State = "queued"
+    since: float = 0.0
+    """When it came to this state. This and the next three are event times, for display."""
+    queued_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: str | None = None
+    detail: str | None = None
+    node: str | None = None
+    by_ledger: bool = False
+    """The ledger set the present state."""
+
+    entered_at: float = 0.0
+    """As `since`, by the clock that measures silence; so are the times below."""
+    running_since: float = 0.0
+    not_before: float | None = None
+    reported: bool = False
+    unheard: bool = False
+    """Some of its reports were lost, so any silence may be a call whose start we missed."""
+    progress: str | None = None
+    progress_count: int = 0
+    clocks: Clocks = field(default_factory=Clocks)
+    steps: dict[str, Clocks] = {}
+    stepless_at: float = 0.0
+    """The last report that named no step while some were open. It may have come from a thread of any of them."""
+    probe: Probe | None = None
+    prompt: Said | None = None
+    limit: Said | None = None
+    context_full: Said | None = None
+
+    compacting_for: Reason | None = None
+    """We asked for a compaction on this verdict, and have no proof of one yet."""
+    compaction_failure: str | None = None
+    compactions: int = 0
+    """Those that we asked for, since the last progress."""
+
+
+def enter(attempt: Attempt, state: State, event: Event) -> None:
+    at, was = event.heard_at, attempt.state
+    if state in TERMINAL:
+        verb = event.kind.removeprefix("dispatch.")
+        attempt.outcome = event.outcome or ("timeout" if verb in lifecycle.TIMEOUT_NAMES else None)
+        attempt.ended_at, attempt.detail = event.ts, event.detail
+        attempt.clocks, attempt.steps, attempt.prompt, attempt.limit = Clocks(), {}, None, None
+    elif state == "queued" or (state == "suspended" and was == "queued"):
+        # The task's own retry comes back here, and has promised nothing yet.
+        attempt.queued_at, attempt.ended_at, attempt.outcome = attempt.queued_at or event.ts, None, None
+        attempt.clocks, attempt.steps, attempt.reported, attempt.probe = Clocks(), {}, False, None
+        attempt.context_full = attempt.compacting_for = attempt.compaction_failure = None
+        attempt.node, attempt.entered_at, attempt.running_since = event.node, at, 0.0
+    elif state != "suspended":
+        _work(attempt, state, event)
+    attempt.not_before, attempt.by_ledger = event.not_before, event.ledger
+    if state != was:
+        attempt.state, attempt.since, attempt.entered_at = state, event.ts, at
+
+
+def _work(attempt: Attempt, state: State, event: Event) -> None:
+    at = event.heard_at
+    attempt.node = event.node or attempt.node
+    if not attempt.running_since or attempt.state in TERMINAL:
+        _start(attempt, event)
+    elif attempt.state in ("suspended", "awaiting_input"):
+        _resume(attempt, at)
+    if state == "awaiting_input":
+        attempt.prompt = Said(at=at, status=event.status, detail=event.detail)
+    elif state == "progressed":
+        attempt.progress, attempt.progress_count = event.name or event.step, attempt.progress_count + 1
+        attempt.reported, attempt.compactions, attempt.limit = True, 0, None
+        for clocks in (attempt.clocks, attempt.steps.get(event.step or "")):
+            if clocks:
+                clocks.restart(at)
+                loops.progressed(clocks.trail)
+
+
+def _start(attempt: Attempt, event: Event) -> None:
+    attempt.started_at = attempt.started_at or event.ts
+    attempt.running_since = event.heard_at
+    attempt.ended_at = attempt.outcome = attempt.probe = None
+    attempt.clocks.restart(event.heard_at)
+
+
+def _resume(attempt: Attempt, at: float) -> None:
+    rested = max(0.0, at - attempt.entered_at)
+    if attempt.state == "suspended":
+        attempt.running_since += rested
+    for clocks in (attempt.clocks, *attempt.steps.values()):
+        clocks.skip(max(0.0, min(rested, at - clocks.active_at)))
+        clocks.touch(at)
+    attempt.prompt = attempt.limit = None
+
+
+# What an attempt reports. Each takes the clocks that the event belongs to.
+
+_Report = Callable[[Attempt, Clocks, Event, float], None]
+
+
+def take_report(attempt: Attempt, event: Event, report: _Report) -> None:
+    at = event.heard_at
+    if attempt.state == "queued" and not attempt.by_ledger:
+        enter(attempt, "running", event)
+    elif attempt.state == "awaiting_input" and report in _WORK and not event.passive:
+        _resume(attempt, at)
+        attempt.state, attempt.since, attempt.entered_at = "running", event.ts, at
+    if not event.passive:
+        attempt.reported = True
+    clocks = attempt.clocks
+    if event.step:
+        clocks.touch(at)
+        if event.step not in attempt.steps and len(attempt.steps) < MOST_STEPS:
+            attempt.steps[event.step] = Clocks(active_at=at, progress_since=at)
+        clocks = attempt.steps.get(event.step, clocks)
+    elif attempt.steps:
+        attempt.stepless_at = max(attempt.stepless_at, at)
+    report(attempt, clocks, event, at)
+
+
+def _active(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.count(event, at, event.count)
+    if attempt.limit and not event.passive and at > attempt.limit.at:
+        attempt.limit = None
+
+
+def _alive(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+
+
+def _tool_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.count(event, at, 1)
+    clocks.hold(
+        event.tool_use_id or _NO_ID + event.event_id,
+        Hold(kind="tool", since=at, name=event.tool_name, timeout=event.timeout),
+    )
+    attempt.limit = None
+
+
+def _tool_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    was_open = clocks.release(event.tool_use_id or "", at) or clocks.release(_oldest_call(clocks, event), at)
+    clocks.count(event, at, 0 if was_open else 1)
+    attempt.unheard = False
+
+
+def is_made_up_id(key: str) -> bool:
+    """Whether an open call's key stands in for an id that its start did not have."""
+    return key.startswith(_NO_ID)
+
+
+def _oldest_call(clocks: Clocks, end: Event) -> str:
+    """Where a call's start or end has no id, they pair by the tool's name, first come first."""
+    for key, hold in clocks.holds.items():
+        same_tool = hold.kind == "tool" and (hold.name == end.tool_name or None in (hold.name, end.tool_name))
+        if same_tool and (not end.tool_use_id or is_made_up_id(key)):
+            return key
+    return ""
+
+
+def _wait_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    wait = Hold(kind="wait", since=at, name=event.name, timeout=event.timeout)
+    clocks.hold(event.tool_use_id or event.name or "", wait)
+
+
+def _wait_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    clocks.release(event.tool_use_id or event.name or "", at)
+
+
+def _turn_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    """An interrupted call never reports its end, but cannot outlast its session."""
+    clocks.touch(at)
+    for key in [key for key, hold in clocks.holds.items() if hold.kind == "tool"]:
+        clocks.release(key, at)
+    if event.outcome == "ok":
+        # However it went about it, the agent has answered.
+        loops.progressed(clocks.trail)
+        attempt.context_full = None
+
+
+def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    attempt.steps, attempt.clocks, attempt.unheard = {}, Clocks(), True
+    attempt.clocks.restart(at)
+
+
+def _step_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    if clocks is not attempt.clocks and event.name != event.step:
+        clocks.within = event.name
+
+
+def _step_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    attempt.steps.pop(event.step or "", None)
+    if enclosing := attempt.steps.get(clocks.within or ""):
+        enclosing.restart(at)
+    if not attempt.steps:
+        attempt.clocks.restart(at)
+
+
+def _compacting(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    if COMPACTION not in attempt.clocks.holds:
+        attempt.clocks.hold(COMPACTION, Hold(kind="compaction", since=at))
+    if event.ledger:
+        attempt.compacting_for = "context_full" if event.name == "context_full" else "loop"
+
+
+def _compacted(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    attempt.clocks.release(COMPACTION, at)
+    for each in (attempt.clocks, *attempt.steps.values()):
+        each.touch(at)
+        loops.compacted(each.trail)
+        if attempt.compacting_for:
+            each.restart(at)
+    attempt.compactions += attempt.compacting_for is not None
+    attempt.compacting_for = attempt.compaction_failure = attempt.context_full = None
+
+
+def _compaction_failed(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    for each in (attempt.clocks, *attempt.steps.values()):
+        each.touch(at)
+    attempt.clocks.release(COMPACTION, at)
+    if event.ledger and event.outcome == "interrupted":
+        # We withdrew it: a person had to answer something first, or the agent had finished.
+        attempt.compacting_for = None
+    elif attempt.compacting_for:
+        attempt.compaction_failure = event.detail or "no reason was given"
+
+
+def _context_full(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    attempt.context_full = attempt.context_full or Said(at=at, detail=event.detail)
+
+
+def _limited(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    attempt.limit = Said(at=at, detail=event.detail, resets_at=event.resets_at, account=event.account)
+
+
+_WORK = frozenset({_active, _tool_started, _tool_ended})
+_SIGNS_OF_WORK = ("file.changed", "context.loaded", "plan.created", "test.completed", "verification.observed")
+_SIGNS_OF_LIFE = ("session.started", "subagent.started", "subagent.stopped", "handoff.created", "gate.changed")
+REPORTS: dict[str, _Report] = {
+    **dict.fromkeys((Kind.ACTIVITY, *_SIGNS_OF_WORK), _active),
+    **dict.fromkeys((Kind.COST, *_SIGNS_OF_LIFE), _alive),
+    "session.stopped": _turn_ended,
+    Kind.TOOL_STARTED: _tool_started,
+    Kind.TOOL_COMPLETED: _tool_ended,
+    Kind.TOOL_FAILED: _tool_ended,
+    Kind.WAIT_STARTED: _wait_started,
+    Kind.WAIT_ENDED: _wait_ended,
+    Kind.STEP_STARTED: _step_started,
+    Kind.STEP_ENDED: _step_ended,
+    Kind.REPORTS_LOST: _reports_lost,
+    Kind.COMPACTION_STARTED: _compacting,
+    Kind.COMPACTED: _compacted,
+    Kind.COMPACTION_FAILED: _compaction_failed,
+    Kind.CONTEXT_FULL: _context_full,
+    Kind.USAGE_LIMIT: _limited,
+}
