@@ -16,10 +16,11 @@ from roundsman.core.views import Answer, DispatchView, FleetView, SessionView, s
 from roundsman.core.views.base import View, moment
 from roundsman.errors import BadInput
 from roundsman.settings import load_settings
-from roundsman.store import fleet, listening, views
-from roundsman.store.alarms import open_alarms
-from roundsman.store.changes import ChangeReader
 from roundsman.store.connection import Store
+from roundsman.store.fleet import fleet_state, views
+from roundsman.store.log import listening
+from roundsman.store.log.changes import ChangeReader
+from roundsman.store.supervisor.alarms import open_alarms
 
 States = str | Iterable[str] | None
 """One state or several, in any of their spellings; `live` and `ended` stand for all such states."""
@@ -76,19 +77,19 @@ class Client:
         """One page, the newest first. Its cost does not grow with the number on record."""
         states = views.read_states(state)
         with self._redis() as store:
-            ids, following = fleet.page_of_ids(store, states, task, _checked_limit(limit), after)
-            found = fleet.read_dispatches(store, ids).values()
+            ids, following = fleet_state.page_of_ids(store, states, task, _checked_limit(limit), after)
+            found = fleet_state.read_dispatches(store, ids).values()
             return Page(views.view_each(store, (each for each in found if each.state in states)), following)
 
     def session(self, session_id: str) -> SessionView | None:
         with self._redis() as store:
-            session = fleet.read_sessions(store, [session_id]).get(session_id)
+            session = fleet_state.read_sessions(store, [session_id]).get(session_id)
             return session_view(session, store.now(), store.settings.stale_after) if session else None
 
     def counts(self, *, task: str | None = None) -> dict[State, int]:
         """How many dispatches are in each state."""
         with self._redis() as store:
-            return fleet.count_by_state(store, task)
+            return fleet_state.count_by_state(store, task)
 
     def alarms(self) -> list[AlarmView]:
         """Those that are open, the newest first."""

@@ -18,7 +18,7 @@ from roundsman.agents import find_agent
 from roundsman.agents.base import UNDER_RUN_AGENT
 from roundsman.agents.reports import Report, table
 from roundsman.errors import BadInput, RoundsmanError
-from roundsman.store.bare import BareRedis, Command
+from roundsman.store.bare_socket import BareRedis, Command
 from roundsman.store.keys import Keys
 
 DEADLINE = 1.5

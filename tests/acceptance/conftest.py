@@ -4,7 +4,7 @@ from contextlib import suppress
 import pytest
 from redis import RedisError
 
-from roundsman.store.streams import LogReader, encode_event
+from roundsman.store.log.streams import LogReader, encode_event
 from tests.support import variants
 from tests.support.fleet import QUICK, Fleet, Site
 from tests.support.rabbitmq import RabbitMQ

@@ -1,6 +1,6 @@
 """A supervisor and a client that share the fleet's environment."""
 
-from roundsman.store import presence
+from roundsman.store.supervisor import presence
 from tests.support.waiting import until
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman.errors import Unreachable
-from roundsman.store import due
+from roundsman.store.supervisor import due
 from roundsman.supervisor.parts import THREADS
 from tests.support.fleet import Fleet, Site
 from tests.support.host_name import HostName

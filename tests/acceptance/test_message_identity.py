@@ -7,7 +7,7 @@ from celery import chord
 from kombu import Exchange
 
 from roundsman.errors import DispatchFailed
-from roundsman.store.faults import read_counts
+from roundsman.store.nodes.faults import read_counts
 from tests.support.waiting import until
 
 

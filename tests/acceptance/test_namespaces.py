@@ -3,8 +3,8 @@
 import pytest
 
 from roundsman import DispatchFailed
-from roundsman.store.listening import listening
-from roundsman.store.nodes import read_nodes
+from roundsman.store.log.listening import listening
+from roundsman.store.nodes.heartbeats import read_nodes
 from tests.support.fleet import QUICK
 
 

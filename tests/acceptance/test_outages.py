@@ -4,7 +4,7 @@ import pytest
 from celery import chord
 
 from roundsman.runtimes.broker import queue_length
-from roundsman.store import due
+from roundsman.store.supervisor import due
 from roundsman.supervisor.scheduler import FEW, MOST_WAITING
 from tests.support.servers import RedisServer
 from tests.support.waiting import until

@@ -2,7 +2,7 @@
 
 import json
 
-from roundsman.store.faults import read_counts
+from roundsman.store.nodes.faults import read_counts
 from tests.support.fleet import QUICK
 from tests.support.waiting import until
 

@@ -5,12 +5,13 @@ import pytest
 
 from roundsman.core.events.records import Event
 from roundsman.settings import Settings
-from roundsman.store import fleet, streams
 from roundsman.store.connection import Store
+from roundsman.store.fleet import fleet_state
+from roundsman.store.fleet.views import read_digest
 from roundsman.store.keys import shard_of
-from roundsman.store.listening import listening
-from roundsman.store.rejected import read_rejected
-from roundsman.store.views import read_digest
+from roundsman.store.log import streams
+from roundsman.store.log.listening import listening
+from roundsman.store.log.rejected import read_rejected
 from roundsman.supervisor.rebuild import rebuild
 from tests.support.reducers import (
     busy_fleet,
@@ -49,7 +50,7 @@ def test_a_reducer_killed_in_a_backlog_loses_no_event_and_counts_none_twice(stor
     events = busy_fleet(200, 100)
     streams.append(store, events)
     first = start(store)
-    until(lambda: fleet.count_sessions(store), "the first commit")
+    until(lambda: fleet_state.count_sessions(store), "the first commit")
     first.kill()
     start(store)
     wait_until_folded(store)

@@ -8,7 +8,7 @@ import pytest
 from celery.exceptions import TaskRevokedError
 
 from roundsman.errors import DispatchFailed
-from roundsman.store.rows import read_row, read_rows
+from roundsman.store.ledger.rows import read_row, read_rows
 from tests.support.waiting import until
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.store.rows import read_row
+from roundsman.store.ledger.rows import read_row
 from tests.support.slow_link import SlowLink
 from tests.support.waiting import until
 

@@ -9,9 +9,9 @@ from roundsman import DispatchFailed
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.policy import Policy
 from roundsman.runtimes.broker import queue_length
-from roundsman.store import ledger
-from roundsman.store.listening import listening
-from roundsman.store.rows import read_row
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import read_row
+from roundsman.store.log.listening import listening
 from tests.support.fleet import QUICK
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
@@ -105,10 +105,10 @@ def test_what_a_job_left_half_done_is_finished_by_a_later_one(fleet):
     requeued, failed = (read_row(store, sent.id) for sent in cut_off)
 
     # The one step that each job takes in the ledger, with nothing stopped, sent or told after it.
-    assert ledger.requeue(
+    assert recoveries.requeue(
         store, requeued, requeue_or_fail.plan_requeue(Policy(), requeued.standing(), "lost", "test", None)
     )
-    assert ledger.end(store, failed, "failed", requeue_or_fail.Recovery(action="fail", done=True, detail="cut off"))
+    assert recoveries.end(store, failed, "failed", requeue_or_fail.Recovery(action="fail", done=True, detail="cut off"))
 
     assert fleet.result(cut_off[0]) == "again"
     with pytest.raises(DispatchFailed, match="cut off"):

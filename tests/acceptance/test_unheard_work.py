@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from roundsman.errors import DispatchFailed
-from roundsman.store.rows import read_row
+from roundsman.store.ledger.rows import read_row
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 from tests.support.waiting import until

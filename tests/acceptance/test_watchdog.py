@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from roundsman.store.vitals import read_vitals
+from roundsman.store.supervisor.status import read_vitals
 from roundsman.supervisor.watchdog.processes import STOPPED
 from tests.support.fleet import QUICK
 from tests.support.listeners import Webhook

@@ -10,8 +10,8 @@ from contextlib import closing
 import msgspec
 
 from roundsman.settings import Settings
-from roundsman.store import views
 from roundsman.store.connection import Store
+from roundsman.store.fleet import views
 from tests.support.dashboard import serving
 from tests.support.figures import cpu_time, own_redis, report
 from tests.support.reducers import SteppedReducer

@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from celery import Celery
 
-from roundsman.store.rows import read_row
+from roundsman.store.ledger.rows import read_row
 from tests.support.figures import report
 from tests.support.fleet import Process
 from tests.support.servers import free_port

@@ -8,7 +8,7 @@ from contextlib import closing
 from roundsman import Client
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
-from roundsman.store.fleet import in_batches
+from roundsman.store.fleet.fleet_state import in_batches
 from tests.support.figures import cpu_time, own_redis, redis_cpu, report
 from tests.support.reducers import SteppedReducer, ledger
 

@@ -19,10 +19,10 @@ from roundsman.core.events.calls import describe_call
 from roundsman.core.events.intake import export_event
 from roundsman.core.events.records import Event, Metrics
 from roundsman.settings import Retention, Settings
-from roundsman.store import streams
 from roundsman.store.connection import Store
-from roundsman.store.fleet import in_batches
+from roundsman.store.fleet.fleet_state import in_batches
 from roundsman.store.keys import SHARDS
+from roundsman.store.log import streams
 from roundsman.supervisor.reducer import Reducer
 from tests.support.figures import medians, own_redis, redis_cpu, report
 

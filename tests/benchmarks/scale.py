@@ -17,10 +17,11 @@ import msgspec
 
 from roundsman.core.rules.policy import AUTO_TIMEOUT, Declared, Policy
 from roundsman.core.state.changes import Change
-from roundsman.store import due, streams
-from roundsman.store.fleet import in_batches
+from roundsman.store.fleet.fleet_state import in_batches
 from roundsman.store.keys import SHARDS
-from roundsman.store.listening import listening
+from roundsman.store.log import streams
+from roundsman.store.log.listening import listening
+from roundsman.store.supervisor import due
 from tests.support.figures import report
 from tests.support.simulated_nodes import SimulatedFleet
 from tests.support.usage import median_usage, resident_megabytes, supervised_site

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from roundsman import DispatchFailed
-from roundsman.store.listening import listening
+from roundsman.store.log.listening import listening
 from tests.support.dashboard import running
 from tests.support.fleet import Fleet, Site
 from tests.support.servers import RedisServer

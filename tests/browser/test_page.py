@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from roundsman.core.events.records import Parent
-from roundsman.store import nodes
-from roundsman.store.alarms import raise_alarm
+from roundsman.store.nodes import heartbeats
+from roundsman.store.supervisor.alarms import raise_alarm
 from tests.browser.picture import busy_night
 from tests.support.dashboard import folding, serving
 from tests.support.stories import Story, failed_for_good
@@ -126,7 +126,7 @@ def test_agents_text_stays_text(page, store, site, tell):
     story.start(parent=Parent(dispatch_id=f"{MARKUP}2")).tool(MARKUP, agent_role=MARKUP)
     tell(story.judge("loop", "fail", MARKUP, evidence=f"{MARKUP}\x1b[2J\u202egnp.exe").fail())
     raise_alarm(store, "conflict", MARKUP, MARKUP, MARKUP)
-    nodes.beat(store, nodes.Node(token="t", name=MARKUP, host=MARKUP, pool="solo", broker=""), [])
+    heartbeats.beat(store, heartbeats.Node(token="t", name=MARKUP, host=MARKUP, pool="solo", broker=""), [])
     for path in ("session?id=", "health?x=", "nodes?x=", "?q=", "dispatch?id="):
         page.goto(f"{site.url}#/{path}{quote(MARKUP)}")
         page.reload()

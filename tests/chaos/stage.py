@@ -15,7 +15,7 @@ from celery import chain, group
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from roundsman.store.listening import listening
+from roundsman.store.log.listening import listening
 from tests.chaos.plan import BUDGET, HEARTBEAT_TIMEOUT
 from tests.support.fleet import Fleet, Site, is_running, never_subscribe
 from tests.support.proxy import Proxy

@@ -6,8 +6,8 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from roundsman.settings import Settings
-from roundsman.store.alarms import raise_alarm
 from roundsman.store.connection import Store
+from roundsman.store.supervisor.alarms import raise_alarm
 from tests.support.fleet import ROOT
 from tests.support.listeners import get
 

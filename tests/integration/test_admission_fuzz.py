@@ -17,8 +17,8 @@ from roundsman.node.fence import PASS_KEY
 from roundsman.node.requests import FencedRequest
 from roundsman.node.site import Site
 from roundsman.node.terms import Terms
-from roundsman.store.messages import HEADER
-from roundsman.store.nodes import Node
+from roundsman.store.ledger.messages import HEADER
+from roundsman.store.nodes.heartbeats import Node
 
 KNOWN = (
     *("id", "parent_id", "root_id", "eta", "expires", "retries", "group", "shadow", "timelimit", "argsrepr"),

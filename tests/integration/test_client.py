@@ -9,8 +9,8 @@ import pytest
 
 import roundsman
 from roundsman.errors import BadInput, UnknownDispatch, Unreachable
-from roundsman.store.alarms import raise_alarm
-from roundsman.store.listening import listening
+from roundsman.store.log.listening import listening
+from roundsman.store.supervisor.alarms import raise_alarm
 from tests.support.reducers import SteppedReducer, event, ledger, offline_digest, stored
 from tests.support.servers import free_port
 

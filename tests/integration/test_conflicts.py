@@ -12,10 +12,10 @@ from roundsman.node.attempt import LiveAttempt
 from roundsman.node.outbox import Outbox
 from roundsman.node.reach import Away
 from roundsman.node.site import Site
-from roundsman.store import claims, ledger
-from roundsman.store.alarms import open_alarms
-from roundsman.store.rows import read_row
-from roundsman.store.streams import LogReader
+from roundsman.store.ledger import claims, recoveries
+from roundsman.store.ledger.rows import read_row
+from roundsman.store.log.streams import LogReader
+from roundsman.store.supervisor.alarms import open_alarms
 from tests.integration.test_ledger_rules import POLICY
 from tests.support.deliveries import delivery_of
 
@@ -39,7 +39,7 @@ class Node:
 
     def supersede(self):
         row = read_row(self.store, "d1")
-        assert ledger.requeue(
+        assert recoveries.requeue(
             self.store, row, requeue_or_fail.plan_requeue(POLICY, row.standing(), "lost", "silent", None)
         )
 
@@ -112,7 +112,7 @@ def test_an_outcome_too_large_for_the_sidecar_still_ends_the_dispatch(node):
 def test_a_retry_that_arrives_after_it_was_given_up_on_runs_once(node):
     assert node.attempt.claim(resent=False)
     node.attempt.leave("handed")
-    ledger.end(
+    recoveries.end(
         node.store, read_row(node.store, "d1"), "stopped", Recovery(action="forget", done=True, detail=""), quietly=True
     )
     retry, copy = (delivery_of("d1", token, "retry", attempt=1, leg=1) for token in ("second", "third"))

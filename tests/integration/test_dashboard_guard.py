@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.store.listening import listening
+from roundsman.store.log.listening import listening
 from tests.support.dashboard import serving
 
 TOKEN = "a-long-enough-secret"

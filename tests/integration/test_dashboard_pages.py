@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from roundsman.core.events.records import Parent
-from roundsman.store import nodes
-from roundsman.store.alarms import raise_alarm
+from roundsman.store.nodes import heartbeats
+from roundsman.store.supervisor.alarms import raise_alarm
 from roundsman.web import board, feed, mirror
 from tests.support.dashboard import folding, serving
 from tests.support.reducers import SteppedReducer, post, wait_until_folded
@@ -141,10 +141,10 @@ def test_a_dispatch_comes_with_its_timeline_agents_and_kin(site, tell):
 
 def test_a_restarted_node_shows_once(store, site):
     for token in ("first", "second"):
-        node = nodes.Node(
+        node = heartbeats.Node(
             token=token, name="w@host", host="host", pool="solo", broker="", pace=60, frozen=token == "first"
         )
-        nodes.beat(store, node, [])
+        heartbeats.beat(store, node, [])
         beaten = store.now()
         until(lambda beaten=beaten: store.now() > beaten + 0.002)
     assert [(node["name"], node["status"]) for node in site.read("nodes")["nodes"]] == [("w@host", "up")]

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from roundsman.cli.main import roundsman
 from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Probe, Recovery, Verdict
-from roundsman.store import streams
-from roundsman.store.alarms import raise_alarm
-from roundsman.store.views import read_digest
+from roundsman.store.fleet.views import read_digest
+from roundsman.store.log import streams
+from roundsman.store.supervisor.alarms import raise_alarm
 from tests.support.reducers import T0, SteppedReducer, event, ledger, post
 
 HOSTILE = "[bold red]x[/] \x1b[2J :smile:"

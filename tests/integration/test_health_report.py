@@ -7,7 +7,8 @@ import pytest
 from roundsman.core.events.records import Event, Kind, Metrics
 from roundsman.core.health.rows import Schedule
 from roundsman.core.state.history import Summary
-from roundsman.store import history, streams
+from roundsman.store.fleet import history
+from roundsman.store.log import streams
 from roundsman.supervisor.health import report_from_history
 from roundsman.supervisor.reducer import Reducer
 from tests.support.health import HOUR, codes

@@ -19,13 +19,13 @@ from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.policy import Policy
 from roundsman.core.state.fleet import fold
 from roundsman.node.takeover import Takeover
-from roundsman.store import claims, ledger, phases
-from roundsman.store.faults import read_counts
 from roundsman.store.keys import shard_of
-from roundsman.store.messages import SHARED, Stamp
-from roundsman.store.rows import read_field, read_rows
+from roundsman.store.ledger import claims, phases, recoveries
+from roundsman.store.ledger.messages import SHARED, Stamp
+from roundsman.store.ledger.rows import read_field, read_rows
+from roundsman.store.log.streams import LogReader
+from roundsman.store.nodes.faults import read_counts
 from roundsman.store.scripts import Script
-from roundsman.store.streams import LogReader
 from tests.support.deliveries import delivery_of
 
 POLICY = Policy(rerun=True, max_requeues=2)
@@ -185,7 +185,7 @@ class Ledger(RuleBasedStateMachine):
     @rule(which=index)
     def judge(self, which):
         row = pick(self.rows_in("queued", "running", "finishing"), which)
-        ledger.owe(self.store, row, Verdict(reason="lost", action="requeue", at=1, summary="lost"))
+        recoveries.owe(self.store, row, Verdict(reason="lost", action="requeue", at=1, summary="lost"))
         self.jobs.append(self.rows[row.id])
 
     @precondition(lambda self: self.jobs)
@@ -196,9 +196,9 @@ class Ledger(RuleBasedStateMachine):
         now = self.rows[seen.id]
         plan = requeue_or_fail.decide(POLICY, seen.standing(), "t", "lost", "lost")
         if isinstance(plan, requeue_or_fail.Fail):
-            done = ledger.end(self.store, seen, "failed", plan.recovery)
+            done = recoveries.end(self.store, seen, "failed", plan.recovery)
         else:
-            done = ledger.requeue(self.store, seen, plan)
+            done = recoveries.requeue(self.store, seen, plan)
             if done and seen.phase == "running":
                 self.charged[self.work_of[seen.use]] = seen.requeues + 1
         assert not done or now.use == seen.use, "a job acted on another use of the id"
@@ -210,7 +210,7 @@ class Ledger(RuleBasedStateMachine):
         work = self.work_of[row.use]
         self.messages.append(Message(Stamp.within(row.use, row.attempt, row.leg, 0), work, self.nesting_of[work]))
         if not crashes:
-            ledger.sent(self.store, row)
+            recoveries.sent(self.store, row)
 
     @precondition(lambda self: self.rows_in("answering"))
     @rule()
@@ -219,7 +219,7 @@ class Ledger(RuleBasedStateMachine):
         assert owed.message == b"message"
         has_committed = self.work_of[owed.row.use] in self.committed.values()
         assert (owed.outcome == b"outcome") == has_committed == (owed.row.failure is None)
-        assert ledger.answered(self.store, owed.row)
+        assert recoveries.answered(self.store, owed.row)
 
     @invariant()
     def each_leg_of_each_attempt_starts_once_and_one_outcome_is_committed(self):

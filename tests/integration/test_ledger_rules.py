@@ -5,8 +5,8 @@ import pytest
 from roundsman.core.events.records import Recovery
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.policy import Policy
-from roundsman.store import claims, ledger
-from roundsman.store.rows import read_row
+from roundsman.store.ledger import claims, recoveries
+from roundsman.store.ledger.rows import read_row
 from tests.support.deliveries import delivery_of
 
 POLICY = Policy(rerun=True, max_requeues=2)
@@ -20,7 +20,7 @@ def test_a_task_that_starts_over_earns_a_refill_only_by_going_further_than_ever(
         for step in range(1, steps + 1):
             claims.progress(store, ticket, f"step{step}", step, b"")
         row = read_row(store, "long")
-        ledger.requeue(store, row, requeue_or_fail.plan_requeue(Policy(), row.standing(), "lost", "lost", None))
+        recoveries.requeue(store, row, requeue_or_fail.plan_requeue(Policy(), row.standing(), "lost", "lost", None))
         return row.requeues
 
     assert [run_attempt(number, steps) for number, steps in enumerate([300, 200, 290, 301], start=1)] == [0, 1, 2, 0]
@@ -31,8 +31,8 @@ def test_an_attempt_from_an_earlier_use_of_an_id_cannot_take_over_the_next(store
     old = delivery_of("nightly", "old", "resent", attempt=2, use=use)
     claims.receive(store, old, b"message")
     claims.claim(store, old)
-    ledger.end(store, read_row(store, "nightly"), "failed", Recovery(action="fail", done=True, detail="hung"))
-    ledger.answered(store, read_row(store, "nightly"))
+    recoveries.end(store, read_row(store, "nightly"), "failed", Recovery(action="fail", done=True, detail="hung"))
+    recoveries.answered(store, read_row(store, "nightly"))
     new = delivery_of("nightly", "new", "sent anew", use="new")
     assert claims.receive(store, new, b"message")[:3] == ("run", 1, 0)
     claims.claim(store, new)
@@ -62,7 +62,7 @@ def test_resends_at_no_charge_have_a_limit(store):
         )
 
     for _ in range(requeue_or_fail.MOST_FREE_REQUEUES):
-        assert ledger.requeue(store, read_row(store, "idle"), decide())
+        assert recoveries.requeue(store, read_row(store, "idle"), decide())
     assert "which is the limit" in decide().recovery.detail
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from roundsman.store import shards, streams
 from roundsman.store.keys import SHARDS, shard_of
-from roundsman.store.listening import LAPSE, MOST_GAPS, listening, pause, resume
+from roundsman.store.log import shards, streams
+from roundsman.store.log.listening import LAPSE, MOST_GAPS, listening, pause, resume
 from tests.support.reducers import SteppedReducer, event, post
 from tests.support.waiting import until
 

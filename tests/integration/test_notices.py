@@ -5,8 +5,8 @@ import pytest
 
 from roundsman.errors import SettingsError
 from roundsman.settings import Notices
-from roundsman.store import notices
-from roundsman.store.alarms import clear_alarm, open_alarms, raise_alarm
+from roundsman.store.supervisor import notices
+from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
 from roundsman.supervisor.notices import relay as relay_module
 from roundsman.supervisor.notices.relay import Relay
 from roundsman.supervisor.notices.targets import check_targets, targets_of

@@ -1,9 +1,10 @@
 import pytest
 
 from roundsman.errors import RoundsmanError
-from roundsman.store import fleet, shards, streams
+from roundsman.store.fleet import fleet_state
+from roundsman.store.fleet.views import read_digest
 from roundsman.store.keys import shard_of
-from roundsman.store.views import read_digest
+from roundsman.store.log import shards, streams
 from roundsman.supervisor.rebuild import rebuild
 from tests.support.reducers import SteppedReducer, busy_fleet, changes, event, ledger, offline_digest, stored
 
@@ -19,27 +20,27 @@ def reducer(store):
 
 
 def test_all_is_restored_from_the_streams_alone_and_nothing_is_told_again(store, reducer):
-    told, counts = changes(store), fleet.count_by_state(store)
+    told, counts = changes(store), fleet_state.count_by_state(store)
     store.redis.delete(*(key for key in store.redis.scan_iter() if store.redis.type(key) != b"stream"))
     done = rebuild(store)
     assert (done.dispatches, done.sessions, done.kept) == (20, 20, 0)
-    assert (read_digest(store), fleet.count_by_state(store)) == (offline_digest(EVENTS), counts)
+    assert (read_digest(store), fleet_state.count_by_state(store)) == (offline_digest(EVENTS), counts)
     reducer.feed(ledger("completed", 10))
     reducer.run_until(lambda: stored(store).ended)
     assert [each["state"] for each in changes(store, "state")[len(told) :]] == ["completed"]
 
 
 def test_wrong_state_and_wrong_indexes_are_put_right(store, reducer):
-    counts = fleet.count_by_state(store)
-    store.redis.hset(fleet.states_key(store.keys, "dispatches", shard_of("d1")), "d1", "{")
-    store.redis.hset(fleet.states_key(store.keys, "dispatches", shard_of("ghost")), "ghost", "{")
-    store.redis.zadd(fleet.index_key(store.keys, "queued"), {fleet.index_entry(1, "d2"): 0})
-    store.redis.zadd(fleet.heard_key(store.keys, "live", shard_of("d3")), {"d3": store.now()})
-    store.redis.sadd(fleet.children_key(store.keys, "d1"), "d2")
+    counts = fleet_state.count_by_state(store)
+    store.redis.hset(fleet_state.states_key(store.keys, "dispatches", shard_of("d1")), "d1", "{")
+    store.redis.hset(fleet_state.states_key(store.keys, "dispatches", shard_of("ghost")), "ghost", "{")
+    store.redis.zadd(fleet_state.index_key(store.keys, "queued"), {fleet_state.index_entry(1, "d2"): 0})
+    store.redis.zadd(fleet_state.heard_key(store.keys, "live", shard_of("d3")), {"d3": store.now()})
+    store.redis.sadd(fleet_state.children_key(store.keys, "d1"), "d2")
     rebuild(store)
-    assert (read_digest(store), fleet.count_by_state(store)) == (offline_digest(EVENTS), counts)
-    assert (fleet.children_of(store, "d1"), len(fleet.live_dispatch_ids(store))) == ([], 18)
-    assert not store.redis.hexists(fleet.states_key(store.keys, "dispatches", shard_of("ghost")), "ghost")
+    assert (read_digest(store), fleet_state.count_by_state(store)) == (offline_digest(EVENTS), counts)
+    assert (fleet_state.children_of(store, "d1"), len(fleet_state.live_dispatch_ids(store))) == ([], 18)
+    assert not store.redis.hexists(fleet_state.states_key(store.keys, "dispatches", shard_of("ghost")), "ghost")
 
 
 @pytest.mark.parametrize("left", [0, 1])

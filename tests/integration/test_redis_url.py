@@ -6,7 +6,7 @@ import pytest
 
 from roundsman.errors import SettingsError
 from roundsman.settings import Settings
-from roundsman.store.bare import BareRedis
+from roundsman.store.bare_socket import BareRedis
 from roundsman.store.connection import Store, broker_address
 from roundsman.supervisor.app import App
 from roundsman.supervisor.triggers import require_broker

@@ -8,12 +8,13 @@ from roundsman.core.events.records import Probe, Recovery, Verdict
 from roundsman.core.rules.policy import Declared
 from roundsman.core.state import dispatches
 from roundsman.errors import Unreachable
-from roundsman.store import fleet, journals, shards, streams
-from roundsman.store.alarms import open_alarms
+from roundsman.store.fleet import fleet_state, journals
+from roundsman.store.fleet.views import read_digest
 from roundsman.store.keys import shard_of
-from roundsman.store.listening import listening
-from roundsman.store.rejected import MOST_KEPT, read_counts, read_rejected
-from roundsman.store.views import read_digest
+from roundsman.store.log import shards, streams
+from roundsman.store.log.listening import listening
+from roundsman.store.log.rejected import MOST_KEPT, read_counts, read_rejected
+from roundsman.store.supervisor.alarms import open_alarms
 from tests.support.reducers import T0, SteppedReducer, changes, event, ledger, offline_digest, owners, post, stored
 
 
@@ -70,8 +71,8 @@ def test_live_state_equals_the_offline_fold_whatever_the_order_batches_and_death
 
     assert read_digest(store) == offline_digest([each for events, _ in batches for each in events])
     told = {change["dispatch_id"]: (change["attempt"], change["state"]) for change in changes(store, "state")}
-    assert told == {each.dispatch_id: (each.attempt.number, each.state) for each in fleet.find_dispatches(store)}
-    assert sum(fleet.count_by_state(store).values()) == len(told)
+    assert told == {each.dispatch_id: (each.attempt.number, each.state) for each in fleet_state.find_dispatches(store)}
+    assert sum(fleet_state.count_by_state(store).values()) == len(told)
 
 
 def test_every_change_in_one_batch_is_published_once_in_the_order_of_the_log(store, reducer):
@@ -101,7 +102,7 @@ def test_an_event_of_a_dispatch_and_a_session_in_two_shards_counts_once_for_each
     assert shard_of("d1") != shard_of("s2")
     reducer.feed(event("tool.started", session_id="s2"))
     assert stored(store).attempt.clocks.activity == 1
-    assert fleet.read_sessions(store, ["s2"])["s2"].agents["main"].tool_call_count == 1
+    assert fleet_state.read_sessions(store, ["s2"])["s2"].agents["main"].tool_call_count == 1
     assert [each.kind for each in streams.LogReader(store).read() if each.dispatch_id] == ["tool.started"]
 
 
@@ -127,8 +128,8 @@ def test_rules_that_changed_while_no_reducer_ran_make_checks_due_too(store, redu
 def test_children_are_listed_under_their_parent(store, reducer):
     post(store, kind="dispatch.spawned", dispatch_id="child", parent={"dispatch_id": "d1"})
     reducer.drain()
-    assert fleet.children_of(store, "d1") == ["child"]
-    assert fleet.live_dispatch_ids(store) == ["child"]
+    assert fleet_state.children_of(store, "d1") == ["child"]
+    assert fleet_state.live_dispatch_ids(store) == ["child"]
 
 
 def test_the_inbox_is_emptied_keeps_its_time_of_receipt_and_passes_on_no_raw_text(store, reducer):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from roundsman.errors import BadInput, SettingsError
 from roundsman.settings import Orca, load_settings
-from roundsman.store.rows import read_row
+from roundsman.store.ledger.rows import read_row
 from roundsman.supervisor import jobs
 from roundsman.supervisor.app import App
 from roundsman.supervisor.diagnosis.setup import check_settings

@@ -3,12 +3,13 @@ from msgspec.structs import replace
 
 from roundsman.core.events.records import Parent, Verdict
 from roundsman.settings import Retention
-from roundsman.store import fleet, streams
-from roundsman.store.alarms import open_alarms
-from roundsman.store.history import read_history
+from roundsman.store.fleet import fleet_state
+from roundsman.store.fleet.history import read_history
 from roundsman.store.keys import SHARDS, shard_of
-from roundsman.store.listening import listening
-from roundsman.store.rejected import read_counts
+from roundsman.store.log import streams
+from roundsman.store.log.listening import listening
+from roundsman.store.log.rejected import read_counts
+from roundsman.store.supervisor.alarms import open_alarms
 from tests.support.reducers import T0, SteppedReducer, changes, event, ledger, stored
 
 BRIEF = {"events": 0.2, "ended": 0.2, "sessions": 0.2}
@@ -83,7 +84,7 @@ def test_silent_work_is_dropped_only_if_the_ledger_does_not_have_it(store, reduc
     reducer.feed(ledger("spawned", 0, "quiet"))
     reducer.feed(event("dispatch.spawned", 0, "forgotten"))
     reducer.run_until(lambda: stored(store, "forgotten") is None)
-    assert fleet.live_dispatch_ids(store) == ["quiet"]
+    assert fleet_state.live_dispatch_ids(store) == ["quiet"]
     assert {row.dispatch_id for row in read_history(store)} == {"quiet", "forgotten"}
 
 

@@ -12,8 +12,8 @@ from roundsman.core.events.records import Verdict
 from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.requeue_or_fail import plan_requeue
 from roundsman.runtimes.terminals.tmux_client import Tmux
-from roundsman.store import ledger
-from roundsman.store.rows import read_row
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import read_row
 from roundsman.supervisor.app import App
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.follow_up import follow_up
@@ -36,7 +36,7 @@ def watched(context, tmux, agent, name="w"):
 
 
 def fenced(context, row):
-    assert ledger.requeue(context.store, row, plan_requeue(Policy(), row.standing(), "lost", "it is lost", None))
+    assert recoveries.requeue(context.store, row, plan_requeue(Policy(), row.standing(), "lost", "it is lost", None))
     return read_row(context.store, row.id)
 
 
@@ -79,7 +79,7 @@ def test_a_compaction_delivered_many_times_is_typed_once(context, tmux):
     agent = tmux.agent()
     verdict = Verdict(reason="loop", action="compact_and_resume", at=context.store.now(), summary="it loops")
     verdict.evidence = "make\x1b[201~\r\n!rm -rf ."
-    assert ledger.ask_to_compact(context.store, watched(context, tmux, agent), verdict)
+    assert recoveries.ask_to_compact(context.store, watched(context, tmux, agent), verdict)
 
     until(lambda: at_once(lambda: follow_up(context, "w")) or not read_row(context.store, "w").compaction)
 

@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from roundsman.store import nodes
-from roundsman.store.alarms import open_alarms, raise_alarm
-from roundsman.store.listening import Listening
-from roundsman.store.nodes import Node
-from roundsman.store.vitals import Vitals
+from roundsman.store.log.listening import Listening
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import open_alarms, raise_alarm
+from roundsman.store.supervisor.status import Vitals
 from roundsman.supervisor.upkeep import clear_stale_alarms
 from roundsman.supervisor.watchdog import base
 from roundsman.supervisor.watchdog.consumers import ConsumerWatch, our_broker
@@ -33,7 +33,7 @@ class World:
         usual = {"pool": "prefork", "broker": our_broker(self.store.settings), "slots": 2, "queues": ["work"]}
         node = Node(token=f"t{len(self.nodes)}", name=f"w{len(self.nodes)}@h", host="h", pace=3600, **usual | facts)
         self.nodes.append(node)
-        nodes.beat(self.store, node, [])
+        heartbeats.beat(self.store, node, [])
         return node
 
     def after(self, seconds, each=lambda: None):
@@ -90,7 +90,7 @@ def test_a_reducer_is_either_stopped_or_lagging(world):
 
 
 def test_our_own_outage_is_held_against_nobody(world, redis_server):
-    nodes.depart(world.store, world.node(), orderly=True)
+    heartbeats.depart(world.store, world.node(), orderly=True)
     redis_server.client.lpush("work", "message")
     world.running -= {"beat"}
     assert world.after(6) == []
@@ -107,7 +107,7 @@ def test_a_watch_that_has_just_started_clears_no_alarm_of_a_trouble_that_lasts(w
 
 
 def test_a_backlog_that_shrinks_has_a_consumer_that_we_cannot_see(world, redis_server):
-    nodes.depart(world.store, world.node(), orderly=True)
+    heartbeats.depart(world.store, world.node(), orderly=True)
     redis_server.client.lpush("work", *range(100))
     assert world.after(20, lambda: redis_server.client.rpop("work")) == []
     assert world.after(10) == [("no_consumer", "work")]
@@ -122,7 +122,7 @@ def test_only_the_node_that_could_take_work_is_blamed(world, redis_server):
 
     def receive():
         quick.received += 1
-        nodes.beat(world.store, quick, [])
+        heartbeats.beat(world.store, quick, [])
 
     assert world.after(12, receive) == [("not_consuming", idle.name)]
 
@@ -132,7 +132,7 @@ def test_nodes_on_another_broker_share_one_alarm(world):
     assert world.after(10) == [("other_broker", "amqp://elsewhere:5672/")]
     assert "w0@h, w1@h, w2@h, w3@h, w4@h and 2 more" in open_alarms(world.store)[0].message
     for node in strays:
-        nodes.depart(world.store, node, orderly=True)
+        heartbeats.depart(world.store, node, orderly=True)
     assert world.after(1) == []
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundsman.store.rows import read_row
+from roundsman.store.ledger.rows import read_row
 from tests.support import variants
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import until

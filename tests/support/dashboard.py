@@ -11,7 +11,8 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from roundsman.client import Client
-from roundsman.store import presence, streams
+from roundsman.store.log import streams
+from roundsman.store.supervisor import presence
 from roundsman.supervisor.reducer import run_reducer
 from roundsman.web.app import create_app
 from roundsman.web.pages import Pages

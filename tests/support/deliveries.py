@@ -1,7 +1,7 @@
 """A delivery as a node would describe it to the ledger."""
 
-from roundsman.store.claims import Delivery
 from roundsman.store.keys import shard_of
+from roundsman.store.ledger.claims import Delivery
 
 
 def delivery_of(dispatch_id, token, mark, attempt=0, leg=0, **facts):

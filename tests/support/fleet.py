@@ -15,11 +15,11 @@ from celery import Celery
 from roundsman import Client
 from roundsman.errors import UnknownDispatch
 from roundsman.settings import load_settings
-from roundsman.store import presence
 from roundsman.store.connection import Store
-from roundsman.store.listening import listening
-from roundsman.store.nodes import read_nodes
-from roundsman.store.rows import read_rows
+from roundsman.store.ledger.rows import read_rows
+from roundsman.store.log.listening import listening
+from roundsman.store.nodes.heartbeats import read_nodes
+from roundsman.store.supervisor import presence
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]

@@ -4,7 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from roundsman.store import claims, ledger
+from roundsman.store.ledger import claims, recoveries
 
 
 class Proxy:
@@ -35,7 +35,7 @@ class Proxy:
     def drop_first_reply_to(self, *names):
         """Each is the name of one of the ledger's scripts."""
         self.waiting = [
-            getattr(claims, f"_{name.upper()}", None) or getattr(ledger, f"_{name.upper()}") for name in names
+            getattr(claims, f"_{name.upper()}", None) or getattr(recoveries, f"_{name.upper()}") for name in names
         ]
         for script in self.waiting:
             self._server.client.script_load(script.source)

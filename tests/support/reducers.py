@@ -8,9 +8,10 @@ from itertools import count
 
 from roundsman.core.events.records import Event
 from roundsman.core.state.fleet import digest, fold
-from roundsman.store import fleet, streams
+from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import SHARDS
-from roundsman.store.listening import listening
+from roundsman.store.log import streams
+from roundsman.store.log.listening import listening
 from roundsman.supervisor.reducer import Reducer
 from tests.support.waiting import until
 
@@ -58,7 +59,7 @@ def offline_digest(events):
 
 
 def stored(store, dispatch_id="d1"):
-    return fleet.read_dispatches(store, [dispatch_id]).get(dispatch_id)
+    return fleet_state.read_dispatches(store, [dispatch_id]).get(dispatch_id)
 
 
 def changes(store, kind=None):

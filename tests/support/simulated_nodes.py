@@ -13,12 +13,14 @@ from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.rules.policy import Policy
 from roundsman.node.terms import SLOWEST_PACE
-from roundsman.store import claims, nodes, streams
-from roundsman.store.claims import Delivery
 from roundsman.store.connection import Store, broker_address
 from roundsman.store.keys import shard_of
-from roundsman.store.messages import KeptMessage, pack
-from roundsman.store.nodes import Node
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Delivery
+from roundsman.store.ledger.messages import KeptMessage, pack
+from roundsman.store.log import streams
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
 
 SLOTS = 100
 _STARTING_AT_ONCE = 10
@@ -99,18 +101,18 @@ class SimulatedNode:
         beat_due = 0.0
         while not self._stop.is_set():
             wait = min(4.0, beat_due - time.monotonic())
-            caller = nodes.next_call(self._store, self.node.token, wait) if wait > 0.01 else None
+            caller = heartbeats.next_call(self._store, self.node.token, wait) if wait > 0.01 else None
             if caller is not None or time.monotonic() > beat_due - 0.01:
                 self._beat()
                 beat_due = time.monotonic() + self.node.pace
             if caller:
-                nodes.reply(self._store, self.node.token, [caller])
+                heartbeats.reply(self._store, self.node.token, [caller])
 
     def _beat(self):
         listed = [(attempt, attempt.alive) for attempt in self.attempts]
         # It always shows as full, or the requeued work that it leaves in the broker would raise an alarm.
         self.node.busy = SLOTS
-        beat = nodes.beat(self._store, self.node, [(attempt.ticket, alive) for attempt, alive in listed])
+        beat = heartbeats.beat(self._store, self.node, [(attempt.ticket, alive) for attempt, alive in listed])
         for (attempt, alive), order in zip(listed, beat.orders, strict=True):
             if order in ("kill", "stop", "over"):
                 self.attempts.remove(attempt)

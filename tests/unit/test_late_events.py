@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from roundsman.core.state import journal as journals
 from roundsman.core.state.fleet import fold
 from roundsman.core.state.journal import Journal
-from roundsman.store.journals import DISPATCHES, SESSIONS
+from roundsman.store.fleet.journals import DISPATCHES, SESSIONS
 from tests.support.reducers import T0, event, ledger
 
 LATENESS = 900

@@ -14,7 +14,7 @@ import roundsman
 from roundsman.cli.main import roundsman as commands
 from roundsman.core.rules.policy import OPTION_NAMES, Policy
 from roundsman.settings import Settings, load_settings
-from roundsman.store import phases
+from roundsman.store.ledger import phases
 from tests.support.pages import PAGES, ROOT, examples
 from tests.support.stand_in import StandIn
 

@@ -11,8 +11,8 @@ from roundsman.core.events.records import Event
 from roundsman.core.times import format_duration, format_time, parse_duration, parse_time
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store
-from roundsman.store.rejected import read_counts, read_rejected
-from roundsman.store.streams import LogReader
+from roundsman.store.log.rejected import read_counts, read_rejected
+from roundsman.store.log.streams import LogReader
 
 _LONGEST_AGE = 1e9
 """A larger number of seconds is a time, not an age."""

@@ -124,7 +124,7 @@ def _send(app: Any, store: "Store", request: dict[str, Any], host: str | None, d
 
 
 def _is_served(store: "Store", queue: str, patience: float) -> bool:
-    from roundsman.store.nodes import read_nodes
+    from roundsman.store.nodes.heartbeats import read_nodes
 
     deadline = time.monotonic() + patience
     while not any(each.serves(queue, store.now()) for each in read_nodes(store).values()):

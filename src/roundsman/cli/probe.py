@@ -50,7 +50,7 @@ def probe(
 
 def _probe_dispatch(dispatch_id: str) -> dict[str, Any]:
     # Celery takes long to import, and a look at a terminal never needs it.
-    from roundsman.store import presence
+    from roundsman.store.supervisor import presence
     from roundsman.supervisor import cases
     from roundsman.supervisor.app import App
     from roundsman.supervisor.context import Context

@@ -11,8 +11,8 @@ from roundsman.cli.display import line, open_console, state_text
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.core.views import DispatchView, wording
 from roundsman.errors import UnknownDispatch
-from roundsman.store import views
-from roundsman.store.listening import listening, not_listening
+from roundsman.store.fleet import views
+from roundsman.store.log.listening import listening, not_listening
 
 _STYLES = {
     "queued": "",

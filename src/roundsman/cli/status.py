@@ -17,11 +17,11 @@ from roundsman.core.state.session_agents import MAIN
 from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_view
 from roundsman.core.views.wording import counted, duration
 from roundsman.errors import Unreachable
-from roundsman.store import fleet, views
-from roundsman.store.alarms import open_alarms
 from roundsman.store.connection import Store
-from roundsman.store.listening import listening, not_listening
-from roundsman.store.rejected import read_counts
+from roundsman.store.fleet import fleet_state, views
+from roundsman.store.log.listening import listening, not_listening
+from roundsman.store.log.rejected import read_counts
+from roundsman.store.supervisor.alarms import open_alarms
 
 ROWS = 30
 REFRESH = 1.0
@@ -77,7 +77,9 @@ def _report(store: Store, states: set[State], task: str | None, limit: int) -> I
         yield from (line(warning, "bold yellow"), "")
     yield from _for_a_person(store, states, task, heard.now, limit)
 
-    counts = {state: count for state, count in fleet.count_by_state(store, task).items() if count and state in states}
+    counts = {
+        state: count for state, count in fleet_state.count_by_state(store, task).items() if count and state in states
+    }
     shown = _live_first(store, states, task, limit)
     filtered = task is not None or states != set(STATES)
     if shown:
@@ -89,9 +91,13 @@ def _report(store: Store, states: set[State], task: str | None, limit: int) -> I
     else:
         yield "No dispatch matches." if filtered else "No dispatches. A task shows here once a worker has received it."
 
-    ids = [each for dispatch in shown for each in dispatch.session_ids] if filtered else fleet.session_ids(store, limit)
-    if sessions := fleet.read_sessions(store, ids).values():
-        total = len(sessions) if filtered else fleet.count_sessions(store)
+    ids = (
+        [each for dispatch in shown for each in dispatch.session_ids]
+        if filtered
+        else fleet_state.session_ids(store, limit)
+    )
+    if sessions := fleet_state.read_sessions(store, ids).values():
+        total = len(sessions) if filtered else fleet_state.count_sessions(store)
         yield from ("", line(counted(total, "session"), "bold"))
         yield _sessions(fleet_view((), sessions, heard.now, store.settings.stale_after))
         yield from _more(total - len(sessions))
@@ -103,7 +109,7 @@ def _for_a_person(
 ) -> Iterator[RenderableType]:
     rows = [(line(each.subject), line(each.code, "red"), now - each.at, each.message) for each in open_alarms(store)]
     for state in filter(states.__contains__, _MAY_NEED_A_PERSON):
-        for dispatch in islice(fleet.find_dispatches(store, [state], task), _MOST_SEARCHED):
+        for dispatch in islice(fleet_state.find_dispatches(store, [state], task), _MOST_SEARCHED):
             view = dispatch_view(dispatch, now)
             if view.needs_person:
                 rows.append(
@@ -120,7 +126,9 @@ def _live_first(store: Store, states: set[State], task: str | None, limit: int) 
     found: list[Dispatch] = []
     for group in (states & set(views.LIVE), states - set(views.LIVE)):
         if len(found) < limit:
-            found += fleet.read_dispatches(store, fleet.page_of_ids(store, group, task, limit - len(found))[0]).values()
+            found += fleet_state.read_dispatches(
+                store, fleet_state.page_of_ids(store, group, task, limit - len(found))[0]
+            ).values()
     return found
 
 

@@ -3,7 +3,7 @@
 import click
 
 from roundsman.cli.options import config_option, json_option, open_store, print_json
-from roundsman.store import listening
+from roundsman.store.log import listening
 
 
 @click.group()

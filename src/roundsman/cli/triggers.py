@@ -4,8 +4,8 @@ import click
 
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.errors import UnknownDispatch
-from roundsman.store.fleet import read_dispatches
-from roundsman.store.rows import read_row
+from roundsman.store.fleet.fleet_state import read_dispatches
+from roundsman.store.ledger.rows import read_row
 from roundsman.supervisor import jobs
 from roundsman.supervisor.triggers import send
 

@@ -15,8 +15,8 @@ from roundsman.cli import children
 from roundsman.cli.logs import set_up_logging
 from roundsman.cli.options import config_option, open_store
 from roundsman.settings import Settings
-from roundsman.store import nodes
 from roundsman.store.connection import NotAnswering, without_password
+from roundsman.store.nodes import heartbeats
 from roundsman.supervisor.notices.targets import check_targets
 from roundsman.supervisor.parts import PARTS, run_part
 from roundsman.supervisor.triggers import require_broker
@@ -105,7 +105,7 @@ def _wait_for_servers(chosen: list[str], endpoints: "Endpoints | None") -> None:
     def reach_redis() -> None:
         with open_store() as store:
             if "beat" in chosen:
-                nodes.publish_settings(store)
+                heartbeats.publish_settings(store)
 
     # As a container's first process, it would otherwise ignore SIGTERM.
     for number in (signal.SIGTERM, signal.SIGINT):

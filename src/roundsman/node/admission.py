@@ -18,12 +18,12 @@ from roundsman.node.site import Site
 from roundsman.node.takeover import Takeover
 from roundsman.node.terms import Terms
 from roundsman.node.twins import Twins
-from roundsman.store import claims
-from roundsman.store.claims import Delivery, Leaving, Receipt
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
-from roundsman.store.nodes import Node
-from roundsman.store.rows import read_row
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Delivery, Leaving, Receipt
+from roundsman.store.ledger.rows import read_row
+from roundsman.store.nodes.heartbeats import Node
 
 _ASK_AGAIN = 0.2
 

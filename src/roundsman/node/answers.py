@@ -20,12 +20,12 @@ from roundsman.node.fence import PASS_KEY
 from roundsman.node.passage import Passage
 from roundsman.node.site import Site
 from roundsman.node.stopping import end_earlier_attempts
-from roundsman.store import claims, ledger
-from roundsman.store.alarms import clear_alarm
-from roundsman.store.claims import OwedAnswer, Ticket
-from roundsman.store.messages import HEADER, Stamp, unpack
-from roundsman.store.nodes import Node
-from roundsman.store.rows import Row
+from roundsman.store.ledger import claims, recoveries
+from roundsman.store.ledger.claims import OwedAnswer, Ticket
+from roundsman.store.ledger.messages import HEADER, Stamp, unpack
+from roundsman.store.ledger.rows import Row
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import clear_alarm
 
 LEASE = 10.0
 """Should this node die half-way, another tries after so long."""
@@ -54,7 +54,7 @@ def _answer(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, sen
     else:
         return
     unheard = row.failure is not None and row.failure.reason in ("lost", "not_started")
-    site.reach.insist(ledger.answered, row, said, had_completed=unheard and stored == "completed")
+    site.reach.insist(recoveries.answered, row, said, had_completed=unheard and stored == "completed")
     site.reach.insist(clear_alarm, "answer_pending", row.id)
 
 

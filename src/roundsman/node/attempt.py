@@ -21,10 +21,10 @@ from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import REST, Away, Fault
 from roundsman.node.site import ATTEMPT_VARIABLE, Site, marker_of
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
-from roundsman.store import claims
-from roundsman.store.claims import Ending, Leaving, Ticket
 from roundsman.store.connection import Store
-from roundsman.store.rows import read_field, read_row, read_verdict
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Ending, Leaving, Ticket
+from roundsman.store.ledger.rows import read_field, read_row, read_verdict
 
 _POLL = 0.05
 _LEAST_PARKING = 5.0

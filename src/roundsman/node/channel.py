@@ -21,8 +21,8 @@ import msgspec
 from roundsman.core.events.records import Event
 from roundsman.node.error_log import log_error
 from roundsman.node.slots import Occupant
-from roundsman.store.claims import Ending, Leaving, Ticket
-from roundsman.store.nodes import Node
+from roundsman.store.ledger.claims import Ending, Leaving, Ticket
+from roundsman.store.nodes.heartbeats import Node
 
 _BUFFER = 4 * 1024 * 1024
 _LARGEST = 256 * 1024

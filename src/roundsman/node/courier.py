@@ -23,7 +23,7 @@ from roundsman.node.reach import Away
 from roundsman.node.sidecar import Brief
 from roundsman.node.site import Site
 from roundsman.node.terms import Terms
-from roundsman.store.nodes import Node, pinned_queue
+from roundsman.store.nodes.heartbeats import Node, pinned_queue
 
 log = logging.getLogger("roundsman")
 

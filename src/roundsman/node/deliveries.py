@@ -15,10 +15,10 @@ from kombu import Producer
 from roundsman.node import routes
 from roundsman.node.terms import Terms
 from roundsman.settings import Settings
-from roundsman.store.claims import Delivery
 from roundsman.store.keys import shard_of
-from roundsman.store.messages import HEADER, LARGEST_MESSAGE, SHARED, KeptMessage, Stamp, pack
-from roundsman.store.nodes import Node
+from roundsman.store.ledger.claims import Delivery
+from roundsman.store.ledger.messages import HEADER, LARGEST_MESSAGE, SHARED, KeptMessage, Stamp, pack
+from roundsman.store.nodes.heartbeats import Node
 
 LONGEST_ID = 255
 _LONGEST_WAIT = 100 * 365 * 86400.0

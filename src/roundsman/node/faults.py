@@ -13,8 +13,8 @@ import redis
 from roundsman.core.events.redaction import redact
 from roundsman.node.error_log import log_error
 from roundsman.settings import Settings
-from roundsman.store import faults
 from roundsman.store.connection import Store
+from roundsman.store.nodes import faults
 
 Seam = Literal["receiving", "claiming", "committing", "publishing", "storing", "answering", "ledger"]
 

@@ -20,8 +20,8 @@ from roundsman.node.link import Superseded
 from roundsman.node.passage import Passage
 from roundsman.node.site import Site
 from roundsman.node.stopping import end_earlier_attempts, end_subprocesses
-from roundsman.store.claims import Leaving, Ticket
-from roundsman.store.messages import HEADER
+from roundsman.store.ledger.claims import Leaving, Ticket
+from roundsman.store.ledger.messages import HEADER
 
 PASS_KEY = "roundsman_pass"
 

@@ -11,11 +11,12 @@ from roundsman.core.times import NEVER
 from roundsman.node.channel import Left, Unclaimed
 from roundsman.node.error_log import log_error
 from roundsman.node.outages import is_redis_outage
-from roundsman.store import claims, streams
-from roundsman.store.alarms import raise_alarm
-from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
-from roundsman.store.rows import read_row
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.rows import read_row
+from roundsman.store.log import streams
+from roundsman.store.supervisor.alarms import raise_alarm
 
 MOST_EVENTS = 50_000
 MOST_ENDINGS = 100_000

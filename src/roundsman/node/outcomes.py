@@ -14,9 +14,9 @@ from kombu.serialization import dumps, loads
 from roundsman.core.times import parse_time
 from roundsman.node.faults import Guard
 from roundsman.node.outages import is_outage
-from roundsman.store.claims import Ending
-from roundsman.store.messages import LARGEST_MESSAGE
-from roundsman.store.rows import Row
+from roundsman.store.ledger.claims import Ending
+from roundsman.store.ledger.messages import LARGEST_MESSAGE
+from roundsman.store.ledger.rows import Row
 
 NOT_KEPT = b""
 _ENDINGS: dict[str, Ending] = {"SUCCESS": "completed", "FAILURE": "failed", "REVOKED": "cancelled"}

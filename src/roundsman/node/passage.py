@@ -13,9 +13,9 @@ from roundsman.node.attempt import LiveAttempt
 from roundsman.node.faults import Guard
 from roundsman.node.reach import Away
 from roundsman.node.site import Site
-from roundsman.store import claims
-from roundsman.store.claims import Ticket
-from roundsman.store.messages import Stamp
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.messages import Stamp
 
 
 @dataclass

@@ -18,9 +18,9 @@ from roundsman.node.outages import is_outage
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.reach import Away
 from roundsman.node.site import Site
-from roundsman.store import claims
-from roundsman.store.claims import Delivery, Ending, Leaving, Ticket
-from roundsman.store.messages import HEADER, Stamp
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Delivery, Ending, Leaving, Ticket
+from roundsman.store.ledger.messages import HEADER, Stamp
 
 if TYPE_CHECKING:
     from celery.worker.request import Request as _Request

@@ -4,8 +4,8 @@ from typing import Any
 from uuid import uuid4
 
 from roundsman.node import celery_parts
-from roundsman.store.messages import HEADER, Stamp, unpack
-from roundsman.store.rows import Row
+from roundsman.store.ledger.messages import HEADER, Stamp, unpack
+from roundsman.store.ledger.rows import Row
 
 RECEIPT_LIFETIME = 24 * 3600
 

@@ -46,11 +46,11 @@ from roundsman.node.slots import SlotTable
 from roundsman.node.stack_files import Sweeper
 from roundsman.node.wards import Ward, Wards
 from roundsman.settings import Settings
-from roundsman.store import nodes
-from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
-from roundsman.store.nodes import Node
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 
 TICK = 0.25
 SENDING = 0.1
@@ -138,7 +138,7 @@ class Sidecar:
         store = Store(self._brief.settings)
         while True:
             with logged("listen for the supervisor's calls"):
-                if (caller := nodes.next_call(store, self._node.token, wait=4)) is not None:
+                if (caller := heartbeats.next_call(store, self._node.token, wait=4)) is not None:
                     self._calls.append(caller)
                     self._wake.set()
                 continue
@@ -237,9 +237,9 @@ class Sidecar:
         return True
 
     def _restate(self, wards: list[Ward], callers: list[bytes]) -> None:
-        asked = set(map(nodes.subject_of, callers))
+        asked = set(map(heartbeats.subject_of, callers))
         for ward in wards:
-            ward.forgotten |= bool(asked) and nodes.subject("restate", ward.occupant.ticket.id) in asked
+            ward.forgotten |= bool(asked) and heartbeats.subject("restate", ward.occupant.ticket.id) in asked
             # Not until the ledger knows of it again: its start would undo what was said before it.
             if ward.forgotten and ward.order != "register":
                 ward.forgotten = False
@@ -248,17 +248,17 @@ class Sidecar:
                         self._outbox.add(event)
 
     def _reply(self) -> None:
-        unwinding = {nodes.subject("stop", ward.occupant.ticket.id) for ward in self._stopper.unwinding()}
+        unwinding = {heartbeats.subject("stop", ward.occupant.ticket.id) for ward in self._stopper.unwinding()}
         ready = {
             caller
             for caller, position in self._unanswered
-            if self._outbox.has_sent(position) and nodes.subject_of(caller) not in unwinding
+            if self._outbox.has_sent(position) and heartbeats.subject_of(caller) not in unwinding
         }
         if ready:
             self._unanswered = deque((each for each in self._unanswered if each[0] not in ready), MOST_CALLERS)
-            nodes.reply(self._store, self._node.token, ready)
+            heartbeats.reply(self._store, self._node.token, ready)
 
-    def _beat(self, wards: list[Ward], *, departing: bool = False) -> nodes.Beat:
+    def _beat(self, wards: list[Ward], *, departing: bool = False) -> heartbeats.Beat:
         busy = sum(ward.condition != "dead" for ward in wards)
         # Until the ledger has their endings, finished work would look lost, or passed over by an idle node.
         listed = [(ward.occupant.ticket, ward.condition == "alive") for ward in wards]
@@ -268,7 +268,7 @@ class Sidecar:
             self._fed_at = sent
         frozen = not departing and processes.condition(self._main) != "alive"
         node = msgspec.structs.replace(self._node, busy=busy, idle_for=round(sent - self._fed_at, 1), frozen=frozen)
-        beat = nodes.beat(self._store, node, listed)
+        beat = heartbeats.beat(self._store, node, listed)
         heard = time.monotonic()
         if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:
             self._outbox.offset = beat.now + 0.0005 - (sent + heard) / 2
@@ -277,7 +277,7 @@ class Sidecar:
             self._store.settings.retention.max_events = beat.most_events * SHARDS
         return beat
 
-    def _follow(self, wards: list[Ward], beat: nodes.Beat) -> None:
+    def _follow(self, wards: list[Ward], beat: heartbeats.Beat) -> None:
         for ward, order in zip(wards, beat.orders, strict=False):
             with logged("pass on an order"):
                 self._obey(ward, order)
@@ -349,7 +349,7 @@ class Sidecar:
                     if time.monotonic() >= self._beat_due:
                         self._beat([], departing=True)
                     self._outbox.flush_endings(self._store, time.monotonic() + SENDING)
-                nodes.depart(self._store, self._node, orderly=self._farewell)
+                heartbeats.depart(self._store, self._node, orderly=self._farewell)
                 self._outbox.endings += lost
                 lost = []
                 self._outbox.flush(self._store)

@@ -16,8 +16,8 @@ from roundsman.node.channel import Address, Channel, ToNamedSocket
 from roundsman.node.reach import Reach
 from roundsman.node.slots import SlotTable
 from roundsman.settings import Settings
-from roundsman.store.claims import Ticket
 from roundsman.store.connection import without_password
+from roundsman.store.ledger.claims import Ticket
 
 ATTEMPT_VARIABLE = "ROUNDSMAN_ATTEMPT"
 NODE_VARIABLE = "ROUNDSMAN_NODE_TOKEN"

@@ -17,7 +17,7 @@ from contextlib import suppress
 import msgspec
 
 from roundsman.core.events.records import Record
-from roundsman.store.claims import Ticket
+from roundsman.store.ledger.claims import Ticket
 
 # The cells of a slot, each a double. The sidecar writes ORDERS and FENCED_SERIAL, and the task's process the rest.
 SERIAL, LENGTH, ACTIVITIES, ACTIVE_AT, PASSIVES, PASSIVE_AT, ORDERS, FENCED_SERIAL = range(8)

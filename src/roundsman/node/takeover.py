@@ -8,12 +8,13 @@ from roundsman.core.rules import requeue_or_fail
 from roundsman.node import resending
 from roundsman.node.site import Site
 from roundsman.node.terms import Terms
-from roundsman.store import ledger, nodes
-from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
-from roundsman.store.nodes import Node
-from roundsman.store.rows import Row, read_field, read_row
-from roundsman.store.vitals import read_vitals
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.rows import Row, read_field, read_row
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.status import read_vitals
 
 
 class Takeover:
@@ -50,14 +51,14 @@ class Takeover:
         if lost:
             self._recover(store, row, row.gone or "")
             # Its next heartbeat has this node tell the waiters, if they are owed an answer now.
-            nodes.call(store, [self._node.token])
+            heartbeats.call(store, [self._node.token])
         elif (row.not_before or 0.0) <= store.now():
             self._send(store, row)
         return True
 
     def _recover(self, store: Store, row: Row, why: str, carrier: str | None = None) -> None:
-        owner = nodes.read_nodes(store, [row.node or ""]).get(row.node or "")
-        standing = nodes.standing_after_loss(row, owner, store.now())
+        owner = heartbeats.read_nodes(store, [row.node or ""]).get(row.node or "")
+        standing = heartbeats.standing_after_loss(row, owner, store.now())
         plan = requeue_or_fail.decide(self._terms.by_task[row.task].policy, standing, row.task, "lost", why)
         if (
             store.settings.before_requeue
@@ -67,27 +68,27 @@ class Takeover:
         ):
             plan = requeue_or_fail.plan_failure(row.task, "lost", why, "no supervisor is running to ask before_requeue")
         failing = isinstance(plan, requeue_or_fail.Fail)
-        ledger.owe(
+        recoveries.owe(
             store, row, Verdict(reason="lost", action="fail" if failing else "requeue", at=store.now(), summary=why)
         )
         judged = read_row(store, row.id)
         if judged is None or (judged.attempt, judged.phase) != (row.attempt, row.phase):
             return
         if isinstance(plan, requeue_or_fail.Fail):
-            ledger.end(store, judged, "failed", plan.recovery)
+            recoveries.end(store, judged, "failed", plan.recovery)
         else:
-            ledger.requeue(store, judged, plan, carrier=carrier)
+            recoveries.requeue(store, judged, plan, carrier=carrier)
 
     def _send(self, store: Store, row: Row) -> None:
         queue = row.queue
         if row.pin and queue:
-            nodes.pin(store, row.pin, queue)
-            queue = nodes.pinned_queue(store.settings.namespace, row.pin, queue)
+            heartbeats.pin(store, row.pin, queue)
+            queue = heartbeats.pinned_queue(store.settings.namespace, row.pin, queue)
             if queue not in self._node.queues:
-                nodes.call(store, [self._node.token])
+                heartbeats.call(store, [self._node.token])
                 return
         if kept := read_field(store, row.id, "message"):
-            ledger.sent(store, row, target=resending.send(self._app, store.settings.namespace, row, kept, queue))
+            recoveries.sent(store, row, target=resending.send(self._app, store.settings.namespace, row, kept, queue))
 
 
 def _is_supervised(store: Store) -> bool:

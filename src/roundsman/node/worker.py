@@ -26,7 +26,7 @@ from roundsman.node.stack_files import new_folder
 from roundsman.node.terms import Terms
 from roundsman.settings import Settings
 from roundsman.store.connection import broker_address
-from roundsman.store.nodes import KEY_OPTIONS, Node, read_rulebook
+from roundsman.store.nodes.heartbeats import KEY_OPTIONS, Node, read_rulebook
 
 _MOST_LISTED = 50
 

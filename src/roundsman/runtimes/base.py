@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from roundsman.core.events.records import Event, Probe, Verdict
 from roundsman.core.rules.policy import Policy
 from roundsman.store.connection import Store
-from roundsman.store.rows import Row
+from roundsman.store.ledger.rows import Row
 
 Fate = Literal["unstarted", "unknown", "removed", "waiting", "elsewhere"]
 """Of an attempt that seems lost or not started:

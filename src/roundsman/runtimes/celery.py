@@ -14,11 +14,11 @@ from roundsman.node import resending
 from roundsman.runtimes.base import Fate, Postponed, Runtime, Sighting, Subject
 from roundsman.runtimes.broker import Broker, queue_length
 from roundsman.runtimes.whereabouts import IDLE_AFTER, Search
-from roundsman.store import nodes
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
-from roundsman.store.nodes import Node
-from roundsman.store.rows import Row, read_field
+from roundsman.store.ledger.rows import Row, read_field
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
 
 SLOWEST_PROBE = 600.0
 _MOST_TO_WAKE = 20
@@ -35,9 +35,9 @@ class CeleryRuntime(Runtime):
         """By a node's or a row's `transport`."""
 
     def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
-        owners = nodes.read_nodes(self.store, {subject.row.node for subject in subjects if subject.row.node})
-        fleet = cache(lambda: list(nodes.read_nodes(self.store).values()))
-        backlog, pongs = cache(self._backlog), cache(partial(nodes.read_pongs, self.store))
+        owners = heartbeats.read_nodes(self.store, {subject.row.node for subject in subjects if subject.row.node})
+        fleet = cache(lambda: list(heartbeats.read_nodes(self.store).values()))
+        backlog, pongs = cache(self._backlog), cache(partial(heartbeats.read_pongs, self.store))
         sightings = []
         for row, policy in subjects:
             sighting = _sight(row, policy, owners.get(row.node or ""), pongs, now)
@@ -63,7 +63,7 @@ class CeleryRuntime(Runtime):
         return fates
 
     def catch_up(self, rows: Sequence[Row]) -> set[str]:
-        answered = nodes.call(self.store, {row.node for row in rows if row.node}, wait=1.0)
+        answered = heartbeats.call(self.store, {row.node for row in rows if row.node}, wait=1.0)
         return {row.id for row in rows if row.node in answered or not row.node}
 
     def cannot_compact(self, row: Row) -> str | None:
@@ -73,22 +73,22 @@ class CeleryRuntime(Runtime):
         self.notify(row)
 
     def notify(self, row: Row) -> None:
-        nodes.call(self.store, [row.node] if row.node else [])
+        heartbeats.call(self.store, [row.node] if row.node else [])
 
     def stop(self, row: Row) -> None:
         token = row.previous and row.previous.node
-        node = nodes.read_nodes(self.store, [token]).get(token) if token else None
+        node = heartbeats.read_nodes(self.store, [token]).get(token) if token else None
         if token and not (node and node.gone):
             # A silent node may be only frozen, with a sidecar that answers at once; or dead, and not worth the wait.
             beating = node is not None and self.store.now() - node.beat < 2 * node.pace + 0.2
-            nodes.call(self.store, [token], wait=nodes.STOP_WAIT if beating else 0.1, stopping=row.id)
+            heartbeats.call(self.store, [token], wait=heartbeats.STOP_WAIT if beating else 0.1, stopping=row.id)
 
     def wake_answerers(self, row: Row) -> bool:
         """Whether there is any node that might tell the waiters."""
         now = self.store.now()
-        heard = [node for node in nodes.read_nodes(self.store).values() if node.heard(now)]
+        heard = [node for node in heartbeats.read_nodes(self.store).values() if node.heard(now)]
         heard.sort(key=lambda node: not node.serves(row.queue, now))
-        nodes.call(self.store, [node.token for node in heard[:_MOST_TO_WAKE]])
+        heartbeats.call(self.store, [node.token for node in heard[:_MOST_TO_WAKE]])
         return bool(heard)
 
     def restart(self, row: Row, policy: Policy) -> str:
@@ -112,13 +112,13 @@ class CeleryRuntime(Runtime):
     def _queue_for(self, row: Row, policy: Policy) -> str | None:
         if not row.pin or not row.queue:
             return row.queue
-        now, pinned = self.store.now(), nodes.pinned_queue(self.store.settings.namespace, row.pin, row.queue)
-        there = [node for node in nodes.read_nodes(self.store).values() if node.host == row.pin]
-        nodes.pin(self.store, row.pin, row.queue)
+        now, pinned = self.store.now(), heartbeats.pinned_queue(self.store.settings.namespace, row.pin, row.queue)
+        there = [node for node in heartbeats.read_nodes(self.store).values() if node.host == row.pin]
+        heartbeats.pin(self.store, row.pin, row.queue)
         if any(node.serves(pinned, now) for node in there):
             return pinned
         if able := [node.token for node in there if node.serves(row.queue, now)]:
-            nodes.call(self.store, able)
+            heartbeats.call(self.store, able)
             raise Postponed(f"it waits for {row.pin} to take up its own queue", 0.25)
         if policy.relocate:
             return row.queue

@@ -16,8 +16,8 @@ from roundsman.runtimes.terminals.looks import Look, TerminalError
 from roundsman.runtimes.terminals.orca_client import LOOKING, Assignment, Orca, OrcaError, field_of
 from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
-from roundsman.store import watches
-from roundsman.store.rows import Row
+from roundsman.store.ledger import watches
+from roundsman.store.ledger.rows import Row
 
 _ENDED = ("terminal_gone", "terminal_exited", "terminal_not_found")
 _AT_ONCE = 8

@@ -23,9 +23,9 @@ from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.runtimes.terminals.tmux_client import NoPane, NoServer, Pane, Tmux, literal
 from roundsman.settings import Settings
-from roundsman.store import watches
-from roundsman.store.rows import Row, read_row
-from roundsman.store.watches import PaneName
+from roundsman.store.ledger import watches
+from roundsman.store.ledger.rows import Row, read_row
+from roundsman.store.ledger.watches import PaneName
 
 STOP_GRACE = 3.0
 _HISTORY = 2000

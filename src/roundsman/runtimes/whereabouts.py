@@ -9,10 +9,10 @@ from functools import cache, cached_property
 
 from roundsman.runtimes.base import Fate
 from roundsman.runtimes.broker import REPLY_WAIT, Broker
-from roundsman.store import nodes
 from roundsman.store.connection import Store
-from roundsman.store.nodes import Node
-from roundsman.store.rows import Row
+from roundsman.store.ledger.rows import Row
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
 
 IDLE_AFTER = 1.0
 """A node with a free slot that has received nothing for this long would have taken what was in its queue."""
@@ -107,7 +107,7 @@ class Search:
         return "unstarted" if vouched or not row.late else "unknown"
 
     def _queue_it_was_sent_to(self, row: Row, queue: str) -> str:
-        pinned = row.pin and nodes.pinned_queue(self._store.settings.namespace, row.pin, queue)
+        pinned = row.pin and heartbeats.pinned_queue(self._store.settings.namespace, row.pin, queue)
         return pinned if pinned and self._backlog(pinned)[0] else queue
 
     def _host_is_gone(self, row: Row) -> bool:
@@ -129,11 +129,11 @@ class Search:
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:
-        return nodes.read_nodes(self._store)
+        return heartbeats.read_nodes(self._store)
 
     @cached_property
     def _pongs(self) -> dict[str, float]:
-        return nodes.read_pongs(self._store)
+        return heartbeats.read_pongs(self._store)
 
     @cached_property
     def _held(self) -> list[Row]:
@@ -144,7 +144,7 @@ class Search:
     @cached_property
     def _holders_caught_up(self) -> set[str]:
         """A node that was out of reach may have endings to hand in. Each changes its row, which stops the job."""
-        return nodes.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
+        return heartbeats.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
 
     @cached_property
     def _holders_replies(self) -> dict[str, dict[str, list[object]]]:

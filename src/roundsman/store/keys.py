@@ -17,7 +17,7 @@ class Keys:
         self.changes = f"{namespace}:changes"
         self.format = f"{namespace}:format"
         self.prefix = f"{namespace}:{FORMAT}:"
-        """Of every private key. Scripts get it as their first argument; `lua/prelude.lua` maps their keys."""
+        """Of every private key. Scripts get it as their first argument; `prelude.lua` maps their keys."""
 
     def events(self, shard: int) -> str:
         return f"{self.prefix}events:{shard}"

@@ -1,4 +1,4 @@
-"""Runs the scripts in `lua/`. Each gets the prelude, the key prefix as ARGV[1], and its own arguments after that."""
+"""Runs a Lua script. Each gets the prelude, the key prefix as ARGV[1], and its own arguments after that."""
 
 import hashlib
 from functools import cache
@@ -11,10 +11,10 @@ from roundsman.store.connection import Store
 
 
 class Script:
-    """`uses` names further files of shared functions that go before the script's own."""
+    """`name` is its path from this folder, without `.lua`. `uses` names further files of shared functions, which go before it."""
 
     def __init__(self, name: str, *uses: str) -> None:
-        self.name = name
+        self.name = name.rpartition("/")[2]
         self.source = "\n".join(_read(part) for part in ("prelude", *uses, name)).encode()
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
 
@@ -27,4 +27,4 @@ class Script:
 
 @cache
 def _read(name: str) -> str:
-    return files("roundsman.store").joinpath("lua", f"{name}.lua").read_text(encoding="utf-8")
+    return files("roundsman.store").joinpath(f"{name}.lua").read_text(encoding="utf-8")

@@ -12,7 +12,7 @@ from celery.loaders.app import AppLoader
 from roundsman.settings import Settings
 from roundsman.store import urls
 from roundsman.store.connection import sentinel_master
-from roundsman.store.nodes import KEY_OPTIONS
+from roundsman.store.nodes.heartbeats import KEY_OPTIONS
 
 _BACKENDS = {
     "redis": "roundsman.supervisor.backend:RedisBackend",

@@ -5,11 +5,12 @@ from functools import cached_property
 from roundsman.core.events.records import Gap, Verdict
 from roundsman.core.rules import brake
 from roundsman.core.state.dispatches import Dispatch
-from roundsman.store import fleet, gates
-from roundsman.store.alarms import clear_alarm, raise_alarm
+from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import SHARDS
-from roundsman.store.listening import listening
-from roundsman.store.rows import Row
+from roundsman.store.ledger.rows import Row
+from roundsman.store.log.listening import listening
+from roundsman.store.supervisor import gates
+from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context
 
 SAMPLE = 64
@@ -67,17 +68,17 @@ class Brake:
         """Of a sample, and how many dispatches each one in it stands for."""
         pipe = self._store.redis.pipeline(transaction=False)
         for shard in range(SHARDS):
-            key = fleet.heard_key(self._store.keys, "live", shard)
+            key = fleet_state.heard_key(self._store.keys, "live", shard)
             pipe.zcard(key).zrandmember(key, SAMPLE)
         replies = pipe.execute()
         ids = [each.decode() for sample in replies[1::2] for each in sample or ()]
-        dispatches = fleet.read_dispatches(self._store, ids).values()
+        dispatches = fleet_state.read_dispatches(self._store, ids).values()
         census = brake.take_census(((each, self._context.policies.of(each)) for each in dispatches), *self._moment)
         return census, sum(replies[::2]) / max(1, len(ids))
 
     @cached_property
     def _trials(self) -> list[Dispatch]:
-        return list(fleet.read_dispatches(self._store, gates.trials(self._store)).values())
+        return list(fleet_state.read_dispatches(self._store, gates.trials(self._store)).values())
 
     @cached_property
     def _proved(self) -> list[str]:

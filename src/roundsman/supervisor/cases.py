@@ -11,10 +11,11 @@ from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.stuck import Judgement, judge
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.runtimes.base import Fate, Sighting, Subject
-from roundsman.store import fleet, streams
+from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import shard_of
-from roundsman.store.listening import Listening, listening
-from roundsman.store.rows import Row, read_rows
+from roundsman.store.ledger.rows import Row, read_rows
+from roundsman.store.log import streams
+from roundsman.store.log.listening import Listening, listening
 from roundsman.supervisor.context import Context
 
 REDUCER_WAIT = 1.0
@@ -55,7 +56,7 @@ class Case:
 
 def gather(context: Context, ids: Sequence[str]) -> list[Case]:
     context.settings()
-    rows, dispatches = read_rows(context.store, ids), fleet.read_dispatches(context.store, ids)
+    rows, dispatches = read_rows(context.store, ids), fleet_state.read_dispatches(context.store, ids)
     cases = []
     for each in ids:
         row, dispatch = rows.get(each), dispatches.get(each)
@@ -101,7 +102,7 @@ def judge_case(context: Context, case: Case, heard: Listening) -> Judgement:
     assert case.dispatch is not None
     judgement = judge(case.dispatch, case.policy, heard.now, heard.gaps)
     if judgement.verdict and judgement.verdict.reason == "inactivity":
-        children = fleet.read_dispatches(context.store, _children(context, case)).values()
+        children = fleet_state.read_dispatches(context.store, _children(context, case)).values()
         until = max((child.attempt.entered_at if child.ended else heard.now for child in children), default=0.0)
         if until:
             return judge(case.dispatch, case.policy, heard.now, heard.gaps, until)
@@ -110,7 +111,7 @@ def judge_case(context: Context, case: Case, heard: Listening) -> Judgement:
 
 def _children(context: Context, case: Case) -> list[str]:
     """A child names its parent by task id."""
-    return fleet.children_of(context.store, case.row.celery_id if case.row else case.id)
+    return fleet_state.children_of(context.store, case.row.celery_id if case.row else case.id)
 
 
 def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[tuple[Case, Judgement]]:

@@ -11,11 +11,14 @@ from roundsman.core.rules.stuck import Judgement
 from roundsman.core.state import lifecycle
 from roundsman.core.state.dispatches import REUSED
 from roundsman.core.times import NEVER
-from roundsman.store import due, gates, ledger, nodes, streams
-from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.keys import shard_of
-from roundsman.store.listening import Listening, listening
-from roundsman.store.rows import Row
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import Row
+from roundsman.store.log import streams
+from roundsman.store.log.listening import Listening, listening
+from roundsman.store.nodes import heartbeats
+from roundsman.store.supervisor import due, gates
+from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.braking import Brake
 from roundsman.supervisor.cases import Case
@@ -134,13 +137,13 @@ def _bring_in_step(context: Context, case: Case, heard: Listening) -> Checked:
         return Checked(NEVER, detail="it has ended" if row else "no such dispatch is on record")
     if case.dispatch and case.reported_its_end:
         recovery = Recovery(action="unwatch", done=True, detail="it reported its own end")
-        ledger.end(context.store, row, case.dispatch.state, recovery, quietly=True)
+        recoveries.end(context.store, row, case.dispatch.state, recovery, quietly=True)
         context.runtime(row).let_go(row)
         return Checked(NEVER, detail=recovery.detail)
     if heard.heard_until[shard_of(row.id)] - row.entered > 5:
         streams.append(context.store, _restated(row, now))
         if row.node and row.phase == "running":
-            nodes.ask_to_restate(context.store, row.node, row.id)
+            heartbeats.ask_to_restate(context.store, row.node, row.id)
         return Checked(now + 10 * AGAIN, detail="fleet state had lost track of it")
     return Checked(now + (SOON if heard.deaf_since is None else 4 * SOON), detail="fleet state is catching up")
 
@@ -170,7 +173,7 @@ def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, 
         return Checked(now, detail=dismiss(context, row, owed).detail)
     if row and case.fate == "elsewhere":
         detail = "a worker without roundsman.install serves its queue and may have it, so it is left alone"
-        ledger.end(context.store, row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True)
+        recoveries.end(context.store, row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True)
         return Checked(now + AGAIN, detail=detail)
     if found is None or (row and row.ended):
         return Checked(judgement.next_at)
@@ -178,16 +181,16 @@ def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, 
     braked = row is not None and not found.observed and brake.holds_back(found, case.dispatch)
     verdict = choose_action(context, case, found, free=braked)
     if row is None or verdict.observed or verdict.action == "notify":
-        if ledger.remark(context.store, case.id, case.dispatch.attempt.number, verdict, judgement.incident):
+        if recoveries.remark(context.store, case.id, case.dispatch.attempt.number, verdict, judgement.incident):
             _tell(context, case, verdict, worker)
         return Checked(judgement.next_at, verdict, verdict.summary)
     if owed is None:
-        if not ledger.owe(context.store, row, verdict):
+        if not recoveries.owe(context.store, row, verdict):
             return Checked(now + SOON, detail="it changed while it was being judged")
         _tell(context, case, verdict, worker)
     if braked and not brake.admits(row, verdict):
         detail = "held by the brake: much of the fleet is stuck at once, and a few are being tried first"
-        ledger.note(context.store, row, Recovery(action=verdict.action, done=False, detail=detail))
+        recoveries.note(context.store, row, Recovery(action=verdict.action, done=False, detail=detail))
         return Checked(now + AGAIN, verdict, detail)
     arguments = {"dispatch_id": row.id, "attempt": row.attempt, "verdict": verdict.reason}
     context.send(_JOBS[verdict.action], context.queue_for(row), **arguments)

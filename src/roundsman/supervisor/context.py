@@ -14,9 +14,9 @@ from roundsman.runtimes.base import Runtime
 from roundsman.runtimes.celery import CeleryRuntime
 from roundsman.runtimes.registry import RUNTIMES
 from roundsman.settings import Settings, config_path, load_settings
-from roundsman.store import presence
 from roundsman.store.connection import Store
-from roundsman.store.rows import Row
+from roundsman.store.ledger.rows import Row
+from roundsman.store.supervisor import presence
 from roundsman.supervisor.app import host_queue, jobs_queue
 from roundsman.supervisor.policies import Policies
 

@@ -4,8 +4,9 @@ import msgspec
 
 from roundsman.core.events.records import Recovery, Verdict
 from roundsman.core.rules import requeue_or_fail
-from roundsman.store import ledger, nodes
-from roundsman.store.rows import Row
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import Row
+from roundsman.store.nodes import heartbeats
 from roundsman.supervisor.cases import Case
 from roundsman.supervisor.context import Context
 
@@ -38,8 +39,8 @@ def decide(
         # Whoever gave a watch the means to restart its worker has consented.
         policy = msgspec.structs.replace(policy, rerun=True)
     if reason == "lost" and row.node:
-        owner = nodes.read_nodes(context.store, [row.node]).get(row.node)
-        standing = nodes.standing_after_loss(row, owner, context.store.now())
+        owner = heartbeats.read_nodes(context.store, [row.node]).get(row.node)
+        standing = heartbeats.standing_after_loss(row, owner, context.store.now())
     if case.fate == "removed":
         why = "its message was removed from the broker before any node received it"
     elif case.fate == "unknown" and not standing.started:
@@ -59,5 +60,5 @@ def is_same_trouble(owed: Verdict, found: Verdict) -> bool:
 def dismiss(context: Context, row: Row, owed: Verdict) -> Recovery:
     detail = f"nothing was done: on a second look, {owed.reason} no longer holds"
     recovery = Recovery(action=owed.action, done=False, detail=detail, reason=owed.reason)
-    ledger.drop_owed(context.store, row, recovery)
+    recoveries.drop_owed(context.store, row, recovery)
     return recovery

@@ -18,7 +18,7 @@ from roundsman.errors import BadInput
 from roundsman.node.site import host_name
 from roundsman.runtimes.broker import queue_length
 from roundsman.store.connection import Store
-from roundsman.store.vitals import BEHIND_AFTER, QUIET_AFTER, read_vitals
+from roundsman.store.supervisor.status import BEHIND_AFTER, QUIET_AFTER, read_vitals
 from roundsman.supervisor.app import App, jobs_queue
 from roundsman.supervisor.metrics import FleetCollector
 

@@ -17,13 +17,14 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.journal import Folded, Journal, Row, Subject
 from roundsman.core.state.sessions import Session
 from roundsman.errors import BadInput
-from roundsman.store import journals, streams
 from roundsman.store.connection import Store
-from roundsman.store.journals import DISPATCHES, SESSIONS, Listing
+from roundsman.store.fleet import journals
+from roundsman.store.fleet.journals import DISPATCHES, SESSIONS, Listing
 from roundsman.store.keys import shard_of
-from roundsman.store.rejected import Rejected
-from roundsman.store.shards import Superseded
-from roundsman.store.streams import Entry
+from roundsman.store.log import streams
+from roundsman.store.log.rejected import Rejected
+from roundsman.store.log.shards import Superseded
+from roundsman.store.log.streams import Entry
 
 S = TypeVar("S")
 

@@ -6,9 +6,10 @@ It reads nothing but the row, so whichever job runs it finishes what any earlier
 from roundsman.core.events.records import Recovery
 from roundsman.runtimes.base import Postponed
 from roundsman.runtimes.celery import CeleryRuntime
-from roundsman.store import due, gates, ledger
-from roundsman.store.alarms import clear_alarm, raise_alarm
-from roundsman.store.rows import Row, read_row, read_verdict
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import Row, read_row, read_verdict
+from roundsman.store.supervisor import due, gates
+from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context, unserved
 
 ANSWER_WAIT = 5.0
@@ -52,7 +53,9 @@ def _steer(context: Context, row: Row) -> None:
 def _postpone(context: Context, row: Row, postponed: Postponed) -> str:
     store = context.store
     if postponed.alarm:
-        ledger.note(store, row, Recovery(action="stop" if row.ended else "requeue", done=False, detail=postponed.why))
+        recoveries.note(
+            store, row, Recovery(action="stop" if row.ended else "requeue", done=False, detail=postponed.why)
+        )
         raise_alarm(store, postponed.alarm, row.id, f"{row.id}: {postponed.why}", row.id)
     due.make_due(store, "check", {row.id: store.now() + postponed.retry_in})
     return postponed.why
@@ -64,7 +67,7 @@ def _start(context: Context, row: Row) -> str:
         target = runtime.restart(row, context.policy(row))
     except Postponed as postponed:
         return _postpone(context, row, postponed)
-    ledger.sent(store, row, started=not runtime.has_waiters, target=target)
+    recoveries.sent(store, row, started=not runtime.has_waiters, target=target)
     context.celery.discard_stale_copy(row)
     if row.pin:
         clear_alarm(store, "host_gone", row.id)
@@ -74,13 +77,13 @@ def _start(context: Context, row: Row) -> str:
 def _have_answered(context: Context, row: Row) -> str:
     store, runtime = context.store, context.runtime(row)
     if not isinstance(runtime, CeleryRuntime):
-        ledger.answered(store, row)
+        recoveries.answered(store, row)
         return "it has ended"
     runtime.discard_stale_copy(row)
     if runtime.wake_answerers(row) and store.now() - row.entered < ANSWER_WAIT:
         return "a node is telling its waiters"
     detail = f"the answer is pending: no node that knows {row.task} is running to tell its waiters"
-    if ledger.note(store, row, Recovery(action="answer", done=False, detail=detail)):
+    if recoveries.note(store, row, Recovery(action="answer", done=False, detail=detail)):
         raise_alarm(store, "answer_pending", row.id, f"{row.id}: {detail}; start one", row.id)
     return detail
 
@@ -93,7 +96,7 @@ def _release(context: Context, row: Row, account: str) -> bool:
         due.make_due(store, "check", {row.id: max(resets_at, now + SCOUT_WAIT)})
         return False
     recovery = Recovery(action="resume", done=True, detail=f"the limit of {account} has reset", reason="usage_limit")
-    released = ledger.let_go(store, row, recovery)
+    released = recoveries.let_go(store, row, recovery)
     context.runtime(row).notify(row)
     return released
 

@@ -10,7 +10,7 @@ from roundsman.core.state.history import Summary
 from roundsman.core.times import NEVER, format_duration, parse_duration
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store
-from roundsman.store.history import read_history
+from roundsman.store.fleet.history import read_history
 
 UNNAMED = "(unnamed)"
 """Stands for the task of a dispatch that has none, such as a watched pane."""

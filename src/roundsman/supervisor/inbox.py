@@ -5,11 +5,11 @@ import logging
 from roundsman.core.events.intake import read_event
 from roundsman.core.events.records import Event
 from roundsman.errors import BadInput
-from roundsman.store import streams
 from roundsman.store.keys import SHARDS
-from roundsman.store.rejected import Rejected, set_aside
-from roundsman.store.shards import Commit
-from roundsman.store.streams import Entry
+from roundsman.store.log import streams
+from roundsman.store.log.rejected import Rejected, set_aside
+from roundsman.store.log.shards import Commit
+from roundsman.store.log.streams import Entry
 
 MOST_ENTRIES = 2000
 MOST_BYTES = 16 * 1024 * 1024

@@ -11,8 +11,9 @@ from roundsman.core.events.redaction import redact
 from roundsman.core.times import parse_duration
 from roundsman.core.views import Answer, probe_view, verdict_view
 from roundsman.errors import UnknownDispatch
-from roundsman.store import due, fleet
-from roundsman.store.rows import Row, read_row
+from roundsman.store.fleet import fleet_state
+from roundsman.store.ledger.rows import Row, read_row
+from roundsman.store.supervisor import due
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor import recovery
 from roundsman.supervisor.cases import Case
@@ -66,7 +67,7 @@ def check(job: Job, dispatch_id: Id | None = None) -> Answer:
     context = job.context
     if dispatch_id:
         _go_to_its_host(context, dispatch_id)
-    ids = [dispatch_id] if dispatch_id else fleet.live_dispatch_ids(context.store)
+    ids = [dispatch_id] if dispatch_id else fleet_state.live_dispatch_ids(context.store)
     due.make_due(context.store, "check", dict.fromkeys(ids[CHECK_AT_ONCE:], context.store.now()))
     results = run_checks(context, ids[:CHECK_AT_ONCE], job.worker)
     asked = [each for each, checked in results.items() if checked.verdict or dispatch_id]

@@ -15,11 +15,14 @@ from roundsman.core.events.records import Reason
 from roundsman.core.state.changes import Change
 from roundsman.core.state.lifecycle import STATES, TERMINAL
 from roundsman.errors import Unreachable
-from roundsman.store import faults, fleet, gates, nodes, notices, rejected
-from roundsman.store.alarms import open_alarms
-from roundsman.store.changes import ChangeReader
 from roundsman.store.connection import Store
-from roundsman.store.vitals import Vitals, overdue, read_vitals
+from roundsman.store.fleet import fleet_state
+from roundsman.store.log import rejected
+from roundsman.store.log.changes import ChangeReader
+from roundsman.store.nodes import faults, heartbeats
+from roundsman.store.supervisor import gates, notices
+from roundsman.store.supervisor.alarms import open_alarms
+from roundsman.store.supervisor.status import Vitals, overdue, read_vitals
 from roundsman.supervisor.notices.targets import targets_of
 from roundsman.supervisor.watchdog.processes import STOPPED
 
@@ -69,10 +72,10 @@ class FleetCollector(Collector):
 
     def _of_fleet(self, now: float) -> Iterator[Metric]:
         store = self._store
-        states = {str(state): count for state, count in fleet.count_by_state(store).items()}
+        states = {str(state): count for state, count in fleet_state.count_by_state(store).items()}
         yield _gauge("dispatches", "Dispatches on record.", states, "state")
-        yield _gauge("sessions", "Agent sessions on record.", fleet.count_sessions(store))
-        heard = [node for node in nodes.read_nodes(store).values() if node.heard(now)]
+        yield _gauge("sessions", "Agent sessions on record.", fleet_state.count_sessions(store))
+        heard = [node for node in heartbeats.read_nodes(store).values() if node.heard(now)]
         draining = sum(node.draining for node in heard)
         by_status = {"up": len(heard) - draining, "draining": draining}
         yield _gauge("nodes", "Nodes with a fresh heartbeat.", by_status, "status")

@@ -7,9 +7,11 @@ from uuid import uuid4
 from roundsman.core.events.records import Event, Kind, Probe, Recovery
 from roundsman.core.times import NEVER
 from roundsman.runtimes.base import Sighting
-from roundsman.store import due, ledger, streams
-from roundsman.store.alarms import clear_alarm
-from roundsman.store.rows import Row
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import Row
+from roundsman.store.log import streams
+from roundsman.store.supervisor import due
+from roundsman.store.supervisor.alarms import clear_alarm
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.app import host_queue
 from roundsman.supervisor.cases import Case
@@ -25,7 +27,9 @@ def run_probes(context: Context, ids: Sequence[str]) -> list[Case]:
     for case in cases:
         if case.row and _is_abandoned(case, case.row, now):
             detail = "nothing has been heard of it for as long as ended work is kept"
-            ledger.end(store, case.row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True)
+            recoveries.end(
+                store, case.row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True
+            )
         if case.row and case.sighting and case.id in was_unknown and not has_failed(case.sighting.probe):
             clear_alarm(store, "unknown", case.row.runtime)
     due.make_due(store, "check", {case.id: now for case in cases if case.changed})

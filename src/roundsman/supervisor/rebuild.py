@@ -11,13 +11,15 @@ from msgspec import Struct
 
 from roundsman.core.state.journal import Journal, Subject
 from roundsman.errors import RoundsmanError
-from roundsman.store import due, journals, shards, streams
 from roundsman.store.connection import Store
-from roundsman.store.fleet import in_batches
-from roundsman.store.journals import DISPATCHES, SESSIONS
+from roundsman.store.fleet import journals
+from roundsman.store.fleet.fleet_state import in_batches
+from roundsman.store.fleet.journals import DISPATCHES, SESSIONS
 from roundsman.store.keys import SHARDS
-from roundsman.store.shards import Commit, Superseded
-from roundsman.store.streams import START, Entry
+from roundsman.store.log import shards, streams
+from roundsman.store.log.shards import Commit, Superseded
+from roundsman.store.log.streams import START, Entry
+from roundsman.store.supervisor import due
 from roundsman.supervisor.folding import ShardFolder
 
 S = TypeVar("S")

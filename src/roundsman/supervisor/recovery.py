@@ -10,8 +10,9 @@ from roundsman.core.events.records import Recovery, Verdict
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
 from roundsman.core.times import format_duration
-from roundsman.store import due, gates, ledger
-from roundsman.store.rows import Row
+from roundsman.store.ledger import recoveries
+from roundsman.store.ledger.rows import Row
+from roundsman.store.supervisor import due, gates
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.cases import Case
 from roundsman.supervisor.context import Context
@@ -75,7 +76,7 @@ def compact_and_resume(order: Order) -> Recovery | None:
     verdict = order.verdict or Verdict(
         reason="context_full", action="compact_and_resume", at=context.store.now(), summary=order.why
     )
-    if not ledger.ask_to_compact(context.store, row, verdict, order.job):
+    if not recoveries.ask_to_compact(context.store, row, verdict, order.job):
         return None
     if row.target:
         due.make_due(context.store, "check", {row.id: context.store.now() + 1})
@@ -97,7 +98,7 @@ def requeue(order: Order) -> Recovery | None:
         )
     if isinstance(plan, requeue_or_fail.Fail):
         return _fail(order, plan)
-    if not ledger.requeue(context.store, row, plan, job=order.job):
+    if not recoveries.requeue(context.store, row, plan, job=order.job):
         return None
     follow_up(context, row.id)
     return plan.recovery
@@ -128,7 +129,7 @@ def suspend(order: Order) -> Recovery | None:
     running = row.phase in ("running", "finishing")
     detail = f"suspended; {context.runtime(row).when_suspended}" if running else "suspended before its start"
     recovery = Recovery(action="suspend", done=True, detail=detail, reason=BY_OPERATOR)
-    if not ledger.hold(context.store, row, recovery):
+    if not recoveries.hold(context.store, row, recovery):
         return None
     context.runtime(row).notify(row)
     return recovery
@@ -139,7 +140,7 @@ def resume(order: Order) -> Recovery | None:
     if not row.held:
         return declined("resume", "it is not suspended")
     recovery = Recovery(action="resume", done=True, detail="resumed", reason=BY_OPERATOR)
-    if not ledger.let_go(context.store, row, recovery):
+    if not recoveries.let_go(context.store, row, recovery):
         return None
     context.runtime(row).notify(row)
     follow_up(context, row.id)
@@ -157,11 +158,11 @@ def park(order: Order) -> Recovery | None:
     gates.limit_account(context.store, account, now + delay)
     if context.runtime(row).has_waiters and requeue_or_fail.may_park(policy, standing):
         plan = requeue_or_fail.plan_park(policy, standing, verdict.summary, account, delay)
-        done, recovery = ledger.requeue(context.store, row, plan), plan.recovery
+        done, recovery = recoveries.requeue(context.store, row, plan), plan.recovery
     else:
         detail = f"held where it is for {format_duration(delay)}, until the limit of {account} resets"
         recovery = Recovery(action="park", done=True, detail=detail, reason=verdict.reason)
-        done = ledger.hold(context.store, row, recovery, account=account, delay=delay)
+        done = recoveries.hold(context.store, row, recovery, account=account, delay=delay)
         context.runtime(row).notify(row)
     follow_up(context, row.id)
     return recovery if done else None
@@ -193,7 +194,7 @@ def _halt(order: Order, action: str, state: str) -> Recovery | None:
 def _end(order: Order, state: str, recovery: Recovery) -> Recovery | None:
     # It is failed only for want of its message. Should that turn up after all, it runs.
     missing = order.reason == "not_started" and order.case.fate in ("unknown", "removed")
-    if not ledger.end(order.context.store, order.row, state, recovery, if_missing=missing):
+    if not recoveries.end(order.context.store, order.row, state, recovery, if_missing=missing):
         return None
     follow_up(order.context, order.row.id)
     return recovery

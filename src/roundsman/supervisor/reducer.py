@@ -23,12 +23,14 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.errors import Unreachable
 from roundsman.node.site import host_name
 from roundsman.settings import Settings
-from roundsman.store import due, fleet, journals, rejected, retention, shards
-from roundsman.store.alarms import clear_alarm, raise_alarm
 from roundsman.store.connection import QuickStore
-from roundsman.store.listening import PULSE
-from roundsman.store.shards import Commit, Superseded
-from roundsman.store.streams import Entry, most_events, place_of
+from roundsman.store.fleet import fleet_state, journals, retention
+from roundsman.store.log import rejected, shards
+from roundsman.store.log.listening import PULSE
+from roundsman.store.log.shards import Commit, Superseded
+from roundsman.store.log.streams import Entry, most_events, place_of
+from roundsman.store.supervisor import due
+from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor import inbox
 from roundsman.supervisor.folding import Batch, ShardFolder
 from roundsman.supervisor.policies import Policies
@@ -184,7 +186,7 @@ class Reducer:
     def _apply_rulebook(self, folder: ShardFolder) -> None:
         """Checks that were scheduled under other rules may now be due sooner."""
         if shards.read_note(self.store, "rules", folder.shard) != self._policies.fingerprint:
-            live = self.store.redis.zrange(fleet.heard_key(self.store.keys, "live", folder.shard), 0, -1)
+            live = self.store.redis.zrange(fleet_state.heard_key(self.store.keys, "live", folder.shard), 0, -1)
             commit = self._commit(folder)
             due.schedule(commit.pipe, self.store.keys, "check", dict.fromkeys(live, self._now()))
             commit.note(folder.shard, {"rules": self._policies.fingerprint})

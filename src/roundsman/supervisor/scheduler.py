@@ -11,7 +11,7 @@ from kombu.exceptions import OperationalError
 from redis.exceptions import NoPermissionError
 
 from roundsman.runtimes.broker import queue_length
-from roundsman.store import due
+from roundsman.store.supervisor import due
 from roundsman.supervisor.app import rounds_queue
 from roundsman.supervisor.context import context_of
 

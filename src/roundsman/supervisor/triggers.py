@@ -14,8 +14,8 @@ from kombu.exceptions import OperationalError
 from roundsman.core.views import Answer
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
 from roundsman.settings import Settings
-from roundsman.store import presence
 from roundsman.store.connection import NotAnswering, Store, without_password
+from roundsman.store.supervisor import presence
 from roundsman.supervisor.app import App, jobs_queue
 from roundsman.supervisor.context import context_of
 from roundsman.supervisor.jobs import Elsewhere, Job

@@ -8,8 +8,10 @@ from typing import get_args
 import redis
 
 from roundsman.core.events.records import Reason
-from roundsman.store import fleet, nodes, presence
-from roundsman.store.alarms import clear_alarm, open_alarms, raise_alarm
+from roundsman.store.fleet import fleet_state
+from roundsman.store.nodes import heartbeats
+from roundsman.store.supervisor import presence
+from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
 from roundsman.supervisor.braking import Brake
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.probes import has_failed
@@ -51,9 +53,11 @@ def repeat(routine: Routine, stop: threading.Event) -> None:
 
 def share_settings(context: Context) -> None:
     context.settings()
-    if nodes.publish_settings(context.store):
+    if heartbeats.publish_settings(context.store):
         now = context.store.now()
-        nodes.call(context.store, [token for token, node in nodes.read_nodes(context.store).items() if node.heard(now)])
+        heartbeats.call(
+            context.store, [token for token, node in heartbeats.read_nodes(context.store).items() if node.heard(now)]
+        )
     if context.trouble:
         raise_alarm(context.store, "settings", context.host, f"the last good settings stay in force: {context.trouble}")
     else:
@@ -69,13 +73,13 @@ def clear_stale_alarms(context: Context) -> float:
     store = context.store
     alarms = open_alarms(store)
     about = [each for each in alarms if each.subject == each.dispatch_id and each.code in _OF_LIVE_WORK]
-    dispatches = fleet.read_dispatches(store, {alarm.subject for alarm in about})
+    dispatches = fleet_state.read_dispatches(store, {alarm.subject for alarm in about})
     for alarm in about:
         if alarm.subject in dispatches and dispatches[alarm.subject].ended:
             clear_alarm(store, alarm.code, alarm.subject)
     for alarm in (each for each in alarms if each.code == "unknown" and each.dispatch_id):
         # A check that was under way may have raised it again, just after the probe that cleared it.
-        dispatch = fleet.read_dispatches(store, [alarm.dispatch_id or ""]).get(alarm.dispatch_id or "")
+        dispatch = fleet_state.read_dispatches(store, [alarm.dispatch_id or ""]).get(alarm.dispatch_id or "")
         if dispatch is None or dispatch.ended or not has_failed(dispatch.attempt.probe):
             clear_alarm(store, alarm.code, alarm.subject)
     return _SWEEP_EVERY

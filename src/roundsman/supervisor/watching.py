@@ -15,9 +15,9 @@ from roundsman.runtimes.orca import OrcaRuntime
 from roundsman.runtimes.terminals.restart_commands import not_allowed, with_home
 from roundsman.runtimes.terminals.runtime import Target
 from roundsman.runtimes.tmux import PaneTarget, TmuxRuntime
-from roundsman.store import ledger, watches
 from roundsman.store.keys import shard_of
-from roundsman.store.rows import Row, read_row
+from roundsman.store.ledger import recoveries, watches
+from roundsman.store.ledger.rows import Row, read_row
 from roundsman.supervisor import cases as casework
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.jobs import Attempt, Elsewhere, Id, Job, answer_of
@@ -93,7 +93,9 @@ def unwatch(job: Job, dispatch_id: Id, attempt: Attempt | None = None) -> Answer
             return answer_of(row.id, row.attempt, declined("unwatch", "it is no longer watched"))
         if attempt not in (None, row.attempt):
             return answer_of(row.id, attempt, declined("unwatch", f"its attempt is {row.attempt}, not {attempt}"))
-        if ledger.answered(context.store, row) or ledger.end(context.store, row, "stopped", recovery, quietly=True):
+        if recoveries.answered(context.store, row) or recoveries.end(
+            context.store, row, "stopped", recovery, quietly=True
+        ):
             context.runtime(row).let_go(row)
             return answer_of(row.id, row.attempt, recovery)
     raise UnknownDispatch.of(dispatch_id)
@@ -108,7 +110,7 @@ def _locate_pane(context: Context, pane: str, socket: str | None, agent: str | N
 
 
 def _enrol(context: Context, row: Row, what: str) -> Answer:
-    if not ledger.enrol(context.store, row):
+    if not recoveries.enrol(context.store, row):
         return _already(read_row(context.store, row.id) or row)
     watches.forget(context.store, row.id)
     # At once, so that its hooks are heard, and so that an agent which exits now has been seen at work.

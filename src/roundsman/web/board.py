@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from roundsman.core.events.records import Reason
 from roundsman.core.state.lifecycle import State
 from roundsman.core.views.base import moment, span
-from roundsman.store.alarms import OpenAlarm
+from roundsman.store.supervisor.alarms import OpenAlarm
 from roundsman.web.concerns import FOR_A_PERSON, Concern
 from roundsman.web.mirror import Snapshot
 from roundsman.web.rows import LANES, DispatchRow, SessionRow

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from roundsman.errors import RoundsmanError
-from roundsman.store.changes import ChangeReader
 from roundsman.store.connection import Store
+from roundsman.store.log.changes import ChangeReader
 
 LONGEST_WAIT = 2.0
 """Activity and lanes move with no change being published, so a page looks again after this long anyway."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from roundsman.store import fleet
 from roundsman.store.connection import Store
-from roundsman.store.heard import heard_since
-from roundsman.store.listening import Listening
+from roundsman.store.fleet import fleet_state
+from roundsman.store.fleet.heard import heard_since
+from roundsman.store.log.listening import Listening
 from roundsman.web.rows import DispatchRow, SessionRow, dispatch_row, session_row
 
 R = TypeVar("R")
@@ -59,11 +59,11 @@ class Mirror:
     def _listed(self, known: Snapshot, now: float) -> Snapshot:
         """Just what the indexes list, reading only what is not `known`."""
         store = self._store
-        failed, _ = fleet.page_of_ids(store, ["failed"], limit=MOST_ENDED)
-        ids = {*fleet.live_dispatch_ids(store), *fleet.ended_dispatch_ids(store, MOST_ENDED), *failed}
+        failed, _ = fleet_state.page_of_ids(store, ["failed"], limit=MOST_ENDED)
+        ids = {*fleet_state.live_dispatch_ids(store), *fleet_state.ended_dispatch_ids(store, MOST_ENDED), *failed}
         dispatches = _among(known.dispatches, ids) | self._dispatches(ids - known.dispatches.keys(), now)
         ids = {row.session_id for row in dispatches.values() if row.session_id and row.ended_at is None}
-        ids.update(fleet.session_ids(store, MOST_ENDED))
+        ids.update(fleet_state.session_ids(store, MOST_ENDED))
         return Snapshot(dispatches, _among(known.sessions, ids) | self._sessions(ids - known.sessions.keys(), now))
 
     def _caught_up(self, now: float) -> Snapshot:
@@ -75,15 +75,15 @@ class Mirror:
     def _dispatches(self, ids: Iterable[str], now: float) -> dict[str, DispatchRow]:
         return {
             dispatch_id: dispatch_row(dispatch, now)
-            for some in fleet.in_batches(list(ids))
-            for dispatch_id, dispatch in fleet.read_dispatches(self._store, some).items()
+            for some in fleet_state.in_batches(list(ids))
+            for dispatch_id, dispatch in fleet_state.read_dispatches(self._store, some).items()
         }
 
     def _sessions(self, ids: Iterable[str], now: float) -> dict[str, SessionRow]:
         return {
             session_id: session_row(session, now, self._store.settings.stale_after)
-            for some in fleet.in_batches(list(ids))
-            for session_id, session in fleet.read_sessions(self._store, some).items()
+            for some in fleet_state.in_batches(list(ids))
+            for session_id, session in fleet_state.read_sessions(self._store, some).items()
             if session.started_at is not None
         }
 

@@ -11,11 +11,12 @@ from roundsman.core.times import parse_duration
 from roundsman.core.views import DispatchView, SessionView, dispatch_view, session_view, wording
 from roundsman.core.views.base import moment, span
 from roundsman.errors import BadInput, UnknownDispatch
-from roundsman.store import fleet, presence, views
-from roundsman.store.alarms import open_alarms
 from roundsman.store.connection import Store
-from roundsman.store.listening import Listening, listening, not_listening
-from roundsman.store.nodes import Node, read_nodes
+from roundsman.store.fleet import fleet_state, views
+from roundsman.store.log.listening import Listening, listening, not_listening
+from roundsman.store.nodes.heartbeats import Node, read_nodes
+from roundsman.store.supervisor import presence
+from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.health import report_from_history
 from roundsman.web import board
 from roundsman.web.board import Json, Query
@@ -40,7 +41,7 @@ class Pages:
         self._reporting = threading.Lock()
 
     def board(self, query: Query) -> Json:
-        heard, states, alarms = listening(self.store), fleet.count_by_state(self.store), open_alarms(self.store)
+        heard, states, alarms = listening(self.store), fleet_state.count_by_state(self.store), open_alarms(self.store)
         stored = sum(states.values())
         snapshot = self._mirror.look(heard, stored)
         return self._frame(heard) | {
@@ -52,12 +53,12 @@ class Pages:
 
     def dispatch(self, dispatch_id: str) -> Json:
         heard = listening(self.store)
-        dispatch = fleet.read_dispatches(self.store, [dispatch_id]).get(dispatch_id)
+        dispatch = fleet_state.read_dispatches(self.store, [dispatch_id]).get(dispatch_id)
         if dispatch is None:
             raise UnknownDispatch(
                 f"no dispatch has the id {dispatch_id!r:.100}; an ended one goes after retention.ended"
             )
-        view = dispatch_view(dispatch, heard.now, fleet.children_of(self.store, dispatch_id))
+        view = dispatch_view(dispatch, heard.now, fleet_state.children_of(self.store, dispatch_id))
         in_flower = self._flower and view.runtime == "celery"
         return self._frame(heard) | {
             "dispatch": view,
@@ -119,7 +120,7 @@ class Pages:
         return {"window": window, "windows": WINDOWS, "report": report, "columns": columns}
 
     def _sessions(self, ids: list[str], now: float) -> list[SessionView]:
-        found = fleet.read_sessions(self.store, ids).values()
+        found = fleet_state.read_sessions(self.store, ids).values()
         return [session_view(each, now, self.store.settings.stale_after) for each in found]
 
     def _ancestors(self, view: DispatchView) -> list[Json]:
@@ -134,7 +135,7 @@ class Pages:
         return line
 
     def _relatives(self, ids: list[str]) -> list[Json]:
-        found = views.view_each(self.store, fleet.read_dispatches(self.store, ids[:MOST_RELATIVES]).values())
+        found = views.view_each(self.store, fleet_state.read_dispatches(self.store, ids[:MOST_RELATIVES]).values())
         shown = ("dispatch_id", "task", "state", "attempt", "elapsed_seconds", "parent", "join")
         return [{name: getattr(view, name) for name in shown} for view in found]
 

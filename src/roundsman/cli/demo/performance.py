@@ -18,9 +18,9 @@ from roundsman.cli.provision import provide
 from roundsman.client import Client
 from roundsman.errors import RoundsmanError, UnknownDispatch
 from roundsman.settings import load_settings
-from roundsman.store import presence
 from roundsman.store.connection import Store
-from roundsman.store.listening import listening
+from roundsman.store.log.listening import listening
+from roundsman.store.supervisor import presence
 
 _SETTINGS = """\
 redis_url = "{url}"

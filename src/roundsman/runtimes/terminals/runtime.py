@@ -23,9 +23,10 @@ from roundsman.runtimes.terminals.compaction import Compaction, Steps
 from roundsman.runtimes.terminals.following import Followed, Seen, follow, probe_period
 from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
 from roundsman.runtimes.terminals.looks import Look, TerminalError
-from roundsman.store import fleet, watches
-from roundsman.store.alarms import clear_alarm
-from roundsman.store.rows import Row, read_row
+from roundsman.store.fleet import fleet_state
+from roundsman.store.ledger import watches
+from roundsman.store.ledger.rows import Row, read_row
+from roundsman.store.supervisor.alarms import clear_alarm
 
 RETRY_IN = 3.0
 _RULES_KEPT_FOR = 10.0
@@ -181,7 +182,7 @@ class TerminalRuntime(Runtime):
     ) -> tuple[Literal["ok", "failed", "interrupted"], str] | None:
         store, terminal, now = self.store, _terminal_of(row), self.store.now()
         assert terminal is not None
-        dispatch = fleet.read_dispatches(store, [row.id]).get(row.id)
+        dispatch = fleet_state.read_dispatches(store, [row.id]).get(row.id)
         compactions = dispatch.attempt.compactions if dispatch else 0
         [stored] = watches.recall(store, [row], "compaction")
         steps = msgspec.json.decode(stored, type=Steps) if stored else None

@@ -7,7 +7,7 @@ from typing import Any
 from roundsman.errors import RoundsmanError
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
-from roundsman.store.nodes import Node, read_nodes
+from roundsman.store.nodes.heartbeats import Node, read_nodes
 from roundsman.supervisor.app import App
 from roundsman.supervisor.diagnosis import leaving, redis_setup, setup, supervision, timeouts, workers
 from roundsman.supervisor.diagnosis.findings import Finding, fine, refused

@@ -5,11 +5,12 @@ from itertools import islice
 from typing import Any
 
 from roundsman.runtimes.broker import Broker
-from roundsman.store import fleet, nodes
 from roundsman.store.connection import Store
-from roundsman.store.listening import listening
-from roundsman.store.messages import HEADER, SHARED, Stamp
-from roundsman.store.rows import Row, read_field, read_rows
+from roundsman.store.fleet import fleet_state
+from roundsman.store.ledger.messages import HEADER, SHARED, Stamp
+from roundsman.store.ledger.rows import Row, read_field, read_rows
+from roundsman.store.log.listening import listening
+from roundsman.store.nodes import heartbeats
 from roundsman.supervisor.diagnosis.findings import Finding, broken, fine, warning
 from roundsman.supervisor.watchdog.consumers import known_queues, our_broker, some_of
 
@@ -26,7 +27,7 @@ def check_leaving(store: Store, app: Any) -> Iterator[Finding]:
         )
     yield from _check_owed(store)
     queues = known_queues(store, store.now())
-    for transport in {node.transport for node in nodes.read_nodes(store).values()} or {None}:
+    for transport in {node.transport for node in heartbeats.read_nodes(store).values()} or {None}:
         broker = Broker(app, transport)
         if our_broker(store.settings).startswith("amqp"):
             yield _check_backlogs(broker, list(queues))
@@ -35,7 +36,7 @@ def check_leaving(store: Store, app: Any) -> Iterator[Finding]:
 
 
 def _check_owed(store: Store) -> Iterator[Finding]:
-    ids = [*fleet.live_dispatch_ids(store), *nodes.unanswered_ids(store)]
+    ids = [*fleet_state.live_dispatch_ids(store), *heartbeats.unanswered_ids(store)]
     rows = [row for row in read_rows(store, ids).values() if row.runtime == "celery"]
     owed = [row.id for row in rows if row.phase in ("sending", "answering") or row.held or row.gone]
     if owed:

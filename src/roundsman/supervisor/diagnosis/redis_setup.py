@@ -9,7 +9,7 @@ from redis.exceptions import NoPermissionError
 
 from roundsman.core.times import NEVER
 from roundsman.store.connection import Store, without_password
-from roundsman.store.due import wake_channel
+from roundsman.store.supervisor.due import wake_channel
 from roundsman.supervisor.diagnosis.findings import Finding, broken, fine, warning
 
 OLDEST = (6, 2)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from roundsman.core.views.wording import duration
-from roundsman.store.alarms import open_alarms
 from roundsman.store.connection import Store
-from roundsman.store.vitals import BEHIND_AFTER, read_vitals
+from roundsman.store.supervisor.alarms import open_alarms
+from roundsman.store.supervisor.status import BEHIND_AFTER, read_vitals
 from roundsman.supervisor.diagnosis.findings import Finding, broken, fine, warning
 from roundsman.supervisor.watchdog.base import patience_of
 from roundsman.supervisor.watchdog.consumers import some_of

@@ -9,9 +9,9 @@ import msgspec
 
 from roundsman.node.programs.app import agents_queue
 from roundsman.settings import Settings
-from roundsman.store.alarms import open_alarms
 from roundsman.store.connection import Store
-from roundsman.store.nodes import Node
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.app import App
 from roundsman.supervisor.backlogs import Backlogs
 from roundsman.supervisor.diagnosis.findings import Finding, broken, cause_and_fix, fine, warning

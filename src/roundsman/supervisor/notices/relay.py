@@ -8,8 +8,8 @@ import msgspec
 import redis
 
 from roundsman.core.state.changes import Change
-from roundsman.store import notices
-from roundsman.store.alarms import LAPSES_AFTER, clear_alarm, raise_alarm
+from roundsman.store.supervisor import notices
+from roundsman.store.supervisor.alarms import LAPSES_AFTER, clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.notices.targets import TIMEOUT, Notice, Target, Undelivered, notice_of, targets_of
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 from roundsman.settings import Settings
-from roundsman.store.alarms import clear_alarm, open_alarms, raise_alarm
-from roundsman.store.vitals import Vitals, read_vitals
+from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
+from roundsman.store.supervisor.status import Vitals, read_vitals
 from roundsman.supervisor.context import Context
 
 LEAST_PATIENCE, MOST_PATIENCE = 5.0, 300.0

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 from roundsman.core.views import wording
 from roundsman.settings import Settings
-from roundsman.store import fleet, nodes
 from roundsman.store.connection import Store, broker_address
-from roundsman.store.nodes import Node
-from roundsman.store.rows import read_rows
-from roundsman.store.vitals import Served, Vitals, holds_unstarted, served_queues
+from roundsman.store.fleet import fleet_state
+from roundsman.store.ledger.rows import read_rows
+from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.status import Served, Vitals, holds_unstarted, served_queues
 from roundsman.supervisor.app import jobs_queue, rounds_queue
 from roundsman.supervisor.backlogs import Backlogs
 from roundsman.supervisor.context import Context
@@ -24,8 +25,8 @@ Backlog = Callable[[str], int]
 
 def known_queues(store: Store, now: float) -> dict[str, Served | None]:
     """Those that a node has served within a day, and those that the ledger's newest waiting work was sent to."""
-    served = served_queues(store, now - nodes.REMEMBERED_FOR)
-    ids, _ = fleet.page_of_ids(store, ["queued"], limit=_LEDGER_SAMPLE)
+    served = served_queues(store, now - heartbeats.REMEMBERED_FOR)
+    ids, _ = fleet_state.page_of_ids(store, ["queued"], limit=_LEDGER_SAMPLE)
     in_ledger = [row.queue for row in read_rows(store, ids).values() if row.queue]
     known: dict[str, Served | None] = dict.fromkeys(in_ledger)
     return known | dict(sorted(served.items(), key=lambda item: -item[1].at))
@@ -90,7 +91,7 @@ class ConsumerWatch(Watch):
                 message = f"the {part} worker runs, but {backlog(queue)} jobs wait in {queue}; restart it, or add one"
                 yield Trouble("jobs_behind", queue, message)
 
-        heard = [node for node in nodes.read_nodes(self.store).values() if node.heard(now)]
+        heard = [node for node in heartbeats.read_nodes(self.store).values() if node.heard(now)]
         yield from on_other_brokers(heard, settings)
         known, ours = known_queues(self.store, now), our_broker(settings)
         # A node reports no slots until it is ready.

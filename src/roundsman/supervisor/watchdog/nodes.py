@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from roundsman.errors import Unreachable
 from roundsman.node.terms import SLOWEST_PACE
-from roundsman.store import faults, nodes
-from roundsman.store.vitals import Vitals
+from roundsman.store.nodes import faults, heartbeats
+from roundsman.store.supervisor.status import Vitals
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.watchdog.base import Trouble, Watch, patience_of
 
@@ -19,10 +19,10 @@ _FASTEST_PACE = 0.25
 def ping_silent_nodes(context: Context) -> float:
     """A node that has lost the ledger may still reach the broker. Its answer keeps its work from counting as lost."""
     store = context.store
-    now, pongs = store.now(), nodes.read_pongs(store)
-    tokens = {*nodes.tokens_heard_since(store, now - GIVE_UP_AFTER)}
+    now, pongs = store.now(), heartbeats.read_pongs(store)
+    tokens = {*heartbeats.tokens_heard_since(store, now - GIVE_UP_AFTER)}
     tokens |= {token for token, at in pongs.items() if now - at < GIVE_UP_AFTER}
-    known = [node for node in nodes.read_nodes(store, tokens).values() if not node.gone]
+    known = [node for node in heartbeats.read_nodes(store, tokens).values() if not node.gone]
     # One that has been started again has the name of the one that died.
     beating = {node.name for node in known if now - node.beat <= _LATE * node.pace}
     silent = [node for node in known if node.name not in beating]
@@ -34,7 +34,7 @@ def ping_silent_nodes(context: Context) -> float:
             # The consumers' watch raises the alarm, and no check can run meanwhile.
             continue
         if alive := {node.token for node in there} & {reply.get("token") for reply in replies.values()}:
-            nodes.note_pongs(store, alive)
+            heartbeats.note_pongs(store, alive)
     return max(_FASTEST_PACE, min((node.pace for node in known), default=SLOWEST_PACE) / 2)
 
 
@@ -42,8 +42,8 @@ class NodeWatch(Watch):
     codes = ("node_cut_off", "node_fault")
 
     def troubles(self, vitals: Vitals) -> Iterator[Trouble]:
-        pongs = nodes.read_pongs(self.store)
-        for node in nodes.read_nodes(self.store, pongs).values():
+        pongs = heartbeats.read_pongs(self.store)
+        for node in heartbeats.read_nodes(self.store, pongs).values():
             if node.is_cut_off(pongs[node.token], vitals.now):
                 message = (
                     f"{node.name} answers through the broker but sends no heartbeat, so its tasks run unsupervised"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from roundsman.store.vitals import BEHIND_AFTER, Vitals
+from roundsman.store.supervisor.status import BEHIND_AFTER, Vitals
 from roundsman.supervisor.watchdog.base import Trouble, Watch
 
 STARTING = 10.0

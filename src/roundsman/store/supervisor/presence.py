@@ -7,7 +7,7 @@ EVERY = 2.0
 ABSENT_AFTER = 10.0
 _REMEMBERED_FOR = 86400
 
-_PRESENT = Script("present")
+_PRESENT = Script("supervisor/present")
 
 
 def say_present(store: Store, part: str, host: str) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from roundsman.core.state.history import Summary, summarise
 from roundsman.core.times import NEVER
 from roundsman.store.connection import Store
-from roundsman.store.fleet import in_batches, live_dispatch_ids, read_dispatches
+from roundsman.store.fleet.fleet_state import in_batches, live_dispatch_ids, read_dispatches
 from roundsman.store.keys import SHARDS, Keys
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -22,7 +22,7 @@ Entry = tuple[bytes, list[bytes]]
 
 _PAGE = 1000
 _SEQUENCE_BITS = 20
-_FETCH = Script("fetch_entries")
+_FETCH = Script("log/fetch_entries")
 
 encode_event = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Event).decode

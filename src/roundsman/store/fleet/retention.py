@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from roundsman.store import fleet, journals
-from roundsman.store.history import history_keys
+from roundsman.store.fleet import fleet_state, journals
+from roundsman.store.fleet.history import history_keys
 from roundsman.store.keys import SHARDS
-from roundsman.store.shards import Commit
-from roundsman.store.streams import entry_id_of, most_events, place_of, raw_command
+from roundsman.store.log.shards import Commit
+from roundsman.store.log.streams import entry_id_of, most_events, place_of, raw_command
 
 MOST_AT_ONCE = 1000
 ROOM_FOR_A_BACKLOG = 4
@@ -18,9 +18,9 @@ def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list
     rows, by_time = history_keys(keys, shard)
     pipe = store.redis.pipeline(transaction=False)
     for key, kept_for in (
-        (fleet.heard_key(keys, "ended", shard), retention.ended),
-        (fleet.heard_key(keys, "live", shard), max(retention.ended, retention.events)),
-        (fleet.heard_key(keys, "sessions", shard), retention.sessions),
+        (fleet_state.heard_key(keys, "ended", shard), retention.ended),
+        (fleet_state.heard_key(keys, "live", shard), max(retention.ended, retention.events)),
+        (fleet_state.heard_key(keys, "sessions", shard), retention.sessions),
         (by_time, retention.history),
     ):
         pipe.zrangebyscore(key, "-inf", now - kept_for, 0, MOST_AT_ONCE)
@@ -60,5 +60,5 @@ def _abandoned(commit: Commit, shard: int, silent: Sequence[str], now: float) ->
         pipe.exists(store.keys.private("ledger", dispatch_id))
     watched = {each for each, exists in zip(silent, pipe.execute(), strict=True) if exists}
     if watched:
-        commit.pipe.zadd(fleet.heard_key(store.keys, "live", shard), dict.fromkeys(watched, now))
+        commit.pipe.zadd(fleet_state.heard_key(store.keys, "live", shard), dict.fromkeys(watched, now))
     return [each for each in silent if each not in watched]

@@ -10,11 +10,11 @@ import msgspec
 
 from roundsman.core.events.records import Record
 from roundsman.core.rules.requeue_or_fail import Standing
-from roundsman.store.claims import Ticket
 from roundsman.store.connection import Store
-from roundsman.store.rows import Row
+from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.rows import Row
+from roundsman.store.log.streams import most_events
 from roundsman.store.scripts import Script
-from roundsman.store.streams import most_events
 
 REMEMBERED_FOR = 24 * 3600
 CALL_LIFETIME = 60
@@ -24,8 +24,8 @@ KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "un
 STOP_WAIT = 5.0
 """For how long a living node is waited for while a stopped attempt unwinds."""
 
-_BEAT = Script("beat", "row")
-_DEPART = Script("depart", "row")
+_BEAT = Script("nodes/beat", "ledger/row")
+_DEPART = Script("nodes/depart", "ledger/row")
 
 
 class Node(Record):

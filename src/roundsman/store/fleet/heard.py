@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from roundsman.store.connection import Store
-from roundsman.store.fleet import Ageing, heard_key
+from roundsman.store.fleet.fleet_state import Ageing, heard_key
 
 _ROUNDING = 0.001
 

@@ -8,7 +8,7 @@ from roundsman.core.events.records import Action, Record, Verdict
 from roundsman.core.rules.policy import Declared
 from roundsman.core.rules.requeue_or_fail import Standing
 from roundsman.store.connection import Store
-from roundsman.store.phases import Phase
+from roundsman.store.ledger.phases import Phase
 from roundsman.store.scripts import Script
 
 
@@ -149,7 +149,7 @@ class Row(Record, kw_only=True):
 
 
 _AT_ONCE = 500
-_READ = Script("read_rows")
+_READ = Script("ledger/read_rows")
 
 decode_row = msgspec.json.Decoder(Row, strict=False).decode
 

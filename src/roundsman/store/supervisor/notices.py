@@ -23,7 +23,11 @@ _LIFETIME = 30 * 24 * 3600
 
 Outcome = Literal["sent", "failed", "dropped"]
 
-_READ, _ADVANCE, _TAKE = Script("relay_read"), Script("relay_advance"), Script("take_notice")
+_READ, _ADVANCE, _TAKE = (
+    Script("supervisor/relay_read"),
+    Script("supervisor/relay_advance"),
+    Script("supervisor/take_notice"),
+)
 _decode = msgspec.json.Decoder(Change).decode
 
 

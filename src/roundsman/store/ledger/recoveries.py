@@ -6,18 +6,18 @@ from roundsman.core.events.records import Recovery, Verdict
 from roundsman.core.rules.requeue_or_fail import Requeue
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
-from roundsman.store.rows import Row
+from roundsman.store.ledger.rows import Row
 from roundsman.store.scripts import Script
 
-_VERDICT = Script("verdict", "row")
-_NOTE = Script("note", "row")
-_REQUEUE = Script("requeue", "row", "order")
-_SENT = Script("sent", "row")
-_END = Script("end", "row", "order")
-_ANSWERED = Script("answered", "row")
-_COMPACT = Script("compact", "row", "order")
-_HOLD = Script("hold", "row", "order")
-_ENROL = Script("enrol", "row")
+_VERDICT = Script("ledger/verdict", "ledger/row")
+_NOTE = Script("ledger/note", "ledger/row")
+_REQUEUE = Script("ledger/requeue", "ledger/row", "ledger/order")
+_SENT = Script("ledger/sent", "ledger/row")
+_END = Script("ledger/end", "ledger/row", "ledger/order")
+_ANSWERED = Script("ledger/answered", "ledger/row")
+_COMPACT = Script("ledger/compact", "ledger/row", "ledger/order")
+_HOLD = Script("ledger/hold", "ledger/row", "ledger/order")
+_ENROL = Script("ledger/enrol", "ledger/row")
 
 _encode = msgspec.json.encode
 

@@ -8,9 +8,9 @@ from redis.exceptions import NoScriptError
 
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
-from roundsman.store.listening import LAPSE, MOST_GAPS
+from roundsman.store.log.listening import LAPSE, MOST_GAPS
+from roundsman.store.log.streams import Entry, most_events, place_of
 from roundsman.store.scripts import Script
-from roundsman.store.streams import Entry, most_events, place_of
 
 LEASE = 2.0
 """A reducer that has been silent for this long loses its shards to the others."""
@@ -19,9 +19,9 @@ _MOST_ARGUMENTS = 4000
 """Lua can pass about twice as many to one command."""
 _MANY_VALUED = frozenset({"HSET", "HDEL", "ZADD", "ZREM", "SADD", "SREM"})
 
-_PULSE = Script("pulse", "unread")
-_COMMIT = Script("save_batch")
-_HOLD = Script("hold_shard")
+_PULSE = Script("log/pulse", "log/unread")
+_COMMIT = Script("log/save_batch")
+_HOLD = Script("log/hold_shard")
 
 log = logging.getLogger(__name__)
 

@@ -6,22 +6,22 @@ import msgspec
 
 from roundsman.core.events.records import Record, Verdict
 from roundsman.store.connection import Store
-from roundsman.store.rows import Row, decode_row, read_verdict
+from roundsman.store.ledger.rows import Row, decode_row, read_verdict
 from roundsman.store.scripts import Script
 
 Decision = Literal["run", "revived", "refuse", "wait", "orphan", "plain"]
 Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "untold", "unsupervised", "gone"]
 Ending = Literal["completed", "failed", "cancelled"]
 
-_RECEIVE = Script("receive", "row")
-_CLAIM = Script("claim", "row")
-_CONFIRM = Script("confirm", "row")
-_COMMIT = Script("commit", "row")
-_LEAVE = Script("leave", "row", "order")
-_PROGRESS = Script("progress", "row")
-_PUT = Script("put", "row")
-_CHORD = Script("chord", "row")
-_TAKE_ANSWER = Script("take_answer", "row")
+_RECEIVE = Script("ledger/receive", "ledger/row")
+_CLAIM = Script("ledger/claim", "ledger/row")
+_CONFIRM = Script("ledger/confirm", "ledger/row")
+_COMMIT = Script("ledger/commit", "ledger/row")
+_LEAVE = Script("ledger/leave", "ledger/row", "ledger/order")
+_PROGRESS = Script("ledger/progress", "ledger/row")
+_PUT = Script("ledger/put", "ledger/row")
+_CHORD = Script("ledger/chord", "ledger/row")
+_TAKE_ANSWER = Script("ledger/take_answer", "ledger/row")
 
 _encode = msgspec.json.encode
 

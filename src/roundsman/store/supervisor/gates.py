@@ -14,8 +14,8 @@ SCOUT_LASTS = 600
 RESENDS_PER_SECOND = 25
 RESENDS_AT_ONCE = 100
 
-_TRIAL = Script("trial")
-_PACE = Script("pace")
+_TRIAL = Script("supervisor/trial")
+_PACE = Script("supervisor/pace")
 
 
 class Scout(NamedTuple):

@@ -16,15 +16,15 @@ import redis
 
 from roundsman.core.events.records import Kind, Recovery
 from roundsman.store.connection import Store
-from roundsman.store.rows import Row
+from roundsman.store.ledger.rows import Row
 from roundsman.store.scripts import Script
 
 KEPT_FOR = 24 * 3600
 """Since the last probe."""
 LEASE = 5.0
 
-_COMPACTED = Script("compacted", "row")
-_RETARGET = Script("retarget", "row")
+_COMPACTED = Script("ledger/compacted", "ledger/row")
+_RETARGET = Script("ledger/retarget", "ledger/row")
 
 
 class PaneName(NamedTuple):

@@ -14,8 +14,8 @@ from roundsman.store.scripts import Script
 
 Duty = Literal["probe", "check"]
 
-_TAKE = Script("take_due")
-_WAKE = Script("wake")
+_TAKE = Script("supervisor/take_due")
+_WAKE = Script("supervisor/wake")
 
 
 def schedule(pipe: Any, keys: Keys, duty: Duty, moments: Mapping[str, float]) -> None:

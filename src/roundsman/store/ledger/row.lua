@@ -1,4 +1,4 @@
--- What the ledger's scripts share. `store/rows.py` describes each field of a row.
+-- What the ledger's scripts share. `store/ledger/rows.py` describes each field of a row.
 --   ledger:ID   hash
 --     row         the row, as JSON
 --     beat        when its attempt's process was last seen alive
@@ -137,7 +137,7 @@ local function load_for(ticket)
   return load_spent(ticket), row
 end
 
--- A new row for a delivery, which is a ticket with the facts that `store/claims.py` adds to it. It takes the place of
+-- A new row for a delivery, which is a ticket with the facts that `store/ledger/claims.py` adds to it. It takes the place of
 -- `settled`, the row of the id's last use.
 local function open(delivery, settled)
   if settled then

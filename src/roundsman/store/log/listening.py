@@ -13,7 +13,7 @@ LAPSE = 0.75
 """A longer time between two pulses is a gap."""
 MOST_GAPS = 100
 
-_LISTENING = Script("listening", "unread")
+_LISTENING = Script("log/listening", "log/unread")
 
 
 class Listening(Struct, frozen=True):

@@ -13,7 +13,7 @@ from roundsman.store.scripts import Script
 LAPSES_AFTER = 24 * 3600
 MOST_OPEN = 1000
 
-_ALARM = Script("alarm")
+_ALARM = Script("supervisor/alarm")
 
 
 class OpenAlarm(Record):

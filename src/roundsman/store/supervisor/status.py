@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from roundsman.store.connection import Store
-from roundsman.store.listening import Listening, listening
+from roundsman.store.log.listening import Listening, listening
 
 QUIET_AFTER = 4.5
 """Beat looks at the due index every second, and each process says that it is present every two."""

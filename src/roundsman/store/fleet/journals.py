@@ -12,10 +12,10 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.history import summarise
 from roundsman.core.state.journal import Checkpoint, Journal, Subject, Tip
 from roundsman.core.state.sessions import Session
-from roundsman.store import fleet, history
 from roundsman.store.connection import Store
+from roundsman.store.fleet import fleet_state, history
 from roundsman.store.keys import Keys, shard_of
-from roundsman.store.shards import Commit
+from roundsman.store.log.shards import Commit
 
 S = TypeVar("S")
 
@@ -23,11 +23,11 @@ DISPATCHES: Subject[Dispatch] = Subject(
     "dispatches",
     lambda dispatch_id: Dispatch(dispatch_id=dispatch_id),
     dispatches.apply,
-    fleet.decode_dispatch,
+    fleet_state.decode_dispatch,
     lambda dispatch: (dispatch.attempts[-1].number, dispatch.state),
 )
 SESSIONS: Subject[Session] = Subject(
-    "sessions", lambda session_id: Session(session_id=session_id), sessions.apply, fleet.decode_session
+    "sessions", lambda session_id: Session(session_id=session_id), sessions.apply, fleet_state.decode_session
 )
 
 _json = msgspec.json.Encoder().encode
@@ -55,13 +55,17 @@ def listing_of(dispatch: Dispatch) -> Listing:
 def journal_keys(keys: Keys, subject: Subject[S], shard: int) -> tuple[str, str, str]:
     """Three hashes by id: the state, the tip, and the checkpoints of a journal that has any."""
     name = subject.name
-    return fleet.states_key(keys, name, shard), keys.private("tips", name, shard), keys.private("pasts", name, shard)
+    return (
+        fleet_state.states_key(keys, name, shard),
+        keys.private("tips", name, shard),
+        keys.private("pasts", name, shard),
+    )
 
 
 def load(store: Store, subject: Subject[S], shard: int, ids: Sequence[str]) -> dict[str, Journal[S]]:
     """Those that are stored and can be read."""
     found = {}
-    for batch in fleet.in_batches(ids):
+    for batch in fleet_state.in_batches(ids):
         pipe = store.redis.pipeline(transaction=False)
         for key in journal_keys(store.keys, subject, shard):
             pipe.execute_command("HMGET", key, *batch)
@@ -126,13 +130,18 @@ def drop_stale_listings(commit: Commit, shard: int, journals: Mapping[str, Journ
     wanted = _Indexes(keys, shard)
     for journal in journals.values():
         wanted.move(journal, None, listing_of(journal.state))
-    for key in map(bytes.decode, client.scan_iter(fleet.index_key(keys, "*"), 1000)):
-        ours = {each for each in map(bytes.decode, client.zrange(key, 0, -1)) if shard_of(fleet.id_in(each)) == shard}
+    for key in map(bytes.decode, client.scan_iter(fleet_state.index_key(keys, "*"), 1000)):
+        ours = {
+            each for each in map(bytes.decode, client.zrange(key, 0, -1)) if shard_of(fleet_state.id_in(each)) == shard
+        }
         _remove(commit, "ZREM", key, ours - set(wanted.commands["ZADD", key]))
-    for key in map(bytes.decode, client.scan_iter(fleet.children_key(keys, "*"), 1000)):
+    for key in map(bytes.decode, client.scan_iter(fleet_state.children_key(keys, "*"), 1000)):
         ours = {each for each in map(bytes.decode, client.smembers(key)) if shard_of(each) == shard}
         _remove(commit, "SREM", key, ours - set(wanted.commands["SADD", key]))
-    for key, ended in ((fleet.heard_key(keys, "live", shard), False), (fleet.heard_key(keys, "ended", shard), True)):
+    for key, ended in (
+        (fleet_state.heard_key(keys, "live", shard), False),
+        (fleet_state.heard_key(keys, "ended", shard), True),
+    ):
         belong = {each for each, journal in journals.items() if journal.state.ended == ended}
         _remove(commit, "ZREM", key, set(map(bytes.decode, client.zrange(key, 0, -1))) - belong)
 
@@ -158,18 +167,20 @@ def _save(commit: Commit, subject: Subject[S], shard: int, journals: Sequence[Jo
             commit.add("HSET", key, *values)
 
 
-def _drop(commit: Commit, subject: Subject[S], shard: int, ids: Sequence[str], groups: Iterable[fleet.Ageing]) -> None:
+def _drop(
+    commit: Commit, subject: Subject[S], shard: int, ids: Sequence[str], groups: Iterable[fleet_state.Ageing]
+) -> None:
     if ids:
         for key in journal_keys(commit.store.keys, subject, shard):
             commit.add("HDEL", key, *ids)
         for group in groups:
-            commit.add("ZREM", fleet.heard_key(commit.store.keys, group, shard), *ids)
+            commit.add("ZREM", fleet_state.heard_key(commit.store.keys, group, shard), *ids)
 
 
-def _mark_heard(commit: Commit, group: fleet.Ageing, shard: int, journals: Sequence[Journal[S]]) -> None:
+def _mark_heard(commit: Commit, group: fleet_state.Ageing, shard: int, journals: Sequence[Journal[S]]) -> None:
     if journals:
         scored = [part for journal in journals for part in (b"%.3f" % journal.tip.received_at, journal.id)]
-        commit.add("ZADD", fleet.heard_key(commit.store.keys, group, shard), *scored)
+        commit.add("ZADD", fleet_state.heard_key(commit.store.keys, group, shard), *scored)
 
 
 def _keep_history(commit: Commit, shard: int, journals: Sequence[Journal[Dispatch]]) -> None:
@@ -186,21 +197,21 @@ class _Indexes:
 
     def move(self, journal: Journal[Dispatch], before: Listing | None, after: Listing | None) -> None:
         keys, commands = self._keys, self.commands
-        entry = fleet.index_entry(journal.tip.first_received_at, journal.id)
+        entry = fleet_state.index_entry(journal.tip.first_received_at, journal.id)
         if before:
             for task in {None, before.task}:
-                commands["ZREM", fleet.index_key(keys, before.state, task)].append(entry)
+                commands["ZREM", fleet_state.index_key(keys, before.state, task)].append(entry)
             if before.parent_id and (after is None or after.parent_id != before.parent_id):
-                commands["SREM", fleet.children_key(keys, before.parent_id)].append(journal.id)
+                commands["SREM", fleet_state.children_key(keys, before.parent_id)].append(journal.id)
             if after and after.ended != before.ended:
-                commands["ZREM", fleet.heard_key(keys, "ended" if before.ended else "live", self._shard)].append(
+                commands["ZREM", fleet_state.heard_key(keys, "ended" if before.ended else "live", self._shard)].append(
                     journal.id
                 )
         if after:
             for task in {None, after.task}:
-                commands["ZADD", fleet.index_key(keys, after.state, task)] += b"0", entry
+                commands["ZADD", fleet_state.index_key(keys, after.state, task)] += b"0", entry
             if after.parent_id and (before is None or after.parent_id != before.parent_id):
-                commands["SADD", fleet.children_key(keys, after.parent_id)].append(journal.id)
+                commands["SADD", fleet_state.children_key(keys, after.parent_id)].append(journal.id)
 
     def write(self, commit: Commit) -> None:
         # Removals go first, since a dispatch may leave an index and enter it again.

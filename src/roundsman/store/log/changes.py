@@ -9,7 +9,7 @@ import redis
 
 from roundsman.core.state.changes import Change
 from roundsman.store.connection import Store
-from roundsman.store.streams import START, Entry, raw_command
+from roundsman.store.log.streams import START, Entry, raw_command
 
 _PAGE = 100
 _LONGEST_WAIT = 1.0

@@ -1,0 +1,1 @@
+"""Fleet state, as it is stored."""

@@ -1,0 +1,1 @@
+"""The ledger: who owns each dispatch, its budget and its outcome. Each change is one of the scripts here."""

@@ -1,0 +1,1 @@
+"""What the supervisor's processes share: what is due, alarms, notices and who is running."""
