@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from roundsman.client import Client
     from roundsman.errors import AgentError, CommandError, DispatchFailed, RoundsmanError
     from roundsman.node.install import install
-    from roundsman.node.programs.agent import AgentResult, run_agent
-    from roundsman.node.programs.command import CommandResult, run_command
-    from roundsman.node.run import Run, current
+    from roundsman.node.task.run import Run, current
+    from roundsman.programs.agent import AgentResult, run_agent
+    from roundsman.programs.command import CommandResult, run_command
 
 __all__ = [
     "AgentError",
@@ -31,17 +31,17 @@ __all__ = [
 
 _HOMES = {
     "AgentError": "errors",
-    "AgentResult": "node.programs.agent",
+    "AgentResult": "programs.agent",
     "Client": "client",
     "CommandError": "errors",
-    "CommandResult": "node.programs.command",
+    "CommandResult": "programs.command",
     "DispatchFailed": "errors",
     "RoundsmanError": "errors",
-    "Run": "node.run",
-    "current": "node.run",
+    "Run": "node.task.run",
+    "current": "node.task.run",
     "install": "node.install",
-    "run_agent": "node.programs.agent",
-    "run_command": "node.programs.command",
+    "run_agent": "programs.agent",
+    "run_command": "programs.command",
 }
 
 if not TYPE_CHECKING:

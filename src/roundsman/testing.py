@@ -17,8 +17,8 @@ from roundsman.core.state import dispatches
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import BadInput, DispatchFailed
 from roundsman.node.install import installed
-from roundsman.node.link import Link, Superseded, in_context, in_process
-from roundsman.node.run import Duration, Run, VerdictInfo, verdict_info
+from roundsman.node.task.reporter import Link, Superseded, in_context, in_process
+from roundsman.node.task.run import Duration, Run, VerdictInfo, verdict_info
 from roundsman.settings import load_settings
 
 __all__ = ["Harness", "Stopped"]

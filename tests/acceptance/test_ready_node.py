@@ -7,7 +7,7 @@ import pytest
 from celery import Celery
 
 import roundsman
-from roundsman.node.programs.app import TASK, offer_agents
+from roundsman.programs.app import TASK, offer_agents
 from tests.support.fleet import is_running
 from tests.support.stand_in import StandIn
 from tests.support.waiting import until

@@ -56,7 +56,7 @@ def test_an_error_in_a_step_of_the_sidecar_is_logged_once_and_heartbeats_go_on(f
     (folder := fleet.folder / "faulty").mkdir()
     (folder / "sitecustomize.py").write_text(
         "import sys\n"
-        "if 'roundsman.node.sidecar' in sys.orig_argv:\n"
+        "if 'roundsman.node.sidecar.heartbeat' in sys.orig_argv:\n"
         "    from roundsman.node import wards\n"
         "    wards.Wards.note_lineage = lambda self: 1 / 0\n"
     )

@@ -64,7 +64,7 @@ def test_a_task_that_gets_no_slot_is_neither_lost_nor_inactive_and_its_death_is_
 
 def test_files_descriptors_and_slots_do_not_grow_as_pool_processes_come_and_go(fleet):
     node = fleet.node(slots=1, app=APP, env={"FLEET_SLOTS": "3"})
-    [sidecar] = [each for each in node.family() if "roundsman.node.sidecar" in each.cmdline()]
+    [sidecar] = [each for each in node.family() if "roundsman.node.sidecar.heartbeat" in each.cmdline()]
 
     def run_tasks(count):
         for _ in range(count):

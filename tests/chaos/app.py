@@ -11,7 +11,7 @@ from pathlib import Path
 from celery import Celery, signals
 
 import roundsman
-from roundsman.node.attempt import LiveAttempt
+from roundsman.node.task.attempt import LiveAttempt
 from tests.chaos.plan import INACTIVITY_TIMEOUT
 
 app = Celery("chaos", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from kombu.message import Message
 
 from roundsman.node import channel, faults
-from roundsman.node.admission import Admission
-from roundsman.node.fence import PASS_KEY
-from roundsman.node.requests import FencedRequest
-from roundsman.node.site import Site
-from roundsman.node.terms import Terms
+from roundsman.node.consumer.admission import Admission
+from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.requests import FencedRequest
+from roundsman.node.context import Site
+from roundsman.node.task.fence import PASS_KEY
 from roundsman.store.ledger.messages import HEADER
 from roundsman.store.nodes.heartbeats import Node
 

@@ -8,10 +8,10 @@ from roundsman.core.events.records import Recovery
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.state.fleet import fold
 from roundsman.node import channel
-from roundsman.node.attempt import LiveAttempt
-from roundsman.node.outbox import Outbox
-from roundsman.node.reach import Away
-from roundsman.node.site import Site
+from roundsman.node.context import Site
+from roundsman.node.ledger_client import Away
+from roundsman.node.sidecar.outbox import Outbox
+from roundsman.node.task.attempt import LiveAttempt
 from roundsman.store.ledger import claims, recoveries
 from roundsman.store.ledger.rows import read_row
 from roundsman.store.log.streams import LogReader

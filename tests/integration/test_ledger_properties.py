@@ -18,7 +18,7 @@ from roundsman.core.events.records import Verdict
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.policy import Policy
 from roundsman.core.state.fleet import fold
-from roundsman.node.takeover import Takeover
+from roundsman.node.consumer.takeover import Takeover
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import claims, phases, recoveries
 from roundsman.store.ledger.messages import SHARED, Stamp

@@ -10,8 +10,8 @@ import pytest
 from roundsman import AgentError, run_agent
 from roundsman.agents.base import UNDER_RUN_AGENT
 from roundsman.errors import BadInput
-from roundsman.node.link import Superseded
-from roundsman.node.programs import conversation, exchanges
+from roundsman.node.task.reporter import Superseded
+from roundsman.programs import conversation, exchanges
 from tests.support.links import NotingLink
 from tests.support.stand_in import StandIn, condition
 

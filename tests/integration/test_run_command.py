@@ -8,9 +8,9 @@ import pytest
 
 from roundsman import CommandError, run_command
 from roundsman.errors import BadInput
-from roundsman.node.link import Superseded
-from roundsman.node.programs import command
-from roundsman.node.programs.workspace import Workspace
+from roundsman.node.task.reporter import Superseded
+from roundsman.programs import command
+from roundsman.programs.workspace import Workspace
 from tests.support.links import NotingLink
 from tests.support.stand_in import condition
 from tests.support.waiting import until

@@ -7,11 +7,11 @@ from tests.support.tasks import app
 from tests.support.tasks.kit import FOLDER
 
 SEAMS = {
-    "receiving": "roundsman.node.deliveries:Deliveries.describe",
-    "claiming": "roundsman.node.attempt:LiveAttempt.claim",
-    "committing": "roundsman.node.attempt:LiveAttempt.commit",
-    "publishing": "roundsman.node.passage:Passage.stamp_next_step",
-    "storing": "roundsman.node.attempt:LiveAttempt.confirm",
+    "receiving": "roundsman.node.consumer.deliveries:Deliveries.describe",
+    "claiming": "roundsman.node.task.attempt:LiveAttempt.claim",
+    "committing": "roundsman.node.task.attempt:LiveAttempt.commit",
+    "publishing": "roundsman.node.task.trace:Passage.stamp_next_step",
+    "storing": "roundsman.node.task.attempt:LiveAttempt.confirm",
 }
 
 

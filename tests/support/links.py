@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from roundsman.core.events.records import Event, Verdict
-from roundsman.node.link import Link, in_context
+from roundsman.node.task.reporter import Link, in_context
 
 
 class NotingLink(Link):

@@ -29,8 +29,8 @@ def node(concurrency: int) -> None:
 
     Whoever can write to the broker can then run an agent here, with any arguments.
     """
-    from roundsman.node.programs.app import agents_queue, offer_agents
-    from roundsman.node.site import host_name
+    from roundsman.node.context import host_name
+    from roundsman.programs.app import agents_queue, offer_agents
 
     with open_store() as store:
         settings = store.settings
@@ -86,7 +86,7 @@ def run(
 
 
 def _app(settings: Settings) -> Any:
-    from roundsman.node.programs.app import configure
+    from roundsman.programs.app import configure
     from roundsman.supervisor.app import App
     from roundsman.supervisor.triggers import require_broker
 
@@ -97,7 +97,7 @@ def _app(settings: Settings) -> Any:
 
 
 def _request(agent: str, prompt: str, args: tuple[str, ...], cwd: str | None) -> dict[str, Any]:
-    from roundsman.node.programs.agent import LONGEST_PROMPT, checked_request
+    from roundsman.programs.agent import LONGEST_PROMPT, checked_request
 
     if prompt == "-":
         prompt = read_text(Path("-"), LONGEST_PROMPT)
@@ -107,7 +107,7 @@ def _request(agent: str, prompt: str, args: tuple[str, ...], cwd: str | None) ->
 
 
 def _send(app: Any, store: "Store", request: dict[str, Any], host: str | None, detach: bool) -> str:
-    from roundsman.node.programs.app import TASK, agents_queue
+    from roundsman.programs.app import TASK, agents_queue
 
     queue = agents_queue(store.settings.namespace, host)
     if not _is_served(store, queue, 0 if detach else WAIT_FOR_A_NODE):

@@ -37,7 +37,7 @@ def install(app: Any, *, config: str | Path | None = None, **settings: object) -
 
         def create(self, worker: Any) -> None:
             # A web process that only sends tasks imports its app too, and need not pay for this.
-            from roundsman.node.worker import supervise
+            from roundsman.node.consumer.startup import supervise
 
             try:
                 self.after_pool = supervise(worker, loaded, keywords)

@@ -3,7 +3,7 @@
 from typing import Any
 from uuid import uuid4
 
-from roundsman.node import celery_parts
+from roundsman.node import celery_internals
 from roundsman.store.ledger.messages import HEADER, Stamp, unpack
 from roundsman.store.ledger.rows import Row
 
@@ -22,7 +22,7 @@ def send(app: Any, namespace: str, row: Row, kept: bytes, queue: str | None) -> 
         producer = connection.Producer()
 
         def publish() -> str:
-            with celery_parts.next_delivery_tag(producer.channel, tag):
+            with celery_internals.next_delivery_tag(producer.channel, tag):
                 producer.publish(
                     message.body,
                     # Straight to its queue: its exchange may lead to others too, which have had their copy.

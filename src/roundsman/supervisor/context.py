@@ -9,7 +9,7 @@ import msgspec
 
 from roundsman.core.rules.policy import Policy
 from roundsman.errors import SettingsError, Unreachable
-from roundsman.node.site import host_name
+from roundsman.node.context import host_name
 from roundsman.runtimes.base import Runtime
 from roundsman.runtimes.celery import CeleryRuntime
 from roundsman.runtimes.registry import RUNTIMES

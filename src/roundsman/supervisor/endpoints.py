@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from roundsman.errors import BadInput
-from roundsman.node.site import host_name
+from roundsman.node.context import host_name
 from roundsman.runtimes.broker import queue_length
 from roundsman.store.connection import Store
 from roundsman.store.supervisor.status import BEHIND_AFTER, QUIET_AFTER, read_vitals

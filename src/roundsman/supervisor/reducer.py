@@ -21,7 +21,7 @@ from roundsman.core.rules.stuck import next_check
 from roundsman.core.state.changes import Change
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.errors import Unreachable
-from roundsman.node.site import host_name
+from roundsman.node.context import host_name
 from roundsman.settings import Settings
 from roundsman.store.connection import QuickStore
 from roundsman.store.fleet import fleet_state, journals, retention

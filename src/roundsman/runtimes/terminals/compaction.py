@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from roundsman.agents.base import Terminal
 from roundsman.core.events.records import Record, Verdict
-from roundsman.node.programs.notes import explain
+from roundsman.programs.notes import explain
 from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
 
 MOST_INTERRUPTS = 3

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from roundsman.node.programs.app import agents_queue
+from roundsman.programs.app import agents_queue
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.store.nodes.heartbeats import Node

@@ -1,0 +1,1 @@
+"""In a worker's main process: admits each message, and answers waiters."""

@@ -1,0 +1,195 @@
+"""A worker's main process asks the ledger about each message, before Celery makes anything of it."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import msgspec
+from celery.exceptions import InvalidTaskError
+
+from roundsman.node import outcomes
+from roundsman.node.consumer.copy_search import Twins
+from roundsman.node.consumer.deliveries import Deliveries, is_redelivered
+from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.requests import Admitted
+from roundsman.node.consumer.takeover import Takeover
+from roundsman.node.context import Site
+from roundsman.node.faults import Guard
+from roundsman.node.ledger_client import Away, Fault
+from roundsman.store.connection import Store
+from roundsman.store.keys import shard_of
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Delivery, Leaving, Receipt
+from roundsman.store.ledger.rows import read_row
+from roundsman.store.nodes.heartbeats import Node
+
+_ASK_AGAIN = 0.2
+
+Step = Literal["run", "plain", "wait", "drop"]
+
+log = logging.getLogger("roundsman")
+
+
+@dataclass(eq=False)
+class _Arrival:
+    """A message that Celery's own handler has not been given yet."""
+
+    task: Any
+    consumer: Any
+    handle: Any
+    message: Any
+    rest: tuple[Any, ...]
+    """The handler's further arguments: the body, `ack` and more."""
+    admitted: Admitted | None = None
+    asking_since: float | None = None
+
+
+class Admission:
+    def __init__(self, app: Any, site: Site, node: Node, terms: Terms) -> None:
+        self._site, self.node, self._terms = site, node, terms
+        self._deliveries = Deliveries(app, site.settings, node, terms)
+        self._twins = Twins(app)
+        self.takeover = Takeover(app, site, node, terms)
+        self.admitted: WeakValueDictionary[str, Admitted] = WeakValueDictionary()
+
+    def receive(self, task: Any, consumer: Any, handle: Any, message: Any, *rest: Any) -> None:
+        """Stands before Celery's own handler. Whatever that raises is Celery's; nothing else is raised."""
+        self._admit(_Arrival(task, consumer, handle, message, rest))
+
+    def register(self, token: str) -> None:
+        """Tell the ledger of a delivery that began while it was away, or that it has forgotten."""
+        if admitted := self.admitted.get(token):
+            changes: dict[str, Any] = {"stamped": True, "fresh": False, "running": True, "waited": 0.0}
+            delivery = msgspec.structs.replace(admitted.delivery, **changes)
+            if self._site.reach.insist(claims.receive, delivery, admitted.kept).decision in ("run", "revived"):
+                self._site.reach.insist(claims.claim, delivery)
+
+    def _admit(self, arrival: _Arrival) -> None:
+        step: Step = "plain"
+        with Guard("receiving"):
+            step = self._decide(arrival)
+        if step == "drop":
+            arrival.rest[1](log, arrival.consumer.connection_errors)
+        elif step == "plain":
+            self._let_go(arrival, "unsupervised", "it runs unsupervised")
+            arrival.handle(arrival.message, *arrival.rest)
+        elif step == "run":
+            self._run(arrival)
+
+    def _decide(self, arrival: _Arrival) -> Step:
+        arrival.admitted = admitted = arrival.admitted or self._describe(arrival)
+        if admitted is None:
+            return "plain"
+        now = time.monotonic()
+        arrival.asking_since = arrival.asking_since or now
+        admitted.delivery.waited = now - arrival.asking_since
+        try:
+            step = self._site.reach.call(self._ask, arrival.task, admitted)
+        except Fault:
+            return "plain"
+        except Away:
+            # The time that Redis was away says nothing of an owner's silence.
+            step, arrival.asking_since = self._without_the_ledger(admitted, arrival.message), None
+        if step == "wait":
+            self._later(arrival)
+        elif step == "run":
+            arrival.message.roundsman = self.admitted[admitted.delivery.token] = admitted
+        return step
+
+    def _describe(self, arrival: _Arrival) -> Admitted | None:
+        described = self._deliveries.describe(arrival.task, arrival.consumer, arrival.message)
+        if described is None:
+            return None
+        self.node.received += 1
+        observed, name = described[0].observed, arrival.task.name
+
+        def steered() -> bool:
+            return not observed and self._terms.by_task[name].policy.mode == "recover"
+
+        return Admitted(self._site, *described, steered, self.takeover.mind)
+
+    def _ask(self, store: Store, task: Any, admitted: Admitted) -> Step:
+        delivery = admitted.delivery
+        receipt = claims.receive(store, delivery, admitted.kept)
+        if receipt.decision == "orphan":
+            self.takeover.by_redelivery(store, receipt.dispatch_id, delivery.mark)
+            receipt = claims.receive(store, delivery, admitted.kept)
+        if receipt.decision == "plain":
+            return "plain"
+        if receipt.decision == "refuse":
+            return _drop(delivery, receipt.why)
+        if receipt.decision in ("wait", "orphan"):
+            return "wait"
+        if receipt.why:
+            said = "Task %s[%s] runs, in observe mode; it would have been dropped, since %s"
+            log.warning(said, task.name, delivery.celery_id, receipt.why)
+        _adopt(delivery, receipt)
+        admitted.has_twin, admitted.revived = receipt.has_twin, receipt.decision == "revived"
+        if admitted.revived:
+            outcomes.withdraw_failure(task, delivery.celery_id)
+        elif delivery.attempt > 1 and not delivery.observed and (state := _finished_unheard(store, task, delivery)):
+            why = "an earlier attempt had finished while the ledger was out of its reach"
+            claims.leave(store, delivery, state, why)
+            return _drop(delivery, why)
+        return "run"
+
+    def _without_the_ledger(self, admitted: Admitted, message: Any) -> Step:
+        """Our own resend waits. The broker's runs, as under plain Celery, unless a worker says that it has the task."""
+        delivery = admitted.delivery
+        if admitted.steered() and is_redelivered(message) and self._twins.may_exist(delivery.celery_id):
+            return "wait"
+        delivery.use = delivery.fresh_use if delivery.fresh else delivery.use
+        return "wait" if delivery.attempt > 1 and not delivery.observed else "run"
+
+    def _later(self, arrival: _Arrival) -> None:
+        """Like a task with an `eta`, one that waits takes up no place in the prefetch."""
+        consumer, qos = arrival.consumer, arrival.consumer.qos
+
+        def again() -> None:
+            qos.decrement_eventually()
+            try:
+                # After a reconnection the message is the broker's again.
+                if consumer.qos is qos:
+                    self._admit(arrival)
+            except InvalidTaskError as error:
+                consumer.on_invalid_task(arrival.rest[0], arrival.message, error)
+
+        consumer.timer.call_after(_ASK_AGAIN, again)
+        qos.increment_eventually()
+
+    def _run(self, arrival: _Arrival) -> None:
+        try:
+            arrival.handle(arrival.message, *arrival.rest)
+        except Exception as error:
+            # Celery discards an invalid message. After any other error the broker delivers it again.
+            self._let_go(
+                arrival, "failed" if isinstance(error, InvalidTaskError) else "unsupervised", type(error).__name__
+            )
+            raise
+
+    def _let_go(self, arrival: _Arrival, how: Leaving, detail: str) -> None:
+        if arrival.admitted:
+            with Guard("receiving"):
+                arrival.admitted.leave(how, detail)
+
+
+def _adopt(delivery: Delivery, receipt: Receipt) -> None:
+    """The ledger knows better than the message which dispatch, attempt and leg it is."""
+    if receipt.dispatch_id != delivery.id:
+        delivery.task_id, delivery.id = delivery.id, receipt.dispatch_id
+        delivery.shard, delivery.shard_aside = shard_of(delivery.id), None
+    delivery.attempt, delivery.leg, delivery.use, delivery.fresh = receipt.attempt, receipt.leg, receipt.use, False
+
+
+def _drop(delivery: Delivery, why: str) -> Step:
+    log.warning(
+        "Task %s[%s] is a copy of work that is owned or done, and is dropped: %s", delivery.task, delivery.id, why
+    )
+    return "drop"
+
+
+def _finished_unheard(store: Store, task: Any, delivery: Delivery) -> claims.Ending | None:
+    row = read_row(store, delivery.id)
+    return outcomes.stored_ending(task, row) if row else None

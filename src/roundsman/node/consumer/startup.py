@@ -1,0 +1,137 @@
+"""Puts the parts of a node together, as its worker starts."""
+
+import atexit
+import logging
+import os
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+import msgspec
+from celery import signals
+from celery.worker.control import inspect_command
+
+from roundsman.core.rules.policy import Options
+from roundsman.node import celery_internals, channel, faults
+from roundsman.node.consumer import forks
+from roundsman.node.consumer.admission import Admission
+from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.requests import FencedRequest
+from roundsman.node.consumer.sidecar_thread import Courier
+from roundsman.node.context import NODE_VARIABLE, Site, host_name
+from roundsman.node.ledger_client import Away, Reach
+from roundsman.node.stack_files import new_folder
+from roundsman.node.task import passive_activity
+from roundsman.node.task.fence import Fence
+from roundsman.settings import Settings
+from roundsman.store.connection import broker_address
+from roundsman.store.nodes.heartbeats import KEY_OPTIONS, Node, read_rulebook
+
+_MOST_LISTED = 50
+
+log = logging.getLogger("roundsman")
+
+_fences: WeakKeyDictionary[Any, Fence] = WeakKeyDictionary()
+"""By app."""
+_admissions: WeakKeyDictionary[Any, Admission] = WeakKeyDictionary()
+"""By worker."""
+
+
+def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[], None] | None:
+    """Call it before the pool starts, and what it returns once the pool has. None if nothing is to be supervised."""
+    app = worker.app
+    faults.count_in(settings, worker.hostname)
+    terms = Terms(dict(app.tasks), settings, keywords)
+    with suppress(Away), closing((reach := Reach(settings)).store):
+        terms.follow(reach.call(read_rulebook))
+    wanted = {name for name, each in terms.by_task.items() if each.policy.mode != "off"}
+    own_strategies = sorted(name for name in wanted if celery_internals.has_own_strategy(app.tasks[name]))
+    for name in own_strategies:
+        log.warning("Task %s runs unsupervised, since it has a Strategy of its own", name)
+    terms.supervised = wanted.difference(own_strategies)
+    if not terms.supervised:
+        return None
+    pool = worker.pool_cls.__module__.rpartition(".")[2].replace("thread", "threads")
+    if pool == "prefork" and getattr(worker, "pool_start_method", "fork") != "fork":
+        log.error("Roundsman supervises only forked pool processes, so this worker's tasks run unsupervised")
+        return None
+
+    broker = broker_address(app.connection_for_read().as_uri())
+    node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
+    node.pace, node.transport, node.own_strategies = terms.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
+    near_end, far_end = channel.pair()
+    try:
+        site = Site(settings, new_folder(), channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo"))
+    except OSError as error:
+        log.warning("Roundsman cannot make its shared memory (%s), so this worker's tasks run unsupervised", error)
+        return None
+    admission = _admissions[worker] = Admission(app, site, node, terms)
+    courier = Courier(worker, site, node, terms, admission, far_end)
+    os.environ[NODE_VARIABLE] = node.token
+    _fence_in(app, terms.supervised).sites[node.token] = site
+
+    def in_pool_process(**_: object) -> None:
+        if pool == "prefork":
+            site.settle_in()
+        passive_activity.listen()
+
+    def start() -> None:
+        if pool == "prefork":
+            forks.watch()
+        passive_activity.listen()
+        courier.start()
+        _mind_the_broker(settings, node)
+
+    signals.worker_process_init.connect(in_pool_process, weak=False)
+    signals.worker_shutting_down.connect(lambda how, **_: courier.say_draining(cold=how == "Cold"), weak=False)
+    signals.worker_shutdown.connect(lambda **_: courier.stop(), sender=worker, weak=False)
+    atexit.register(courier.stop)
+    return start
+
+
+def _fence_in(app: Any, names: set[str]) -> Fence:
+    if app not in _fences:
+        fence = _fences[app] = Fence()
+        celery_internals.wrap_backends(app, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks)
+        app.send_task = partial(fence.publish, app.send_task)
+    fence = _fences[app]
+    for task in (app.tasks[name] for name in names):
+        if not (isinstance(task.Request, type) and issubclass(task.Request, FencedRequest)):
+            task.on_replace = partial(fence.replace, task, task.on_replace)
+            seams: dict[str, Any] = {"trace": fence.trace, "body": fence.body, "before_start": fence.before_start}
+            celery_internals.wrap_task(task, receive=_receive, request_mixin=FencedRequest, **seams)
+    return fence
+
+
+def _receive(task: Any, consumer: Any, handle: Any, *message: Any) -> None:
+    if admission := _admissions.get(consumer.controller):
+        admission.receive(task, consumer, handle, *message)
+    else:
+        handle(*message)
+
+
+@inspect_command(visible=False)  # type: ignore[untyped-decorator]
+def roundsman_ping(state: Any) -> dict[str, str | None]:
+    """Celery's own ping names only the worker, and one that has been started again has the same name."""
+    admission = _admissions.get(state.consumer.controller)
+    return {"token": admission.node.token if admission else None}
+
+
+def _transport_of(app: Any) -> str:
+    options = app.conf.broker_transport_options or {}
+    named = {name: options[name] for name in KEY_OPTIONS if name in options}
+    return msgspec.json.encode(named, enc_hook=list).decode()
+
+
+def _mind_the_broker(settings: Settings, node: Node) -> None:
+    expected = broker_address(settings.broker_url or settings.redis_url)
+    if node.broker != expected:
+        log.warning(
+            "This worker's broker is %s, but Roundsman's settings name %s; "
+            "set broker_url to the fleet's broker, or requeued tasks will not arrive",
+            node.broker,
+            expected,
+        )

@@ -1,0 +1,118 @@
+"""What every process of one node shares: its settings, its way to the ledger and its line to the sidecar."""
+
+import faulthandler
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from roundsman.node import stack_files
+from roundsman.node.channel import Address, Channel, ToNamedSocket
+from roundsman.node.ledger_client import Reach
+from roundsman.node.slots import SlotTable
+from roundsman.node.task import reporter
+from roundsman.settings import Settings
+from roundsman.store.connection import without_password
+from roundsman.store.ledger.claims import Ticket
+
+ATTEMPT_VARIABLE = "ROUNDSMAN_ATTEMPT"
+NODE_VARIABLE = "ROUNDSMAN_NODE_TOKEN"
+STACK_SIGNAL = signal.SIGURG
+"""Harmless to a process that has no handler for it, and used by neither Python nor Celery.
+
+A process writes its stacks at it, and a pool process then unwinds its attempt, if that is fenced.
+"""
+
+
+def host_name() -> str:
+    return os.environ.get("ROUNDSMAN_HOST") or socket.gethostname()
+
+
+def marker_of(settings: Settings, ticket: Ticket) -> str:
+    """The value of `ATTEMPT_VARIABLE`."""
+    return f"{_fleet_of(settings.redis_url, settings.namespace)} {ticket.token} {ticket.attempt} {ticket.id}"
+
+
+def marks_attempt(settings: Settings, marker: str, dispatch_id: str, up_to: int) -> bool:
+    """Whether a marker is that of one of the dispatch's attempts, up to this one."""
+    fleet, _, attempt, marked_id = [*marker.split(" ", 3), "", "", ""][:4]
+    ours = (fleet, marked_id) == (_fleet_of(settings.redis_url, settings.namespace), dispatch_id)
+    return ours and attempt.isdecimal() and int(attempt) <= up_to
+
+
+@cache
+def _fleet_of(redis_url: str, namespace: str) -> str:
+    """Fleets that share a host, but no ledger, may well share a task id."""
+    return format(crc32(f"{without_password(redis_url)} {namespace}".encode()), "x")
+
+
+def _unwind(_number: int, _frame: object) -> None:
+    # Each time, faulthandler asks anew for system calls to be restarted, and a blocked read would never get here.
+    signal.siginterrupt(STACK_SIGNAL, True)
+    if any(attempt.interrupt() for attempt in reporter.in_process):
+        raise reporter.Superseded
+
+
+class _ReachOfChild(Reach):
+    """Keeps no connection between calls: a task may fork many children, and each may close any descriptor."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._in_use = threading.RLock()
+
+    def insist(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self._in_use:
+            try:
+                return super().insist(function, *args, **kwargs)
+            finally:
+                self.store.close()
+
+
+class Site:
+    def __init__(self, settings: Settings, folder: Path, channel: Channel, *, one_at_a_time: bool) -> None:
+        self.settings = settings
+        self.folder = folder
+        self.channel = self._inherited_channel = channel
+        self.address = Address.new(folder)
+        self.one_at_a_time = one_at_a_time
+        """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
+        self.slots = SlotTable.create()
+        self._main_pid = os.getpid()
+        self._reach: Reach | None = None
+        self._parents_reaches: list[Reach | None] = []
+        """Never used or dropped: that would close their descriptors, whose numbers may be the task's by then."""
+        self.settle_in()
+        os.register_at_fork(after_in_child=self._leave_parent)
+
+    @property
+    def in_pool_process(self) -> bool:
+        return os.getpid() != self._main_pid
+
+    @property
+    def reach(self) -> Reach:
+        if self._reach is None:
+            self._reach = _ReachOfChild(self.settings)
+        return self._reach
+
+    def settle_in(self) -> None:
+        """Make what each process needs its own of. A pool process calls this again after its fork."""
+        self._reach, self.channel = Reach(self.settings), self._inherited_channel
+        self.slots.settle_in()
+        self.stack_file = stack_files.open_own(self.folder)
+        if self.in_pool_process:
+            signal.signal(STACK_SIGNAL, _unwind)
+        # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.
+        faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True, chain=self.in_pool_process)
+        if self.in_pool_process:
+            signal.siginterrupt(STACK_SIGNAL, True)
+
+    def _leave_parent(self) -> None:
+        """Any child uses no descriptor that it inherited from us, unless it settles in as a pool process."""
+        self._parents_reaches.append(self._reach)
+        self._reach, self.channel = None, ToNamedSocket(self.address)
+        faulthandler.unregister(STACK_SIGNAL)

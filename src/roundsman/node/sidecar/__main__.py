@@ -1,0 +1,3 @@
+from roundsman.node.sidecar.heartbeat import main
+
+main()

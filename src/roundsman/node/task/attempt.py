@@ -1,0 +1,381 @@
+"""An attempt as the process that runs it sees it: its claim, its reports, its orders and its ending."""
+
+import hashlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from roundsman.core.events.records import Event, Kind
+from roundsman.node import processes, slots
+from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
+from roundsman.node.context import ATTEMPT_VARIABLE, Site, marker_of
+from roundsman.node.ledger_client import REST, Away, Fault
+from roundsman.node.outcomes import NOT_KEPT
+from roundsman.node.sidecar.outbox import hand_in
+from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
+from roundsman.node.task import reporter
+from roundsman.node.task.reporter import Link, Superseded, in_process, in_step, is_unwinding
+from roundsman.store.connection import Store
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Ending, Leaving, Ticket
+from roundsman.store.ledger.rows import read_field, read_row, read_verdict
+
+_POLL = 0.05
+_LEAST_PARKING = 5.0
+"""How long a usage limit whose reset is past still waits for the supervisor's word."""
+_WAITING = frozenset({"threading", "queue", "selectors", "concurrent.futures._base", "multiprocessing.pool"})
+"""Modules in which a thread waits for another."""
+
+_Write = Callable[[Store], bool | None]
+
+
+class LiveAttempt(Link):
+    def __init__(self, site: Site, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.dispatch_id, self.attempt, self.steered = ticket.id, ticket.attempt, not ticket.observed
+        self.environment = {ATTEMPT_VARIABLE: marker_of(site.settings, ticket)}
+        self.fenced = False
+        self.committed: tuple[Ending, bytes] | None = None
+        self.thread = threading.get_ident()
+        self.greenlet = _current_greenlet()
+        self._site = site
+        reporter.any_has_started = True
+        self._started = time.monotonic()
+        self._slot, self._cells = 0, slots.spare_cells()
+        self._serial = self._owner_since = 0.0
+        self._slotless = False
+        self._in_child = False
+        """This is the copy in a child that the task has forked. It counts in the parent's slot, and takes none."""
+        self._steps: dict[str, tuple[int, int, slots.Cells[float]]] = {}
+        self._orders_seen = 0.0
+        self._progress_count = 0
+        self._times_held = 0
+        self._compacted_for: float | None = None
+        self._dropped = False
+        self._interruptions = 0
+        self._unwinding = False
+        """The task's own thread has been refused, and so has had `Superseded` raised in it."""
+        self._left = False
+        self._presumed = False
+        """It has gone ahead with something that the ledger could not be asked about."""
+        self._slot_values: dict[str, bytes] = {}
+        self._writes: dict[str, _Write] = {}
+        """The latest of each kind, kept in case Redis forgets it."""
+        self._unsaved: set[str] = set()
+        self._lock = threading.RLock()
+
+    def claim(self, *, resent: bool) -> bool:
+        """With the ledger away a first delivery goes ahead, and one that may have a living twin waits."""
+        claim = None
+        while claim is None:
+            try:
+                claim = self._site.reach.call(claims.claim, self.ticket)
+            except Away as error:
+                if resent and not isinstance(error, Fault):
+                    time.sleep(0.25)
+                else:
+                    claim = claims.Claim("unknown")
+        if claim.decision == "refuse":
+            return False
+        self.checkpoint, self.last_verdict = claim.checkpoint, claim.last_verdict
+        self._slot, self._cells = self._take_slot(None)
+        self._serial, self._owner_since = self._cells[SERIAL], self._cells[OWNER_SINCE]
+        if not self._slot:
+            self._slotless = self._site.channel.send(Slotless(self._occupant(None), running=True))
+        if claim.decision == "unknown" and self.steered:
+            self._site.channel.send(Unclaimed(self.ticket))
+        return True
+
+    def confirm(self, step: str = "") -> bool:
+        """Whether the attempt may still write and publish; for a named step, whether it is the first to take it."""
+        if self._is_fenced():
+            return False
+        allowed = self._ask(claims.confirm, self.ticket, step)
+        self.fenced = self.fenced or (not allowed and step in ("", "handing", "replacing"))
+        return allowed
+
+    def commit(self, state: Ending, outcome: bytes) -> bool:
+        self.committed = (state, outcome)
+        self.fenced = self._is_fenced() or not self._ask(claims.commit, self.ticket, state, outcome)
+        return not self.fenced
+
+    def stand_by(self) -> None:
+        """Its body has ended, and it waits to tell of that. The ledger may yet have to learn the outcome."""
+        self.touch_passively()
+        if self.committed and self._presumed:
+            self._ask(claims.commit, self.ticket, *self.committed)
+
+    def leave(self, how: Leaving, detail: str = "", outcome: str = "") -> None:
+        self._left = True
+        left = Left(self.ticket, how, detail, outcome, self.committed if how == "untold" else None)
+        with suppress(Away):
+            if self._site.reach.call(hand_in, left) is not False or not self._presumed:
+                return
+        if left.commit and len(left.commit[1]) > LARGEST_OUTCOME:
+            left.commit = (left.commit[0], NOT_KEPT)
+        # The sidecar tells the ledger when it can, and raises the alarm if this attempt presumed wrongly.
+        self._site.channel.send(left)
+
+    def close(self) -> None:
+        """A thread that outlives the task then reports into nothing."""
+        self._left, self._cells = True, slots.spare_cells()
+        self._orders_seen = 0.0
+        if self._in_child:
+            return
+        if self._interruptions and self._site.in_pool_process:
+            self._end_process()
+        steps, self._steps = self._steps, {}
+        for index in (self._slot, *(index for _, index, _ in steps.values())):
+            self._site.slots.give_up(index)
+        if self._slotless:
+            self._site.channel.send(Slotless(self._occupant(None), running=False))
+
+    def enter_child(self) -> None:
+        """Called in a child, just after the fork. What is open or unsaved stays the parent's."""
+        self._in_child, self._lock = True, threading.RLock()
+        self._steps, self._writes, self._unsaved = {}, {}, set()
+
+    def touch(self, step: str | None) -> bool:
+        if self._in_child and self._has_ended():
+            self.touch_passively()
+            return self._is_fenced()
+        cells = self._cells
+        counted = self._steps[step][2] if step in self._steps else cells
+        counted[ACTIVE_AT] = time.monotonic()
+        counted[ACTIVITIES] += 1
+        return cells[ORDERS] != self._orders_seen or self.fenced or self.compaction is not None
+
+    def touch_passively(self) -> None:
+        # A child that outlives its task may be in a pool that serves the next task of the same process.
+        if self._in_child and self._cells[OWNER_SINCE] != self._owner_since:
+            return
+        _, _, cells = self._steps.get(in_step.get() or "") or (0, 0, self._cells)
+        cells[PASSIVE_AT] = time.monotonic()
+        cells[PASSIVES] += 1
+
+    def frame(self) -> FrameType | None:
+        """Where the task stands, for another thread or greenlet to look at."""
+        frame: FrameType | None = self.greenlet.gr_frame if self.greenlet else sys._current_frames().get(self.thread)
+        return frame
+
+    def waits_for_thread(self) -> bool:
+        frame = self.frame()
+        # A greenlet's innermost frames are its hub's.
+        while frame and str(frame.f_globals.get("__name__")).startswith(("gevent.", "eventlet.")):
+            frame = frame.f_back
+        return frame is None or frame.f_globals.get("__name__") in _WAITING
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        if self._has_ended() or self.fenced:
+            if self._in_child:
+                self.touch_passively()
+            return
+        if self._dropped:
+            self._dropped = not self._send(Kind.REPORTS_LOST, {})
+        self._dropped |= not self._send(kind, fields)
+
+    def obey(self, hold: Callable[[], None] | None = None) -> None:
+        if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
+            self._follow_orders(hold)
+
+    def interrupt(self) -> bool:
+        """The first time leaves clean-up that has begun alone. The second ends a block of it that hangs."""
+        unwinding = self._unwinding or is_unwinding()
+        if self._in_child or not self._is_fenced():
+            return False
+        self._interruptions += 1
+        return self._interruptions > 1 or not unwinding
+
+    def open_step(self, step: str, within: str | None) -> None:
+        self.obey()
+        with self._lock:
+            if self._has_ended():
+                return
+            entered, index, cells = self._steps.get(step) or (0, *self._take_slot(step))
+            self._steps[step] = (entered + 1, index, cells)
+        self.emit(Kind.STEP_STARTED, step=step, name=within)
+
+    def close_step(self, step: str) -> None:
+        with self._lock:
+            entered, index, cells = self._steps.pop(step, (1, 0, self._cells))
+            if entered > 1:
+                self._steps[step] = (entered - 1, index, cells)
+                return
+            self._site.slots.give_up(index)
+        self.emit(Kind.STEP_ENDED, step=step)
+
+    def progress(self, name: str, checkpoint: bytes | None) -> None:
+        with self._lock:
+            # An unsaved checkpoint must not be lost to a later step that has none.
+            carried = checkpoint or (self.checkpoint if "progress" in self._unsaved else None) or b""
+            super().progress(name, checkpoint)
+            self._progress_count += 1
+            mark = hashlib.blake2b(name.encode(errors="replace") + b"\0" + (checkpoint or b""), digest_size=6)
+            write = partial(claims.progress, ticket=self.ticket, mark=mark.hexdigest(), count=self._progress_count)
+            self._write("progress", partial(write, checkpoint=carried))
+            self._writes["progress"] = partial(write, checkpoint=self.checkpoint or b"")
+
+    def offer_compaction(self) -> None:
+        if "compactable" not in self._writes:
+            self._put("compactable", b"")
+
+    def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
+        asked, self.compaction = self.compaction, None
+        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, session_id=session_id)
+        if asked:
+            self._compacted_for = asked.at
+            self._put("compacted", (failure or "").encode())
+
+    def withdraw_compaction(self, why: str) -> None:
+        asked, self.compaction = self.compaction, None
+        if asked:
+            self._compacted_for = asked.at
+            self._put("withdrawn", why.encode())
+
+    def await_reset(self, resets_at: float) -> None:
+        until = max(resets_at, time.time() + _LEAST_PARKING)
+        times_held = self._times_held
+        while (
+            self.steered
+            and not (self._has_ended() or self.fenced)
+            and self._times_held == times_held
+            and time.time() < until
+        ):
+            time.sleep(_POLL)
+            self.obey()
+        self.emit(Kind.ACTIVITY)
+
+    def load(self, slot: str) -> bytes | None:
+        while slot not in self._slot_values and self.attempt > 1:
+            try:
+                return self._site.reach.call(read_field, self.ticket.id, self._slot_name(slot))
+            except Fault:
+                break
+            except Away:
+                # To go on without it could repeat what an earlier attempt did.
+                time.sleep(0.25)
+        return self._slot_values.get(slot)
+
+    def save(self, slot: str, value: bytes) -> None:
+        self._slot_values[slot] = value
+        self._put(self._slot_name(slot), value)
+
+    def pin(self) -> None:
+        if "pin" not in self._writes:
+            self._put("pin", b"")
+
+    def _slot_name(self, slot: str) -> str:
+        """The task's own retry starts afresh: it has chosen to do its work again."""
+        return f"slot:{self.ticket.leg}:{slot}"
+
+    def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
+        """A step that can get none counts in the attempt's, which keeps every step alive."""
+        if self._in_child:
+            return 0, self._cells
+        index, cells = self._site.slots.take(self._occupant(step))
+        return index, cells if index else self._cells
+
+    def _occupant(self, step: str | None) -> slots.Occupant:
+        return slots.Occupant(ticket=self.ticket, pid=os.getpid(), started=self._started, thread=self.thread, step=step)
+
+    def _send(self, kind: str, fields: dict[str, Any]) -> bool:
+        fields = {"dispatch_id": self.ticket.id, "attempt": self.attempt, **fields}
+        return self._site.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
+
+    def _end_process(self) -> None:
+        """Threads of the task may run on, and the exception may have left a connection half read."""
+        processes.end(processes.children_since(processes.find(os.getpid()), self._started))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def _has_ended(self) -> bool:
+        return self._left or (self._in_child and self._cells[SERIAL] != self._serial)
+
+    def _is_fenced(self) -> bool:
+        self.fenced = self.fenced or self._cells[FENCED_SERIAL] == self._serial != 0
+        self._unwinding |= self.fenced and threading.get_ident() == self.thread
+        return self.fenced
+
+    def _ask(self, question: Callable[..., bool], *args: object) -> bool:
+        """With the ledger away the answer is yes. A long attempt can afford to find out, once, as it ends."""
+        reach, worth_the_wait = self._site.reach, question is claims.commit and time.monotonic() - self._started > REST
+        try:
+            allowed = (reach.insist if worth_the_wait else reach.call)(question, *args)
+        except Away:
+            self._presumed = True
+            return True
+        self._unwinding |= not allowed and threading.get_ident() == self.thread
+        return allowed
+
+    def _put(self, name: str, value: bytes) -> None:
+        self._write(name, partial(claims.put, ticket=self.ticket, name=name, value=value))
+
+    def _write(self, name: str, write: _Write) -> None:
+        with self._lock:
+            self._writes[name] = write
+            self._unsaved.add(name)
+            self._save()
+
+    def _save(self) -> None:
+        with self._lock, suppress(Away):
+            for name in () if self._has_ended() else list(self._unsaved):
+                owned = self._site.reach.call(self._writes[name])
+                if owned is None:
+                    return
+                self._unsaved.discard(name)
+                self.fenced |= not owned
+
+    def _follow_orders(self, hold: Callable[[], None] | None) -> None:
+        held = False
+        while not self._is_fenced():
+            if self._has_ended():
+                return
+            self._save()
+            if (orders := self._cells[ORDERS]) != self._orders_seen:
+                with suppress(Away):
+                    was_held, held = held, self._read_orders()
+                    self._times_held += held and not was_held
+                    self._orders_seen = orders
+                    continue
+            if not held:
+                return
+            if hold:
+                hold()
+            time.sleep(_POLL)
+        # Clean-up may itself report, and must get to its end.
+        if not is_unwinding():
+            raise Superseded
+
+    def _read_orders(self) -> bool:
+        """Whether the attempt is suspended."""
+        row = self._site.reach.call(read_row, self.ticket.id)
+        if row is None or row.ticket != self.ticket.token or (self.checkpoint and not row.checkpointed):
+            self._unsaved.update(self._writes.keys() - {"compacted", "withdrawn"})
+        if row is None or row.ticket != self.ticket.token:
+            return False
+        asked = read_verdict(row.compaction)
+        if asked and asked.at != self._compacted_for:
+            self.compaction = self.last_verdict = asked
+        return row.held
+
+
+def _enter_child() -> None:
+    for attempt in in_process:
+        if isinstance(attempt, LiveAttempt):
+            attempt.enter_child()
+
+
+os.register_at_fork(after_in_child=_enter_child)
+
+
+def _current_greenlet() -> Any:
+    """Under the gevent and eventlet pools: the one that runs the task."""
+    greenlet = sys.modules.get("greenlet")
+    current = greenlet and greenlet.getcurrent()
+    return current if hasattr(current, "kill") else None

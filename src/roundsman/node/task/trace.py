@@ -1,0 +1,129 @@
+"""One trip through a task's tracer, and the identity of each message that it publishes."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+from roundsman.node import outages
+from roundsman.node.context import Site
+from roundsman.node.faults import Guard
+from roundsman.node.ledger_client import Away
+from roundsman.node.task.attempt import LiveAttempt
+from roundsman.store.ledger import claims
+from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.messages import Stamp
+
+
+@dataclass
+class _Sender:
+    """What next steps are sent on behalf of: the task itself, or the chord that it has completed."""
+
+    origin: str
+    unasked_chord: str | None = None
+    repeating: bool = False
+    sent: Counter[object] = field(default_factory=Counter)
+    """By task id. A canvas may well hold one frozen signature twice."""
+
+
+@dataclass(eq=False)
+class Passage:
+    """A live attempt, or the replay of an outcome."""
+
+    task: Any
+    request: dict[str, Any]
+    site: Site
+    ticket: Ticket
+    ask_ledger: Callable[[str], bool]
+    attempt: LiveAttempt | None = None
+    replay: Callable[[], object] | None = None
+    revived: bool = False
+    entered: bool = False
+    decided: bool = False
+    """The outcome is final, so whoever tells of it tells the same."""
+    returned: bool = False
+    """The body raised nothing, so any failure from here on is one of the telling."""
+    handed_on: bool = False
+    stored: bool = False
+    backend_failed: bool = False
+    _pid: int = field(default_factory=os.getpid)
+    _sender: _Sender = field(default_factory=lambda: _Sender(""))
+
+    @property
+    def steered(self) -> bool:
+        return self.attempt is None or self.attempt.steered
+
+    @property
+    def is_here(self) -> bool:
+        """False in a child that the task has forked, where Celery is left to itself."""
+        return self._pid == os.getpid()
+
+    def confirm(self, step: str) -> bool:
+        """A replay that cannot ask raises, and is tried again. A live attempt goes on."""
+        if self.replay:
+            return self.ask_ledger(step)
+        with Guard("storing"):
+            return self.ask_ledger(step)
+        return True
+
+    def decide(self, *, failed: bool) -> None:
+        """From here on, a replay of the outcome would publish the same messages, and the ledger runs each once."""
+        self.decided, ticket = True, self.ticket
+        # A task succeeds once at most. It may fail again after an operator's requeue, and its errbacks then run again.
+        self._sender = _Sender(f"{ticket.id} {ticket.use} {ticket.leg} {ticket.attempt if failed else 0}")
+        for name in ("callbacks", "errbacks"):
+            if signatures := self.request.get(name):
+                seed = self._sender.origin if ticket.use else f"{ticket.id} {ticket.mark}"
+                with Guard("publishing"):
+                    _fix_ids(signatures, f"{seed} {name}")
+
+    def persist(self, step: Callable[[], Any], before_each_repeat: Callable[[], None] = lambda: None) -> Any:
+        """Take a step of the telling, through an outage of the broker or the result backend."""
+
+        def meanwhile() -> None:
+            if self.attempt:
+                self.attempt.stand_by()
+            before_each_repeat()
+
+        return outages.outlast(step, meanwhile) if self.steered else step()
+
+    @contextmanager
+    def counting(self, group: str, *, repeating: bool) -> Iterator[None]:
+        """Whatever is published as a member is counted is its chord's body."""
+        own, self._sender = self._sender, _Sender(f"{self._sender.origin} {group}", group, repeating)
+        try:
+            yield
+        finally:
+            self._sender = own
+
+    def stamp_next_leg(self, retries: object) -> Stamp:
+        return Stamp.within(self.ticket.use, self.ticket.attempt, self.ticket.leg + 1, retries)
+
+    def stamp_next_step(self, task_id: object, retries: object) -> Stamp:
+        sender = self._sender
+        if not self.ticket.use:
+            # Release 1 began this dispatch, and may have sent this step already, under this mark.
+            origin = self.request.get("group") if self.request.get("chord") else self.ticket.mark
+            return Stamp(uuid5(NAMESPACE_OID, f"{origin}").hex)
+        if group := sender.unasked_chord:
+            sender.unasked_chord = None
+            with suppress(Away):
+                ask = self.site.reach.call
+                sender.origin = ask(claims.chord_origin, self.ticket, group, sender.origin, repeating=sender.repeating)
+        sender.sent[task_id] += 1
+        return Stamp.following(f"{sender.origin} {task_id} {sender.sent[task_id]}", retries)
+
+
+def _fix_ids(signatures: Any, seed: str) -> None:
+    """Celery would give a callback a new id each time it is published, and a replay's could not be told for a copy."""
+    for index, signature in enumerate(signatures if isinstance(signatures, list | tuple) else [signatures]):
+        if not isinstance(signature, dict):
+            continue
+        if not signature.get("subtask_type"):
+            signature.setdefault("options", {}).setdefault("task_id", str(uuid5(NAMESPACE_OID, f"{seed} {index}")))
+            continue
+        for part in ("tasks", "header", "body"):
+            _fix_ids(signature.get("kwargs", {}).get(part), f"{seed} {index} {part}")

@@ -1,0 +1,71 @@
+"""`run_agent`: an agent CLI as one call that survives loops, limits and requeues."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from roundsman.agents import find_agent
+from roundsman.agents.base import HeadlessAgent
+from roundsman.errors import BadInput
+from roundsman.programs.conversation import Conversation
+from roundsman.programs.reporting import Minder, Word, as_words
+from roundsman.programs.saved_state import Slot
+
+LONGEST_PROMPT = 4 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    """Usage and cost cover every attempt, and are None where the CLI does not tell them."""
+
+    text: str
+    session_id: str | None
+    usage: dict[str, int] | None
+    """`input_tokens`, `cached_input_tokens` (a part of the first) and `output_tokens`."""
+    cost_usd: float | None
+
+    def __json__(self) -> dict[str, Any]:
+        """Lets a task return this."""
+        return asdict(self)
+
+
+def run_agent(
+    agent: str,
+    prompt: str,
+    *,
+    cwd: Word | None = None,
+    args: Iterable[Word] | None = None,
+    env: Mapping[str, str] | None = None,
+    key: str | None = None,
+    watch: bool | None = None,
+) -> AgentResult:
+    """Run "claude", "codex" or "gemini" on a prompt until it answers, or raise `AgentError`.
+
+    `args` go to the CLI, and `env` adds to its environment. `key` names this call to later attempts, which reuse its
+    answer or resume its session. With `watch`, which is the default when `cwd` is given, changes to files there count
+    as activity.
+    """
+    cli, words = checked_request(agent, prompt, args or ())
+    minder = Minder(cwd, env, watch)
+    slot = Slot(minder.link, key, f"{agent} {minder.cwd}", prompt)
+    memory = slot.memory
+    if memory.answer is None:
+        with minder:
+            Conversation(cli, prompt, words, minder, slot).finish()
+        if minder.compaction:
+            minder.link.withdraw_compaction("the agent answered before it could be interrupted")
+    return AgentResult(memory.answer or "", memory.session_id, memory.usage or None, memory.cost_usd)
+
+
+def checked_request(agent: str, prompt: str, args: Iterable[Word]) -> tuple[HeadlessAgent, list[str]]:
+    cli, words = find_agent(agent), as_words(args, "args")
+    if not isinstance(cli, HeadlessAgent):
+        raise BadInput(f"{agent} can be watched but not run; use `roundsman hooks install {agent}`")
+    if not isinstance(prompt, str) or not prompt.strip() or len(prompt) > LONGEST_PROMPT:
+        raise BadInput("the prompt must be text of 1 character to 4 MiB; put more in a file, and name that")
+    for word in words:
+        if (option := word.partition("=")[0]) in cli.reserved_args:
+            raise BadInput(
+                f"Roundsman manages {agent}'s stream and session itself; leave {option} out of the arguments"
+            )
+    return cli, words

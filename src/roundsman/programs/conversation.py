@@ -1,0 +1,249 @@
+"""One `run_agent` call within one attempt: turn after turn, until the agent answers or nothing more can be done."""
+
+import logging
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+from dateutil.tz import gettz, tzlocal
+
+from roundsman.agents.base import Ending, HeadlessAgent, Turn
+from roundsman.agents.endings import how_it_ended
+from roundsman.agents.reports import Report
+from roundsman.core.events.records import Kind, Metrics
+from roundsman.core.events.redaction import redact
+from roundsman.errors import AgentError
+from roundsman.node.context import host_name
+from roundsman.programs import notes
+from roundsman.programs.exchanges import Exit, carry_out
+from roundsman.programs.json_lines import LONGEST_LINE
+from roundsman.programs.reporting import Minder
+from roundsman.programs.saved_state import Slot
+
+log = logging.getLogger("roundsman")
+
+PAUSES = (1.0, 5.0, 20.0)
+"""Before each resumption of a CLI that crashed, or that gave up on its provider after retries of its own."""
+PAUSES_AT_A_LIMIT = (300.0, 600.0, 1200.0, 2400.0, *[3 * 3600.0] * 8)
+"""Before each new try at a usage limit that names no reset. Together they outlast a daily quota."""
+FORGIVEN_AFTER = 600.0
+"""A turn that ran this long starts the pauses anew."""
+WAIT_FOR_ORDERS = 600.0
+
+_MOST_STEPS = 50
+_LONGEST_LAST_WORDS = 2000
+
+
+class Conversation:
+    def __init__(self, agent: HeadlessAgent, prompt: str, args: list[str], minder: Minder, slot: Slot) -> None:
+        self._agent, self._prompt, self._args = agent, prompt, args
+        self._minder, self._link = minder, minder.link
+        self._slot, self._memory = slot, slot.memory
+        self._setbacks: Counter[str] = Counter()
+
+    def finish(self) -> None:
+        """Leaves the answer in the slot, or raises `AgentError`."""
+        self._link.pin()
+        self._link.offer_compaction()
+        # From here on silence counts, also that of a CLI which never says a word.
+        self._minder.emit(Kind.ACTIVITY)
+        outcome = "failed"
+        try:
+            said = self._opening()
+            while ending := self._take_turn(said):
+                said = self._after(ending)
+            outcome = "ok"
+        finally:
+            self._leave_session(outcome)
+
+    def _opening(self) -> str:
+        memory, verdict = self._memory, self._link.last_verdict
+        if not memory.session_id:
+            return self._prompt
+        reason = verdict.reason if verdict and memory.attempt == self._link.attempt - 1 else None
+        memory.loop_requeues += reason == "loop"
+        why = notes.explain(verdict)
+        if memory.host != host_name():
+            return self._start_afresh(f"It ran on another machine. {why}")
+        if reason == "context_full" or (reason == "loop" and (memory.compacting or memory.loop_requeues > 1)):
+            return self._start_afresh(why)
+        return self._resume(why)
+
+    def _resume(self, why: str) -> str:
+        return notes.resume_note(why, self._prompt, self._memory) if self._memory.session_id else self._prompt
+
+    def _start_afresh(self, why: str) -> str:
+        self._leave_session("interrupted")
+        memory = self._memory
+        memory.session_id, memory.session_usage, memory.loop_requeues = None, {}, 0
+        memory.knows_task = memory.compacting = False
+        return notes.hand_off_note(why, self._prompt, memory)
+
+    def _leave_session(self, outcome: str) -> None:
+        if self._minder.session_id:
+            self._minder.emit("session.stopped", outcome=outcome)
+            self._minder.session_id = None
+
+    def _take_turn(self, said: str) -> Ending | None:
+        memory, began = self._memory, time.monotonic()
+        memory.attempt = self._link.attempt
+        # The write also tells a superseded attempt that it is one, before it starts anything in the workspace.
+        self._slot.save()
+        turn = self._agent.turn(said, self._args, memory.session_id)
+        try:
+            end = carry_out(self._minder, turn, lambda reports: self._take(turn, reports), self._agent.interrupt_signal)
+        except OSError as error:
+            raise self._error(Ending("missing", error.strerror or "")) from None
+        self._take(turn, turn.close())
+        self._count_usage(turn)
+        if ending := self._ending_of(turn, end):
+            memory.last_words = turn.text[-_LONGEST_LAST_WORDS:] or memory.last_words
+        else:
+            memory.answer = turn.text
+        self._slot.save()
+        if time.monotonic() > began + FORGIVEN_AFTER:
+            self._setbacks = Counter(loop=self._setbacks["loop"])
+        return ending
+
+    def _ending_of(self, turn: Turn, end: Exit) -> Ending | None:
+        if not turn.over and end.lines.overlong:
+            return Ending("failed", f"it printed a line of over {LONGEST_LINE >> 20} MiB, and no result")
+        zone = gettz(self._minder.env.get("TZ")) or tzlocal()
+        ending = how_it_ended(turn, end.status, end.stderr, time.time(), zone, end.lines.garbled)
+        if ending and end.interrupted and ending.trouble != "usage_limit":
+            return Ending("loop", "it was interrupted to be compacted")
+        return ending
+
+    def _take(self, turn: Turn, reports: Iterable[Report]) -> None:
+        memory, reports = self._memory, list(reports)
+        before = (memory.session_id, memory.knows_task, memory.steps_done)
+        if turn.session_id and turn.session_id != self._minder.session_id:
+            memory.session_id, memory.host = turn.session_id, host_name()
+            self._minder.session_id = turn.session_id
+            self._minder.emit("session.started")
+        for report in reports:
+            memory.knows_task |= "call" in report
+            if report["kind"] == "dispatch.progressed":
+                self._link.progress(report["name"], None)
+                memory.steps_done = list(dict.fromkeys([*memory.steps_done, report["name"]]))[-_MOST_STEPS:]
+            self._pass_on(report)
+        if before != (memory.session_id, memory.knows_task, memory.steps_done):
+            self._slot.save()
+
+    def _pass_on(self, report: Report) -> None:
+        if report.get("passive"):
+            self._minder.alive()
+            return
+        if "metrics" in report:
+            report["metrics"] = metrics = msgspec.convert(report["metrics"], Metrics)
+            if metrics.cost_usd:
+                self._memory.cost_usd = (self._memory.cost_usd or 0.0) + metrics.cost_usd
+        self._minder.emit(**report)
+
+    def _count_usage(self, turn: Turn) -> None:
+        memory = self._memory
+        for name, count in turn.usage.items():
+            counted = memory.session_usage.get(name, 0) if turn.usage_is_cumulative else 0
+            memory.usage[name] = memory.usage.get(name, 0) + max(0, count - counted)
+            memory.session_usage[name] = count
+
+    def _after(self, ending: Ending) -> str:
+        """Deal with what ended a turn, and return the words that begin the next."""
+        printable = "".join(letter if letter.isprintable() else " " for letter in redact(ending.words[:4000]))
+        words = " ".join(printable.split())[:400]
+        self._setbacks[ending.trouble] += 1
+        times = self._setbacks[ending.trouble]
+        if ending.trouble == "usage_limit":
+            self._minder.emit(Kind.USAGE_LIMIT, resets_at=ending.resets_at, account=self._agent.name, detail=words)
+        elif ending.trouble == "context_full":
+            self._minder.emit(Kind.CONTEXT_FULL, detail=words)
+
+        said = None
+        match ending.trouble if self._link.steered else None:
+            case "no_session" if self._memory.session_id and times == 1:
+                said = self._start_afresh("Its conversation was not saved.")
+            case "usage_limit" if ending.resets_at or times <= len(PAUSES_AT_A_LIMIT):
+                self._wait_out_limit(ending.resets_at, times)
+                said = self._resume("A usage limit interrupted the work.")
+            case "crashed" | "unavailable" if times <= len(PAUSES):
+                self._minder.rest(PAUSES[times - 1])
+                said = self._resume(f"The work was interrupted: {words}")
+            case "context_full":
+                self._minder.rest(WAIT_FOR_ORDERS, until_compaction=True)
+                said = self._compact_as_asked()
+            case "loop" if self._minder.compaction:
+                self._setbacks["loop"] -= 1
+                said = self._compact_as_asked()
+            case "loop" if times == 1:
+                said = self._compact_after_own_stop()
+        if said is None:
+            raise self._error(ending._replace(words=words))
+        return said
+
+    def _wait_out_limit(self, resets_at: float | None, times: int) -> None:
+        if resets_at:
+            self._setbacks["usage_limit"] = 0
+            self._link.await_reset(resets_at)
+        else:
+            self._minder.rest(PAUSES_AT_A_LIMIT[times - 1])
+            self._minder.emit(Kind.ACTIVITY)
+
+    def _compact_as_asked(self) -> str | None:
+        if not (verdict := self._minder.compaction):
+            return None
+        if self._compact():
+            return self._resume(f"{notes.explain(verdict)} Your history has been compacted.")
+        # The supervisor answers a failed compaction with a requeue, which ends this wait.
+        self._minder.rest(WAIT_FOR_ORDERS)
+        return None
+
+    def _compact_after_own_stop(self) -> str:
+        """For a CLI whose own loop detector was quicker than ours."""
+        why = "The work was stopped because it was going in circles. Try a different approach, or say what blocks you."
+        self._minder.emit(Kind.COMPACTION_STARTED)
+        return self._resume(why) if self._compact() else self._start_afresh(why)
+
+    def _compact(self) -> bool:
+        self._memory.compacting = True
+        self._slot.save()
+        failure = self._compaction_failure()
+        self._memory.compacting = failure is not None
+        self._slot.save()
+        self._link.obey()
+        self._link.compacted(failure, self._minder.session_id)
+        return failure is None
+
+    def _compaction_failure(self) -> str | None:
+        def take_costs(reports: Iterable[Report]) -> None:
+            for report in reports:
+                if report["kind"] == Kind.COST:
+                    self._pass_on(report)
+
+        if not self._memory.session_id:
+            return f"{self._agent.name} had not yet begun a session"
+        try:
+            with tempfile.TemporaryDirectory(prefix="roundsman-", ignore_cleanup_errors=True) as scratch:
+                compaction = self._agent.compaction(self._memory.session_id, self._args, self._minder.env, scratch)
+                end = carry_out(self._minder, compaction, take_costs)
+                while compaction.again():
+                    end = carry_out(self._minder, compaction, take_costs)
+                if compaction.proven():
+                    return None
+        except (OSError, ValueError) as error:
+            return f"it could not be set up: {redact(str(error)):.200}"
+        log.warning("%s did not compact; it exited with status %s", self._agent.name, end.status)
+        return f"{self._agent.name} gave no proof of one"
+
+    def _error(self, ending: Ending) -> AgentError:
+        cause, fix = {
+            "missing": (f"cannot be started on {host_name()}", f"npm install -g {self._agent.package}, or check PATH"),
+            "logged_out": (f"is not logged in on {host_name()}", self._agent.login),
+            "usage_limit": ("hit a usage limit", "wait for the reset, or use another account"),
+            "context_full": ("ran out of context", "give it a smaller task"),
+            "loop": ("went in circles", "reword the task"),
+            "unavailable": ("could not reach its model", "try again later"),
+        }.get(ending.trouble, ("failed", f"run it by hand in {self._minder.cwd} on {host_name()} to see more"))
+        message = f"{self._agent.name} {cause} ({ending.words.rstrip('.')}); {fix}"
+        return AgentError(message, ending.trouble, self._memory.session_id, ending.resets_at)
