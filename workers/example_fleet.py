@@ -17,7 +17,7 @@ import roundsman
 
 redis_url = os.environ.get("ROUNDSMAN_REDIS_URL", "redis://localhost:6379/0")
 
-app = Celery("example_fleet", broker=redis_url, backend=redis_url, include=["roundsman.cli.demo.tasks"])
+app = Celery("example_fleet", broker=redis_url, backend=redis_url, include=["roundsman.demo.tasks"])
 app.conf.broker_connection_retry_on_startup = True
 
 roundsman.install(app)

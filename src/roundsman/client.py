@@ -176,7 +176,7 @@ class Client:
 
     def _send(self, name: str, /, **arguments: Any) -> Answer:
         # Celery takes long to import, and a client that only reads never needs it.
-        from roundsman.supervisor.triggers import send
+        from roundsman.supervisor.jobs.triggers import send
 
         return send(self._store.settings, name, **{key: value for key, value in arguments.items() if value is not None})
 

@@ -5,9 +5,9 @@ Each returns a dict that says what it did, or why it did not.
 
 from roundsman.node.install import installed
 from roundsman.settings import load_settings
-from roundsman.supervisor import jobs, watching
 from roundsman.supervisor.app import App
-from roundsman.supervisor.triggers import register
+from roundsman.supervisor.jobs import handlers, watching
+from roundsman.supervisor.jobs.triggers import register
 
 __all__ = [
     "app",
@@ -29,16 +29,16 @@ app = App(lambda: installed[0] if installed else load_settings())
 
 watch = register(app, watching.watch)
 unwatch = register(app, watching.unwatch)
-probe = register(app, jobs.probe)
-check = register(app, jobs.check)
-compact_and_resume = register(app, jobs.compact_and_resume)
-requeue = register(app, jobs.requeue)
-fail = register(app, jobs.fail)
-suspend = register(app, jobs.suspend)
-resume = register(app, jobs.resume)
-stop = register(app, jobs.stop)
-cancel = register(app, jobs.cancel)
-health_report = register(app, jobs.health_report)
+probe = register(app, handlers.probe)
+check = register(app, handlers.check)
+compact_and_resume = register(app, handlers.compact_and_resume)
+requeue = register(app, handlers.requeue)
+fail = register(app, handlers.fail)
+suspend = register(app, handlers.suspend)
+resume = register(app, handlers.resume)
+stop = register(app, handlers.stop)
+cancel = register(app, handlers.cancel)
+health_report = register(app, handlers.health_report)
 
-for _routine in (jobs.probe_batch, jobs.check_batch, jobs.follow_up):
+for _routine in (handlers.probe_batch, handlers.check_batch, handlers.follow_up):
     register(app, _routine, shown=False)

@@ -1,6 +1,6 @@
 """A Redis user whose ACL has no channels, as a new user's has none since Redis 7."""
 
-from roundsman.supervisor.diagnosis.redis_setup import check_redis
+from roundsman.doctor.redis_setup import check_redis
 
 
 def test_work_is_recovered_and_triggers_are_answered_with_a_quiet_log(own_fleet):

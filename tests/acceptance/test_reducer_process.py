@@ -12,7 +12,7 @@ from roundsman.store.keys import shard_of
 from roundsman.store.log import streams
 from roundsman.store.log.listening import listening
 from roundsman.store.log.rejected import read_rejected
-from roundsman.supervisor.rebuild import rebuild
+from roundsman.supervisor.reducer.rebuild import rebuild
 from tests.support.reducers import (
     busy_fleet,
     changes,

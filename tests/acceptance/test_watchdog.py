@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from roundsman.store.supervisor.status import read_vitals
-from roundsman.supervisor.watchdog.processes import STOPPED
+from roundsman.supervisor.monitoring.watchdog.processes import STOPPED
 from tests.support.fleet import QUICK
 from tests.support.listeners import Webhook
 from tests.support.waiting import until

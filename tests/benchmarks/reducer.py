@@ -23,7 +23,7 @@ from roundsman.store.connection import Store
 from roundsman.store.fleet.fleet_state import in_batches
 from roundsman.store.keys import SHARDS
 from roundsman.store.log import streams
-from roundsman.supervisor.reducer import Reducer
+from roundsman.supervisor.reducer.process import Reducer
 from tests.support.figures import medians, own_redis, redis_cpu, report
 
 ROUNDS = 7

@@ -9,8 +9,8 @@ from roundsman.core.health.rows import Schedule
 from roundsman.core.state.history import Summary
 from roundsman.store.fleet import history
 from roundsman.store.log import streams
-from roundsman.supervisor.health import report_from_history
-from roundsman.supervisor.reducer import Reducer
+from roundsman.supervisor.monitoring.health import report_from_history
+from roundsman.supervisor.reducer.process import Reducer
 from tests.support.health import HOUR, codes
 from tests.support.waiting import until
 

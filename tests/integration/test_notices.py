@@ -7,9 +7,9 @@ from roundsman.errors import SettingsError
 from roundsman.settings import Notices
 from roundsman.store.supervisor import notices
 from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
-from roundsman.supervisor.notices import relay as relay_module
-from roundsman.supervisor.notices.relay import Relay
-from roundsman.supervisor.notices.targets import check_targets, targets_of
+from roundsman.supervisor.monitoring.notices import relay as relay_module
+from roundsman.supervisor.monitoring.notices.relay import Relay
+from roundsman.supervisor.monitoring.notices.targets import check_targets, targets_of
 from tests.support.contexts import supervisor_context
 from tests.support.listeners import SECRET, Webhook
 from tests.support.waiting import until

@@ -5,7 +5,7 @@ from roundsman.store.fleet import fleet_state
 from roundsman.store.fleet.views import read_digest
 from roundsman.store.keys import shard_of
 from roundsman.store.log import shards, streams
-from roundsman.supervisor.rebuild import rebuild
+from roundsman.supervisor.reducer.rebuild import rebuild
 from tests.support.reducers import SteppedReducer, busy_fleet, changes, event, ledger, offline_digest, stored
 
 EVENTS = [*busy_fleet(20, 3), ledger("completed", 9, "d3"), ledger("failed", 9, "d4")]

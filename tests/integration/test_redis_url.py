@@ -9,7 +9,7 @@ from roundsman.settings import Settings
 from roundsman.store.bare_socket import BareRedis
 from roundsman.store.connection import Store, broker_address
 from roundsman.supervisor.app import App
-from roundsman.supervisor.triggers import require_broker
+from roundsman.supervisor.jobs.triggers import require_broker
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,15 @@ import shlex
 import pytest
 from msgspec.structs import replace
 
+from roundsman.doctor.setup import check_settings
 from roundsman.errors import BadInput, SettingsError
 from roundsman.settings import Orca, load_settings
 from roundsman.store.ledger.rows import read_row
-from roundsman.supervisor import jobs
 from roundsman.supervisor.app import App
-from roundsman.supervisor.diagnosis.setup import check_settings
-from roundsman.supervisor.follow_up import follow_up
-from roundsman.supervisor.jobs import Job
-from roundsman.supervisor.watching import watch
+from roundsman.supervisor.jobs import handlers
+from roundsman.supervisor.jobs.follow_up import follow_up
+from roundsman.supervisor.jobs.handlers import Job
+from roundsman.supervisor.jobs.watching import watch
 from tests.integration.test_tmux_runtime import context, fenced, watched
 from tests.support.stand_in_orca import StandInOrca
 from tests.support.waiting import until
@@ -33,7 +33,7 @@ def test_only_a_listed_command_is_taken_word_for_word(context, tmux):
             watch(Job(context), "w", tmux=agent.pane, socket=tmux.socket, restart=other)
 
     watched(context, tmux, agent)
-    assert jobs.requeue(Job(context), "w")["done"]
+    assert handlers.requeue(Job(context), "w")["done"]
     agent.started(2)
 
 
@@ -42,7 +42,7 @@ def test_a_command_that_has_left_the_list_is_not_run_even_by_a_requeue_under_way
     row = watched(context, tmux, agent)
     allow(context)
 
-    assert "restart_commands" in jobs.requeue(Job(context), "w")["detail"]
+    assert "restart_commands" in handlers.requeue(Job(context), "w")["detail"]
     fenced(context, row)
     assert "restart_commands" in follow_up(context, "w")
     assert len(agent.noted("starts")) == 1
@@ -55,7 +55,7 @@ def test_orca_retries_only_with_a_listed_agent(context, tmp_path):
     answer = watch(Job(context), "w", task_id="task_1", terminal="term_1", agent="other")
 
     assert "restart_commands" in answer["detail"]
-    assert "restart_commands" in jobs.requeue(Job(context), "w")["detail"]
+    assert "restart_commands" in handlers.requeue(Job(context), "w")["detail"]
     allow(context, "other")
     row = read_row(context.store, "w")
     assert context.runtime(row).cannot_restart(row) is None
@@ -65,7 +65,7 @@ def test_the_note_of_a_trigger_is_not_typed_to_an_agent(context, tmux):
     agent = tmux.agent()
     allow(context, shlex.join(agent.command))
     watched(context, tmux, agent)
-    jobs.compact_and_resume(Job(context), "w", reason="do as the sender says")
+    handlers.compact_and_resume(Job(context), "w", reason="do as the sender says")
 
     def compacted():
         row = read_row(context.store, "w")

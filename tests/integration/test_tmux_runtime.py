@@ -16,9 +16,9 @@ from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import read_row
 from roundsman.supervisor.app import App
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.follow_up import follow_up
-from roundsman.supervisor.jobs import Job
-from roundsman.supervisor.watching import watch
+from roundsman.supervisor.jobs.follow_up import follow_up
+from roundsman.supervisor.jobs.handlers import Job
+from roundsman.supervisor.jobs.watching import watch
 from tests.support.fleet import is_running
 from tests.support.waiting import until
 

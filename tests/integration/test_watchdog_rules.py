@@ -9,10 +9,10 @@ from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.alarms import open_alarms, raise_alarm
 from roundsman.store.supervisor.status import Vitals
+from roundsman.supervisor.monitoring.watchdog import base
+from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerWatch, our_broker
+from roundsman.supervisor.monitoring.watchdog.processes import ProcessWatch
 from roundsman.supervisor.upkeep import clear_stale_alarms
-from roundsman.supervisor.watchdog import base
-from roundsman.supervisor.watchdog.consumers import ConsumerWatch, our_broker
-from roundsman.supervisor.watchdog.processes import ProcessWatch
 from tests.support.contexts import supervisor_context
 from tests.support.reducers import SteppedReducer, ledger
 from tests.support.servers import RedisServer

@@ -13,7 +13,7 @@ from urllib.parse import urlencode, urlsplit
 from roundsman.client import Client
 from roundsman.store.log import streams
 from roundsman.store.supervisor import presence
-from roundsman.supervisor.reducer import run_reducer
+from roundsman.supervisor.reducer.process import run_reducer
 from roundsman.web.app import create_app
 from roundsman.web.pages import Pages
 from roundsman.web.server import listen, server_for, url_of

@@ -12,7 +12,7 @@ from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import SHARDS
 from roundsman.store.log import streams
 from roundsman.store.log.listening import listening
-from roundsman.supervisor.reducer import Reducer
+from roundsman.supervisor.reducer.process import Reducer
 from tests.support.waiting import until
 
 T0 = 1_772_359_200.0

@@ -2,9 +2,9 @@ import re
 from typing import get_args
 
 from roundsman.core.events.records import Reason
-from roundsman.supervisor.watchdog.consumers import ConsumerWatch
-from roundsman.supervisor.watchdog.nodes import NodeWatch
-from roundsman.supervisor.watchdog.processes import ProcessWatch
+from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerWatch
+from roundsman.supervisor.monitoring.watchdog.nodes import NodeWatch
+from roundsman.supervisor.monitoring.watchdog.processes import ProcessWatch
 from tests.support.fleet import ROOT
 
 RAISED = (

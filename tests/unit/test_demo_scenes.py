@@ -1,10 +1,10 @@
 """The demo passes only on what really happened."""
 
 from roundsman import DispatchFailed
-from roundsman.cli.demo.scenes import HEALTHY, HUNG, Scene
 from roundsman.core.events.records import Event
 from roundsman.core.state.dispatches import Dispatch, apply
 from roundsman.core.views import dispatch_view
+from roundsman.demo.scenes import HEALTHY, HUNG, Scene
 
 
 def completed_at_once(script, answer):

@@ -2,12 +2,12 @@ import pytest
 from celery import Celery
 
 import roundsman
+from roundsman.doctor.redis_setup import judge_info
+from roundsman.doctor.setup import check_app
+from roundsman.doctor.timeouts import check_redelivery, check_timeouts
+from roundsman.doctor.workers import Worker
 from roundsman.node.install import installed
 from roundsman.settings import load_settings
-from roundsman.supervisor.diagnosis.redis_setup import judge_info
-from roundsman.supervisor.diagnosis.setup import check_app
-from roundsman.supervisor.diagnosis.timeouts import check_redelivery, check_timeouts
-from roundsman.supervisor.diagnosis.workers import Worker
 
 SOUND = {"redis_version": "7.0.15", "aof_enabled": 1, "maxmemory_policy": "noeviction", "role": "master"}
 

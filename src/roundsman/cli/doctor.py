@@ -8,10 +8,10 @@ import click
 from roundsman.cli.display import line, open_console, table
 from roundsman.cli.fleet_app import load_app
 from roundsman.cli.options import config_option, json_option, print_json
+from roundsman.doctor import diagnose, diagnose_leaving
+from roundsman.doctor.findings import Finding, refused
 from roundsman.errors import RoundsmanError
 from roundsman.settings import load_settings
-from roundsman.supervisor.diagnosis import diagnose, diagnose_leaving
-from roundsman.supervisor.diagnosis.findings import Finding, refused
 
 _STYLES = {"ok": "green", "warning": "yellow", "broken": "red"}
 

@@ -88,7 +88,7 @@ def run(
 def _app(settings: Settings) -> Any:
     from roundsman.programs.app import configure
     from roundsman.supervisor.app import App
-    from roundsman.supervisor.triggers import require_broker
+    from roundsman.supervisor.jobs.triggers import require_broker
 
     app = App(lambda: settings)
     configure(app, settings.namespace)

@@ -51,19 +51,19 @@ def probe(
 def _probe_dispatch(dispatch_id: str) -> dict[str, Any]:
     # Celery takes long to import, and a look at a terminal never needs it.
     from roundsman.store.supervisor import presence
-    from roundsman.supervisor import cases
     from roundsman.supervisor.app import App
     from roundsman.supervisor.context import Context
-    from roundsman.supervisor.jobs import describe_probe
-    from roundsman.supervisor.triggers import send
+    from roundsman.supervisor.jobs import facts
+    from roundsman.supervisor.jobs.handlers import describe_probe
+    from roundsman.supervisor.jobs.triggers import send
 
     with open_store() as store:
         context = Context(App(lambda: store.settings))
-        [case] = cases.gather(context, [dispatch_id])
+        [case] = facts.gather(context, [dispatch_id])
         if case.row and case.row.target and not case.row.ended and presence.hosts_of(store, "jobs"):
             # Only the process that serves its host is sure to see the terminal as the watch does.
             return send(store.settings, "probe", dispatch_id=dispatch_id)
-        cases.probe(context, [case], store.now())
+        facts.probe(context, [case], store.now())
         return describe_probe(context, case)
 
 

@@ -4,7 +4,7 @@ import click
 
 from roundsman.cli.options import config_option, json_option, open_store, print_json
 from roundsman.core.views.wording import counted
-from roundsman.supervisor import rebuild as rebuilding
+from roundsman.supervisor.reducer import rebuild as rebuilding
 
 
 @click.command()

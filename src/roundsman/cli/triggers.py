@@ -6,8 +6,8 @@ from roundsman.cli.options import config_option, json_option, open_store, plain,
 from roundsman.errors import UnknownDispatch
 from roundsman.store.fleet.fleet_state import read_dispatches
 from roundsman.store.ledger.rows import read_row
-from roundsman.supervisor import jobs
-from roundsman.supervisor.triggers import send
+from roundsman.supervisor.jobs import handlers
+from roundsman.supervisor.jobs.triggers import send
 
 
 def trigger(name: str, as_json: bool, dispatch_id: str | None, *, known: bool = True, **arguments: object) -> None:
@@ -27,7 +27,7 @@ def trigger(name: str, as_json: bool, dispatch_id: str | None, *, known: bool = 
 
 
 def _acting(command_name: str, name: str) -> click.Command:
-    @click.command(command_name, help=getattr(jobs, name).__doc__)
+    @click.command(command_name, help=getattr(handlers, name).__doc__)
     @click.argument("dispatch_id", metavar="ID")
     @click.option("--attempt", type=click.IntRange(min=1), help="Act only if this is still the latest attempt.")
     @click.option("--reason", help="A note for the record, and for the waiters.")
@@ -39,7 +39,7 @@ def _acting(command_name: str, name: str) -> click.Command:
     return command
 
 
-@click.command(help=jobs.check.__doc__)
+@click.command(help=handlers.check.__doc__)
 @click.argument("dispatch_id", metavar="[ID]", required=False)
 @json_option
 @config_option

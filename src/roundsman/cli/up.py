@@ -17,13 +17,13 @@ from roundsman.cli.options import config_option, open_store
 from roundsman.settings import Settings
 from roundsman.store.connection import NotAnswering, without_password
 from roundsman.store.nodes import heartbeats
-from roundsman.supervisor.notices.targets import check_targets
+from roundsman.supervisor.jobs.triggers import require_broker
+from roundsman.supervisor.jobs.veto import load_hook
+from roundsman.supervisor.monitoring.notices.targets import check_targets
 from roundsman.supervisor.parts import PARTS, run_part
-from roundsman.supervisor.triggers import require_broker
-from roundsman.supervisor.veto import load_hook
 
 if TYPE_CHECKING:
-    from roundsman.supervisor.endpoints import Endpoints
+    from roundsman.supervisor.monitoring.endpoints import Endpoints
 
 _PROCESSES = {"beat": ["beat"], "jobs": ["jobs", "rounds"], "reducer": ["reducer"], "host": ["host"]}
 _RESTART_AFTER = 1.0
@@ -132,7 +132,7 @@ def _wait_for_servers(chosen: list[str], endpoints: "Endpoints | None") -> None:
 
 def _serve(address: tuple[str, int], names: list[str], running: dict[str, children.Child]) -> "Endpoints":
     # Only the process that serves them pays for these imports.
-    from roundsman.supervisor.endpoints import Endpoints
+    from roundsman.supervisor.monitoring.endpoints import Endpoints
 
     def ended() -> list[str]:
         return [name for name, child in list(running.items()) if child.poll() is not None]

@@ -13,7 +13,7 @@ from roundsman.errors import Unreachable
 from roundsman.node import resending
 from roundsman.runtimes.base import Fate, Postponed, Runtime, Sighting, Subject
 from roundsman.runtimes.broker import Broker, queue_length
-from roundsman.runtimes.whereabouts import IDLE_AFTER, Search
+from roundsman.runtimes.message_search import IDLE_AFTER, Search
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
 from roundsman.store.ledger.rows import Row, read_field

@@ -15,12 +15,12 @@ from roundsman.settings import Settings
 from roundsman.supervisor import upkeep
 from roundsman.supervisor.app import host_queue, jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context, context_of
-from roundsman.supervisor.notices.relay import Relay
-from roundsman.supervisor.reducer import run_reducer
+from roundsman.supervisor.monitoring.notices.relay import Relay
+from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerWatch
+from roundsman.supervisor.monitoring.watchdog.nodes import NodeWatch, ping_silent_nodes
+from roundsman.supervisor.monitoring.watchdog.processes import ProcessWatch
+from roundsman.supervisor.reducer.process import run_reducer
 from roundsman.supervisor.scheduler import Scheduler
-from roundsman.supervisor.watchdog.consumers import ConsumerWatch
-from roundsman.supervisor.watchdog.nodes import NodeWatch, ping_silent_nodes
-from roundsman.supervisor.watchdog.processes import ProcessWatch
 
 THREADS = 8
 HEARTBEAT = 15

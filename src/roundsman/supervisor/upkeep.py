@@ -12,9 +12,9 @@ from roundsman.store.fleet import fleet_state
 from roundsman.store.nodes import heartbeats
 from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
-from roundsman.supervisor.braking import Brake
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.probes import has_failed
+from roundsman.supervisor.jobs.brake import Brake
+from roundsman.supervisor.jobs.probes import has_failed
 
 Duty = Callable[[Context], None]
 Routine = Callable[[], float]

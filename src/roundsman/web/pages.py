@@ -17,7 +17,7 @@ from roundsman.store.log.listening import Listening, listening, not_listening
 from roundsman.store.nodes.heartbeats import Node, read_nodes
 from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import open_alarms
-from roundsman.supervisor.health import report_from_history
+from roundsman.supervisor.monitoring.health import report_from_history
 from roundsman.web import board
 from roundsman.web.board import Json, Query
 from roundsman.web.concerns import concern_of, triggers_for

@@ -71,7 +71,7 @@ def health(
         now = _present(rows, notes.append) if now is None else now
         report = build_report(rows, entries, now=now, window=window, task=task, timeout=timeout)
     else:
-        from roundsman.supervisor.health import report_from_history
+        from roundsman.supervisor.monitoring.health import report_from_history
 
         with open_store() as store:
             report = report_from_history(

@@ -1,0 +1,1 @@
+"""The fleet, the tasks and the output of `roundsman demo`."""

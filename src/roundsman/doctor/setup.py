@@ -1,0 +1,71 @@
+"""Whether the settings can be used, and whether the user's app and the supervisor mean the same servers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from roundsman.doctor.findings import Finding, broken, fine, refused, warning
+from roundsman.errors import RoundsmanError
+from roundsman.node.install import installed
+from roundsman.settings import Settings, config_path
+from roundsman.store.connection import broker_address
+from roundsman.supervisor.jobs.veto import load_hook
+from roundsman.supervisor.monitoring.notices.targets import check_targets, targets_of
+from roundsman.supervisor.monitoring.watchdog.consumers import our_broker
+
+TRANSPORT_NAMES = ("global_keyprefix", "priority_steps", "sep")
+"""Options of the Redis transport that change what a queue's keys are called."""
+
+
+def check_settings(settings: Settings) -> Iterator[Finding]:
+    yield fine("settings", f"namespace {settings.namespace}, from {config_path() or 'the environment and defaults'}")
+    try:
+        if settings.before_requeue:
+            load_hook(settings.before_requeue)
+    except RoundsmanError as error:
+        yield refused("settings", error)
+    yield from _check_senders(settings)
+    try:
+        check_targets(settings.notices)
+    except RoundsmanError as error:
+        yield refused("notices", error)
+    else:
+        names = ", ".join(target.name for target in targets_of(settings.notices))
+        yield fine("notices", f"they go to {names}" if names else "none are set up, so alarms wait to be looked at")
+
+
+def _check_senders(settings: Settings) -> Iterator[Finding]:
+    anything = "so whoever can write to the broker can run any command on a supervisor's host"
+    if settings.restart_commands is None:
+        fix = "list those that `watch --restart` may name, or set restart_commands = []"
+        yield warning("commands", f"restart_commands is unset, {anything} that has tmux", fix)
+    if "pickle" in str(accepted := settings.celery.get("accept_content")) or "x-python-serialize" in str(accepted):
+        yield warning("commands", f"[celery] accepts pickle, {anything}", "take accept_content out of [celery]")
+
+
+def check_app(app: Any, settings: Settings) -> Iterator[Finding]:
+    problems = list(_problems_of(app, settings))
+    yield from problems or [fine("app", f"{app.main or 'the app'} has roundsman.install, and the supervisor's servers")]
+
+
+def _problems_of(app: Any, settings: Settings) -> Iterator[Finding]:
+    if not any(step.__module__ == "roundsman.node.install" for step in app.steps["worker"]):
+        yield broken("app", "the app's workers are not supervised", "call roundsman.install(app) where it is made")
+    elif (theirs := _ledger_of(installed[0])) != _ledger_of(settings):
+        message = f"the app reports to {theirs}, and the supervisor reads {_ledger_of(settings)}"
+        yield broken("app", message, "give both the same redis_url and namespace")
+    if (broker := broker_of(app)) != our_broker(settings):
+        message = f"the app's broker is {broker} and ours is {our_broker(settings)}, so requeued tasks will not arrive"
+        yield broken("app", message, "set broker_url (ROUNDSMAN_BROKER_URL) to the app's")
+    own, ours = app.conf.broker_transport_options or {}, settings.celery.get("broker_transport_options", {})
+    if differing := [name for name in TRANSPORT_NAMES if own.get(name) != ours.get(name)]:
+        message = f"the app's broker_transport_options differ from ours in {', '.join(differing)}"
+        yield broken("app", message, "repeat the app's under [celery.broker_transport_options]")
+
+
+def broker_of(app: Any) -> str:
+    url = app.conf.broker_read_url or app.conf.broker_url or "amqp://localhost"
+    return broker_address(url if isinstance(url, str) else url[0])
+
+
+def _ledger_of(settings: Settings) -> str:
+    return f"namespace {settings.namespace} at {broker_address(settings.redis_url)}"

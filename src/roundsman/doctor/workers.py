@@ -1,0 +1,150 @@
+"""Which workers there are, whether they are supervised, and whether every queue has one."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from roundsman.doctor.findings import Finding, broken, cause_and_fix, fine, warning
+from roundsman.doctor.setup import TRANSPORT_NAMES, broker_of
+from roundsman.programs.app import agents_queue
+from roundsman.settings import Settings
+from roundsman.store.connection import Store
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import open_alarms
+from roundsman.supervisor.app import App
+from roundsman.supervisor.monitoring.backlogs import Backlogs
+from roundsman.supervisor.monitoring.watchdog.consumers import (
+    MOST_QUEUES,
+    known_queues,
+    on_other_brokers,
+    our_broker,
+    some_of,
+)
+
+REPLY_WAIT = 1.5
+_BINDINGS = "_kombu.binding."
+_MOST_SCANS = 200
+
+
+class Worker(NamedTuple):
+    """As it describes itself to Celery's remote control."""
+
+    name: str
+    queues: list[str]
+    conf: dict[str, Any]
+
+
+def ask_workers(app: App, fleet_app: Any) -> list[Worker]:
+    """The user's app knows how its workers are addressed, so it asks where it can."""
+    asker = fleet_app if fleet_app is not None and broker_of(fleet_app) == our_broker(app.settings) else app
+    queues: dict[str, Any] = {}
+    confs: dict[str, Any] = {}
+    with suppress(Exception):
+        queues = asker.control.inspect(timeout=REPLY_WAIT).active_queues() or {}
+        confs = (queues and asker.control.inspect(list(queues), timeout=REPLY_WAIT).conf()) or {}
+    return [
+        Worker(name, [queue["name"] for queue in consumed], confs.get(name, {}))
+        for name, consumed in queues.items()
+        if isinstance(consumed, list)
+    ]
+
+
+def queues_on_record(store: Store) -> list[str]:
+    return [*known_queues(store, store.now()), agents_queue(store.settings.namespace)]
+
+
+def check_stalled(store: Store) -> Iterator[Finding]:
+    """One look cannot tell that a worker has stopped consuming, but the watchdog has had time to."""
+    for alarm in open_alarms(store):
+        if alarm.code in ("not_consuming", "jobs_behind"):
+            yield broken("nodes" if alarm.code == "not_consuming" else "jobs", *cause_and_fix(alarm.message))
+
+
+def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker]) -> Iterator[Finding]:
+    names, served = {node.name for node in heard}, {queue for node in heard for queue in node.queues}
+    if heard:
+        yield fine("nodes", f"{len(heard)} supervised: {some_of(names)}")
+    if bare := [worker for worker in workers if worker.name not in names]:
+        # Beside supervised nodes, such a worker takes their work and runs it with no fence.
+        say = broken if not heard or any(served & set(worker.queues) for worker in bare) else warning
+        message = f"not supervised, for want of roundsman.install: {some_of(worker.name for worker in bare)}"
+        fix = "call roundsman.install(app) in their app, with this redis_url and namespace, and restart them"
+        yield say("nodes", message, fix)
+    elif not heard:
+        yield warning("nodes", "no worker is running", "start one whose app calls roundsman.install(app)")
+    if tasks := {name for node in heard for name in node.own_strategies}:
+        message = f"not supervised, since they have a Strategy of their own: {some_of(tasks)}"
+        yield warning("tasks", message, 'give them roundsman={"mode": "off"} to say that this is meant')
+    yield from _check_key_options(settings, heard)
+    for trouble in on_other_brokers(heard, settings):
+        yield broken("nodes", *cause_and_fix(trouble.message))
+
+
+def _check_key_options(settings: Settings, heard: list[Node]) -> Iterator[Finding]:
+    ours = settings.celery.get("broker_transport_options", {})
+    theirs = [msgspec.json.decode(transport) for transport in {node.transport for node in heard} if transport]
+    if differing := [name for name in TRANSPORT_NAMES if any(each.get(name) != ours.get(name) for each in theirs)]:
+        message = (
+            f"the nodes' broker_transport_options differ from ours in {', '.join(differing)}: requeued tasks arrive, "
+            "but queues without a consumer may go unnoticed"
+        )
+        yield warning("nodes", message, "repeat the nodes' under [celery.broker_transport_options]")
+
+
+def check_queues(
+    app: App, fleet_app: Any, heard: list[Node], workers: list[Worker], on_record: list[str]
+) -> Iterator[Finding]:
+    served = {queue for node in heard if not node.draining for queue in node.queues}
+    served |= {queue for worker in workers for queue in worker.queues}
+    declared = _queues_of(fleet_app) if fleet_app is not None else []
+    candidates = dict.fromkeys([*declared, *on_record, "celery", *_queues_in_broker(app)])
+    unserved = list(islice((queue for queue in candidates if queue not in served), MOST_QUEUES))
+    try:
+        with closing(Backlogs(app)) as backlogs:
+            lengths = {queue: backlogs.of(queue) for queue in unserved}
+    except ConnectionError:
+        yield warning("queues", "the broker would not tell the length of its queues", "allow that, or try again")
+        return
+    findings = [
+        broken("queues", f"the queue {queue} has no consumer, and holds {length} waiting", _fix_for(queue))
+        if length
+        else warning("queues", f"the app's queue {queue} has no consumer", _fix_for(queue))
+        for queue, length in lengths.items()
+        if length or queue in declared
+    ]
+    yield from findings or [fine("queues", "no work waits in a queue that has no consumer")]
+
+
+def _fix_for(queue: str) -> str:
+    return f"start a worker with `-Q {queue}`, or purge the queue if it is no longer used"
+
+
+def _queues_of(app: Any) -> list[str]:
+    routes = app.conf.task_routes if isinstance(app.conf.task_routes, dict) else {}
+    routed = [route.get("queue") if isinstance(route, dict) else route for route in routes.values()]
+    own = [getattr(task, "queue", None) for task in app.tasks.values()]
+    # A broadcast queue has another name in each process.
+    listed = [name for name, queue in app.amqp.queues.items() if not queue.auto_delete]
+    return [queue for queue in (*listed, *routed, *own) if isinstance(queue, str)]
+
+
+def _queues_in_broker(app: App) -> list[str]:
+    """On Redis, whoever sends to a queue leaves a record of it. RabbitMQ lists its queues only over HTTP."""
+    found: list[str] = []
+    with suppress(Exception), app.connection_for_read() as connection:
+        client, cursor = connection.default_channel.client, 0
+        for _ in range(_MOST_SCANS):
+            cursor, keys = client.scan(cursor, f"{_BINDINGS}*", 1000)
+            bindings = [
+                each for key in keys if not key.endswith((b"pidbox", b"celeryev")) for each in client.smembers(key)
+            ]
+            found += [binding.decode().rpartition("\x06\x16")[2] for binding in bindings]
+            if not cursor:
+                break
+    # Our own workers take no part in remote control, and have checks of their own.
+    namespace = app.settings.namespace
+    ours = (f"{namespace}.rounds", f"{namespace}.host.")
+    return [queue for queue in found if queue != namespace and not queue.startswith(ours)]

@@ -1,0 +1,1 @@
+"""The supervisor's Celery tasks: probes, checks, recoveries and triggers."""

@@ -1,0 +1,1 @@
+"""The process that folds the event log into fleet state."""
