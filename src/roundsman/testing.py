@@ -1,4 +1,4 @@
-"""Unit-test a supervised task with no Redis and no worker, under the real stuck rules and recovery ladder."""
+"""Unit-test a supervised task with no Redis and no worker, under the real stuck and recovery rules."""
 
 import asyncio
 import inspect
@@ -17,7 +17,7 @@ from roundsman.core.state import dispatches
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import BadInput, DispatchFailed
 from roundsman.node.install import installed
-from roundsman.node.task.reporter import Link, Superseded, in_context, in_process
+from roundsman.node.task.reporter import Reporter, Superseded, in_context, in_process
 from roundsman.node.task.run import Duration, Run, VerdictInfo, verdict_info
 from roundsman.settings import load_settings
 
@@ -73,34 +73,34 @@ class Harness:
         self._steps_made: set[tuple[str, bytes | None]] = set()
         self._requeues = 0
 
-        before = Link()
+        before = Reporter()
         Run(before).progress(checkpoint=checkpoint)
         verdict = None if last_verdict is None else self._made_up(last_verdict, "requeue")
-        self._link = _Attempt(self, attempt, before.checkpoint, verdict)
+        self._reporter = _Attempt(self, attempt, before.checkpoint, verdict)
 
     @property
     def attempt(self) -> int:
-        return self._link.attempt
+        return self._reporter.attempt
 
     @property
     def checkpoint(self) -> Any:
         """The one that a next attempt would get."""
-        return Run(self._link).checkpoint
+        return Run(self._reporter).checkpoint
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """The task's result, or `Stopped`. Inside an event loop, await what an async task gives."""
-        link = self._link
-        if link.started:
-            raise BadInput(f"attempt {link.attempt} has run already; call requeue(), or make another Harness")
-        self._arguments, link.started = (args, kwargs), True
-        with link.current():
+        reporter = self._reporter
+        if reporter.started:
+            raise BadInput(f"attempt {reporter.attempt} has run already; call requeue(), or make another Harness")
+        self._arguments, reporter.started = (args, kwargs), True
+        with reporter.current():
             self._hear("dispatch.running", ledger=True, task=self._name)
             result = self._task(*args, **kwargs)
         if not inspect.isawaitable(result):
             return result
 
         async def finish(pending: Awaitable[Any]) -> Any:
-            with link.current():
+            with reporter.current():
                 return await pending
 
         try:
@@ -113,8 +113,8 @@ class Harness:
 
     def requeue(self) -> Any:
         """Run the next attempt, from the checkpoint. Raises `DispatchFailed` where the supervisor would fail it."""
-        link, verdict = self._link, self._link.fatal
-        if not link.started:
+        reporter, verdict = self._reporter, self._reporter.fatal
+        if not reporter.started:
             raise BadInput("there is no attempt to requeue; call run() first")
         if verdict and verdict.action == "fail":
             plan = self._plan(verdict)
@@ -122,7 +122,7 @@ class Harness:
                 plan = requeue_or_fail.plan_failure(self._name, verdict.reason, verdict.summary)
             raise DispatchFailed(plan.recovery.detail, verdict.reason, _DISPATCH_ID)
         self._requeues += verdict is not None and verdict.action == "requeue"
-        self._link = _Attempt(self, link.attempt + 1, link.checkpoint, verdict)
+        self._reporter = _Attempt(self, reporter.attempt + 1, reporter.checkpoint, verdict)
         return self.run(*self._arguments[0], **self._arguments[1])
 
     def crash(self, at: str | None = None) -> None:
@@ -145,11 +145,11 @@ class Harness:
         """Let time pass at once. Put it in the place of `time.sleep`, or call it from a stand-in for a slow call."""
         with self._lock:
             self._pass_time(self._now + parse_duration(duration))
-        self._link.obey()
+        self._reporter.obey()
 
     def verdict(self, silent_for: Duration = 0) -> VerdictInfo | None:
         """What the rules would say, had it been silent for so long after its last report. It changes nothing."""
-        if not self._link.started:
+        if not self._reporter.started:
             raise BadInput("there is nothing to judge yet; call run() first")
         found = stuck.judge(self._dispatch, self._policy, self._now + parse_duration(silent_for)).verdict
         return verdict_info(self._decided(found)) if found else None
@@ -183,47 +183,49 @@ class Harness:
 
     def _check(self) -> float:
         """Judge and act. When the judgement could next change."""
-        link = self._link
-        if link.stopped or not link.running:
+        reporter = self._reporter
+        if reporter.stopped or not reporter.running:
             return NEVER
         judgement = stuck.judge(self._dispatch, self._policy, self._now)
-        if judgement.verdict is None or judgement.incident in link.incidents:
+        if judgement.verdict is None or judgement.incident in reporter.incidents:
             return judgement.next_at
-        link.incidents.add(judgement.incident)
+        reporter.incidents.add(judgement.incident)
         verdict = self._decided(judgement.verdict)
         self.verdicts.append(verdict_info(verdict))
-        held_in_place = verdict.action == "park" and not requeue_or_fail.may_park(self._policy, self._standing())
-        if verdict.observed or verdict.action == "notify" or held_in_place:
+        suspended_in_place = verdict.action == "park" and not requeue_or_fail.may_park(self._policy, self._facts())
+        if verdict.observed or verdict.action == "notify" or suspended_in_place:
             return judgement.next_at
         if verdict.action == "compact_and_resume":
             self._ask_to_compact(verdict)
             return self._check()
-        link.stopped, link.fatal = True, verdict
+        reporter.stopped, reporter.fatal = True, verdict
         return NEVER
 
     def _decided(self, verdict: Verdict) -> Verdict:
-        """A step down the ladder, where the rules name one that cannot be taken."""
-        if verdict.action == "compact_and_resume" and not self._link.compactable:
+        """The next action, where the rules name one that cannot be taken."""
+        if verdict.action == "compact_and_resume" and not self._reporter.compactable:
             verdict.action = "requeue"
         if verdict.action == "requeue" and isinstance(self._plan(verdict), requeue_or_fail.Fail):
             verdict.action = "fail"
         return verdict
 
-    def _standing(self) -> requeue_or_fail.Standing:
-        checkpointed, late = self._link.checkpoint is not None, bool(getattr(self._task, "acks_late", False))
-        return requeue_or_fail.Standing(started=True, requeues=self._requeues, checkpointed=checkpointed, late=late)
+    def _facts(self) -> requeue_or_fail.RecoveryFacts:
+        checkpointed, late = self._reporter.checkpoint is not None, bool(getattr(self._task, "acks_late", False))
+        return requeue_or_fail.RecoveryFacts(
+            started=True, requeues=self._requeues, checkpointed=checkpointed, late=late
+        )
 
     def _plan(self, verdict: Verdict) -> requeue_or_fail.Requeue | requeue_or_fail.Fail:
-        return requeue_or_fail.decide(self._policy, self._standing(), self._name, verdict.reason, verdict.summary)
+        return requeue_or_fail.decide(self._policy, self._facts(), self._name, verdict.reason, verdict.summary)
 
     def _ask_to_compact(self, verdict: Verdict) -> None:
-        self._link.compaction = self._link.last_verdict = verdict
+        self._reporter.compaction = self._reporter.last_verdict = verdict
         self._hear(Kind.COMPACTION_STARTED, ledger=True, name=verdict.reason)
 
     def _pass_time(self, until: float) -> None:
-        while self._now < until and not self._link.stopped:
+        while self._now < until and not self._reporter.stopped:
             moment = min(self._check(), until)
-            if moment == NEVER or self._link.stopped:
+            if moment == NEVER or self._reporter.stopped:
                 return
             self._now = moment
         self._check()
@@ -234,7 +236,7 @@ class Harness:
 
     def _fall_silent(self) -> None:
         self._pass_time(NEVER)
-        self._link.stopped = True
+        self._reporter.stopped = True
 
     def _made_up(self, reason: Any, action: Any) -> Verdict:
         if reason not in get_args(Reason):
@@ -242,7 +244,7 @@ class Harness:
         return Verdict(reason=reason, action=action, at=self._now, summary="the test asked for it")
 
 
-class _Attempt(Link):
+class _Attempt(Reporter):
     dispatch_id = _DISPATCH_ID
 
     def __init__(self, harness: Harness, attempt: int, checkpoint: bytes | None, verdict: Verdict | None) -> None:

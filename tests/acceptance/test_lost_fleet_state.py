@@ -2,7 +2,7 @@
 
 from roundsman.store.ledger.rows import read_row
 from roundsman.store.log.streams import LogReader
-from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes import wakeups
 from tests.support.waiting import until
 
 APP = "tests.support.tasks.falling_silent"
@@ -22,7 +22,7 @@ def test_when_redis_comes_back_empty_a_task_that_had_reported_is_still_found_hun
     node = fleet.node(slots=5, app=APP)
     sent = {after: fleet.send("falls_silent", after) for after in HUNG + HEALTHY}
     fleet.noted("started", count=5)
-    until(lambda: heartbeats.call(fleet.site.store, [fleet.heartbeat(node).token], wait=5), "all reports to be sent")
+    until(lambda: wakeups.call(fleet.site.store, [fleet.heartbeat(node).token], wait=5), "all reports to be sent")
     fleet.site.store.close()
     fleet.site.redis.kill()
     fleet.site.redis.start()
@@ -42,8 +42,8 @@ def test_a_node_that_is_asked_says_again_what_an_attempt_has_open(fleet):
     log = LogReader(store)
     log.skip_to(store.now())
     token = read_row(store, sent.id).node
-    heartbeats.ask_to_restate(store, token, sent.id)
-    assert heartbeats.call(store, [token], wait=10)
+    wakeups.ask_to_repeat_reports(store, token, sent.id)
+    assert wakeups.call(store, [token], wait=10)
 
     [wait] = [event for event in log.read() if (event.dispatch_id, event.kind) == (sent.id, "wait.started")]
     assert (wait.name, wait.timeout, wait.passive) == ("review", 7200, False)

@@ -60,15 +60,15 @@ def test_a_reducer_killed_in_a_backlog_loses_no_event_and_counts_none_twice(stor
 
 def test_while_a_reducer_lags_its_state_is_known_to_be_stale(store, start):
     reducer = start(store)
-    until(lambda: listening(store).deaf_since is None, "the first pulse")
+    until(lambda: listening(store).gap_since is None, "the first pulse")
     reducer.send_signal(signal.SIGSTOP)
-    until(lambda: listening(store).deaf_since, "an open gap")
+    until(lambda: listening(store).gap_since, "an open gap")
     streams.append(store, [ledger("spawned")])
     sent = store.now()
     heard = until(lambda: (state := listening(store)).now > sent + 0.01 and state)
     assert heard.heard_until[shard_of("d1")] <= sent
     reducer.send_signal(signal.SIGCONT)
-    until(lambda: stored(store) and listening(store).deaf_since is None, "the reducer to catch up")
+    until(lambda: stored(store) and listening(store).gap_since is None, "the reducer to catch up")
     assert any(gap.start < sent < gap.end for gap in listening(store).gaps)
 
 
@@ -104,7 +104,7 @@ def test_a_reducer_outlives_a_restart_of_redis(tmp_path, start):
     try:
         start(store)
         streams.append(store, [ledger("spawned")])
-        until(lambda: stored(store) and listening(store).deaf_since is None)
+        until(lambda: stored(store) and listening(store).gap_since is None)
         store.close()
         server.kill()
         server.start()

@@ -106,7 +106,7 @@ def test_what_a_job_left_half_done_is_finished_by_a_later_one(fleet):
 
     # The one step that each job takes in the ledger, with nothing stopped, sent or told after it.
     assert recoveries.requeue(
-        store, requeued, requeue_or_fail.plan_requeue(Policy(), requeued.standing(), "lost", "test", None)
+        store, requeued, requeue_or_fail.plan_requeue(Policy(), requeued.recovery_facts(), "lost", "test", None)
     )
     assert recoveries.end(store, failed, "failed", requeue_or_fail.Recovery(action="fail", done=True, detail="cut off"))
 

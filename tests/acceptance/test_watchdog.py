@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from roundsman.store.supervisor.status import read_vitals
+from roundsman.store.supervisor.status import read_status
 from roundsman.supervisor.monitoring.watchdog.processes import STOPPED
 from tests.support.fleet import QUICK
 from tests.support.listeners import Webhook
@@ -24,7 +24,7 @@ def start_together(fleet, hook, *parts):
     """A slow start may rightly raise alarms, so the webhook is named only once those have passed."""
     site = fleet.site
     started = [site.start(f"up-{only}", "roundsman", "up", "--only", only) for only in parts]
-    until(lambda: all(map(read_vitals(site.store).runs, STOPPED)), "every part to run", 90)
+    until(lambda: all(map(read_status(site.store).runs, STOPPED)), "every part to run", 90)
     until(lambda: not fleet.client.alarms(), "the start to be over")
     fleet.outlast(2)
     site.configure(f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\n')

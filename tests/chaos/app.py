@@ -11,7 +11,7 @@ from pathlib import Path
 from celery import Celery, signals
 
 import roundsman
-from roundsman.node.task.attempt import LiveAttempt
+from roundsman.node.task.attempt import RunningAttempt
 from tests.chaos.plan import INACTIVITY_TIMEOUT
 
 app = Celery("chaos", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
@@ -23,7 +23,7 @@ FOLDER = Path(os.environ["FLEET_FOLDER"])
 
 if os.environ.get("CHAOS_UNFENCED"):
     # Whatever an attempt asks before it stores or publishes, the answer is yes.
-    LiveAttempt.confirm = LiveAttempt.commit = lambda *_: True
+    RunningAttempt.confirm = RunningAttempt.commit = lambda *_: True
 
 
 def note(what, dispatch_id, **facts):

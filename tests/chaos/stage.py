@@ -91,7 +91,7 @@ class Stage:
         for name in (*self.plan.supervisor, *self.plan.nodes):
             self.start(name)
         until(lambda: all(" ready." in node.output() for node in self.fleet.nodes), "the nodes to start", 120)
-        until(lambda: listening(self.site.store).deaf_since is None, "the reducer to listen", 120)
+        until(lambda: listening(self.site.store).gap_since is None, "the reducer to listen", 120)
 
     def perform(self):
         """Send the work and deal the faults, each at its time."""

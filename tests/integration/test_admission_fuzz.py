@@ -13,16 +13,16 @@ from kombu.message import Message
 
 from roundsman.node import channel, faults
 from roundsman.node.consumer.admission import Admission
-from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import FencedRequest
-from roundsman.node.context import Site
-from roundsman.node.task.fence import PASS_KEY
+from roundsman.node.context import NodeContext
+from roundsman.node.task.claim import CLAIM_KEY
 from roundsman.store.ledger.messages import HEADER
 from roundsman.store.nodes.heartbeats import Node
 
 KNOWN = (
     *("id", "parent_id", "root_id", "eta", "expires", "retries", "group", "shadow", "timelimit", "argsrepr"),
-    *("kwargsrepr", "replaced_task_nesting", "redelivered", "stamps", "compression", HEADER, PASS_KEY),
+    *("kwargsrepr", "replaced_task_nesting", "redelivered", "stamps", "compression", HEADER, CLAIM_KEY),
 )
 TIMES = ("2026-01-01T00:00:00", "9999-12-31T23:59:59+00:00", "0001-01-01T00:00:00+14:00", "0001-01-01", "soon")
 STAMPS = ("2 0 a/b/0", "1 3 a/~b/1", "999999999 999999999 x", "0 0 //", "0 7 a//0", "1 0 a/~/0", "0 0 a/~b/0", "² 0 x")
@@ -60,13 +60,13 @@ def worker(store, tmp_path, monkeypatch):
     app = Celery(set_as_current=False)
     task = app.task(name="t", shared=False)(json.dumps)
     near, far = channel.pair()
-    site = Site(store.settings, tmp_path, channel.Channel(near), one_at_a_time=True)
+    context = NodeContext(store.settings, tmp_path, channel.Channel(near), one_at_a_time=True)
     node = Node(token="n", name="n", host="h", pool="solo", broker="")
     seams = []
     monkeypatch.setattr(faults, "record", lambda seam, error: seams.append(seam))
-    admission = Admission(app, site, node, Terms({"t": task}, store.settings, {}))
+    admission = Admission(app, context, node, TaskPolicies({"t": task}, store.settings, {}))
     yield SimpleNamespace(app=app, task=task, admission=admission, seams=seams)
-    site.reach.store.close()
+    context.ledger.store.close()
     for descriptor in (near, far):
         os.close(descriptor)
 

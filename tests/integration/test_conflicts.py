@@ -8,10 +8,10 @@ from roundsman.core.events.records import Recovery
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.state.fleet import fold
 from roundsman.node import channel
-from roundsman.node.context import Site
-from roundsman.node.ledger_client import Away
+from roundsman.node.context import NodeContext
+from roundsman.node.ledger_client import LedgerAway
 from roundsman.node.sidecar.outbox import Outbox
-from roundsman.node.task.attempt import LiveAttempt
+from roundsman.node.task.attempt import RunningAttempt
 from roundsman.store.ledger import claims, recoveries
 from roundsman.store.ledger.rows import read_row
 from roundsman.store.log.streams import LogReader
@@ -23,24 +23,24 @@ from tests.support.deliveries import delivery_of
 class Node:
     """One received delivery, with the attempt's process and the sidecar played by the test."""
 
-    def __init__(self, store, site, sidecar):
-        self.store, self.site, self.sidecar, self.outbox = store, site, sidecar, Outbox()
+    def __init__(self, store, context, sidecar):
+        self.store, self.context, self.sidecar, self.outbox = store, context, sidecar, Outbox()
         self.delivery = delivery_of("d1", "token", "mark")
         claims.receive(store, self.delivery, b"message")
-        self.attempt = LiveAttempt(site, self.delivery)
+        self.attempt = RunningAttempt(context, self.delivery)
 
     def out_of_reach(self, act):
         def away(*_):
-            raise Away
+            raise LedgerAway
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(self.site.reach, "insist", away)
+            patch.setattr(self.context.ledger, "call_now", away)
             assert act()
 
     def supersede(self):
         row = read_row(self.store, "d1")
         assert recoveries.requeue(
-            self.store, row, requeue_or_fail.plan_requeue(POLICY, row.standing(), "lost", "silent", None)
+            self.store, row, requeue_or_fail.plan_requeue(POLICY, row.recovery_facts(), "lost", "silent", None)
         )
 
     def alarms(self):
@@ -53,10 +53,10 @@ class Node:
 def node(store, tmp_path, monkeypatch):
     monkeypatch.setattr("faulthandler.register", lambda *_, **__: None)
     near, far = channel.pair()
-    site = Site(store.settings, tmp_path / "node", channel.Channel(near), one_at_a_time=False)
-    yield Node(store, site, channel.Channel(far))
-    site.reach.store.close()
-    for descriptor in (site.stack_file, near, far):
+    context = NodeContext(store.settings, tmp_path / "node", channel.Channel(near), one_at_a_time=False)
+    yield Node(store, context, channel.Channel(far))
+    context.ledger.store.close()
+    for descriptor in (context.stack_file, near, far):
         os.close(descriptor)
 
 
@@ -79,7 +79,7 @@ def test_a_start_that_the_ledger_then_accepts_is_none_whatever_follows(node):
 def test_a_death_that_the_ledger_knows_nothing_of_is_not_passed_over_in_silence(node):
     node.store.redis.flushdb()
     assert node.attempt.claim(resent=False)
-    node.site.channel.send(channel.Left(node.delivery, "gone", "its node died"))
+    node.context.channel.send(channel.DeliveryEnded(node.delivery, "gone", "its node died"))
     assert node.alarms() == [("conflict", "d1")]
 
 

@@ -21,7 +21,7 @@ from roundsman.core.state.fleet import fold
 from roundsman.node.consumer.takeover import Takeover
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import claims, phases, recoveries
-from roundsman.store.ledger.messages import SHARED, Stamp
+from roundsman.store.ledger.messages import SHARED, MessageIdentity
 from roundsman.store.ledger.rows import read_field, read_rows
 from roundsman.store.log.streams import LogReader
 from roundsman.store.nodes.faults import read_counts
@@ -35,7 +35,7 @@ index = st.integers(0, 5)
 
 @dataclass(frozen=True)
 class Message:
-    stamp: Stamp
+    identity: MessageIdentity
     work: int
     """Which of the user's sendings it stems from."""
     nesting: int = 0
@@ -81,34 +81,36 @@ class Ledger(RuleBasedStateMachine):
     def rows_in(self, *wanted):
         return [row for row in self.rows.values() if row.phase in wanted]
 
-    def work(self, ticket):
-        return self.message_of[ticket.token].work
+    def work(self, delivery):
+        return self.message_of[delivery.token].work
 
     @precondition(lambda self: self.sendings < self.most_sendings)
     @rule()
     def send(self):
         self.sendings += 1
-        self.messages.append(Message(Stamp(f"tag{next(self.numbers)}"), self.sendings))
+        self.messages.append(Message(MessageIdentity(f"tag{next(self.numbers)}"), self.sendings))
 
     @rule(which=index, patient=st.booleans())
     def deliver(self, which, patient):
         message = pick(self.messages, which)
-        stamp, use = message.stamp, message.stamp.use
+        identity, use = message.identity, message.identity.use
         aside = ID + (use if use.startswith(SHARED) else SHARED + use)
         self.ids.add(aside)
         facts = {"task_id": ID} if use.startswith(SHARED) else {"shard_aside": shard_of(aside)}
         facts |= {"use": use, "observed": self.observed, "nesting": message.nesting or None, "patience": 30 * patient}
         dispatch_id = aside if "task_id" in facts else ID
-        delivery = delivery_of(dispatch_id, f"t{next(self.numbers)}", stamp.mark, stamp.attempt, stamp.leg, **facts)
+        delivery = delivery_of(
+            dispatch_id, f"t{next(self.numbers)}", identity.mark, identity.attempt, identity.leg, **facts
+        )
         receipt = claims.receive(self.store, delivery, b"message")
         if receipt.decision == "orphan":
             row = self.rows[receipt.dispatch_id]
-            self.takeover.by_redelivery(self.store, row.id, stamp.mark)
+            self.takeover.by_redelivery(self.store, row.id, identity.mark)
             self.charged[message.work] += self.rows[row.id].attempt > row.attempt
             receipt = claims.receive(self.store, delivery, b"message")
 
         runs = receipt.decision in ("run", "revived")
-        first_of_its_work = not stamp.attempt and message not in self.delivered
+        first_of_its_work = not identity.attempt and message not in self.delivered
         assert runs or not (self.observed or first_of_its_work), receipt
         self.delivered.add(message)
         self.drops += bool(receipt.why)
@@ -125,61 +127,61 @@ class Ledger(RuleBasedStateMachine):
     @precondition(lambda self: self.received)
     @rule(which=index)
     def claim(self, which):
-        ticket = pick(self.received, which)
-        claim = claims.claim(self.store, ticket)
+        delivery = pick(self.received, which)
+        claim = claims.claim(self.store, delivery)
         assert claim.decision != "refuse" or not self.observed
-        if claim.decision != "refuse" and ticket not in self.running:
+        if claim.decision != "refuse" and delivery not in self.running:
             assert (
                 self.observed
                 or claim.checkpoint is None
-                or claim.checkpoint.decode() in self.progress[self.work(ticket)]
+                or claim.checkpoint.decode() in self.progress[self.work(delivery)]
             )
-            self.started[self.work(ticket), ticket.attempt, ticket.leg] += 1
-            self.running.append(ticket)
+            self.started[self.work(delivery), delivery.attempt, delivery.leg] += 1
+            self.running.append(delivery)
 
     def _in_its_body(self, which):
-        ticket = pick(self.running, which)
-        return None if ticket.token in self.handed_on or ticket.token in self.committed else ticket
+        delivery = pick(self.running, which)
+        return None if delivery.token in self.handed_on or delivery.token in self.committed else delivery
 
     @precondition(lambda self: self.running)
     @rule(which=index, mark=st.sampled_from("abc"))
     def make_progress(self, which, mark):
-        if (ticket := self._in_its_body(which)) and claims.progress(self.store, ticket, mark, 2, mark.encode()):
-            if mark not in self.progress[self.work(ticket)]:
-                self.charged[self.work(ticket)] = 0
-            self.progress[self.work(ticket)].add(mark)
+        if (delivery := self._in_its_body(which)) and claims.progress(self.store, delivery, mark, 2, mark.encode()):
+            if mark not in self.progress[self.work(delivery)]:
+                self.charged[self.work(delivery)] = 0
+            self.progress[self.work(delivery)].add(mark)
 
     @precondition(lambda self: self.running)
     @rule(which=index, how=st.sampled_from(["completed", "gone", "untold"]))
     def finish(self, which, how):
-        if ticket := self._in_its_body(which):
-            owner = claims.commit(self.store, ticket, "completed", b"outcome")
+        if delivery := self._in_its_body(which):
+            owner = claims.commit(self.store, delivery, "completed", b"outcome")
             assert owner or not self.observed
             if owner:
-                self.committed[ticket.token] = self.work(ticket)
-                claims.leave(self.store, ticket, "completed" if self.observed else how, "it died")
+                self.committed[delivery.token] = self.work(delivery)
+                claims.leave(self.store, delivery, "completed" if self.observed else how, "it died")
 
     @precondition(lambda self: self.running)
     @rule(which=index)
     def die(self, which):
-        if ticket := self._in_its_body(which):
-            claims.leave(self.store, ticket, "gone", "it died")
+        if delivery := self._in_its_body(which):
+            claims.leave(self.store, delivery, "gone", "it died")
 
     @precondition(lambda self: self.running)
     @rule(which=index, how=st.sampled_from(["retry", "replace", "canvas"]))
     def hand_on(self, which, how):
-        ticket = self._in_its_body(which)
-        if ticket and claims.confirm(self.store, ticket, "handing" if how == "retry" else "replacing"):
-            was = self.message_of[ticket.token]
+        delivery = self._in_its_body(which)
+        if delivery and claims.confirm(self.store, delivery, "handing" if how == "retry" else "replacing"):
+            was = self.message_of[delivery.token]
             if how == "canvas":
                 # Its last step bears the task id, but is sent by another task, as work of its own.
                 self.send()
                 self.charged[was.work] = 0
             else:
-                stamp = Stamp.within(ticket.use, ticket.attempt, ticket.leg + 1, 0)
-                self.messages.append(Message(stamp, was.work, was.nesting + (how == "replace")))
-            self.handed_on.add(ticket.token)
-            claims.leave(self.store, ticket, "handed")
+                identity = MessageIdentity.within(delivery.use, delivery.attempt, delivery.leg + 1, 0)
+                self.messages.append(Message(identity, was.work, was.nesting + (how == "replace")))
+            self.handed_on.add(delivery.token)
+            claims.leave(self.store, delivery, "handed")
 
     @precondition(lambda self: not self.observed and self.rows_in("queued", "running", "finishing"))
     @rule(which=index)
@@ -194,7 +196,7 @@ class Ledger(RuleBasedStateMachine):
         """It acts on the row as it saw it, however long ago that was, and dies before it has sent anything."""
         seen = pick(self.jobs, which)
         now = self.rows[seen.id]
-        plan = requeue_or_fail.decide(POLICY, seen.standing(), "t", "lost", "lost")
+        plan = requeue_or_fail.decide(POLICY, seen.recovery_facts(), "t", "lost", "lost")
         if isinstance(plan, requeue_or_fail.Fail):
             done = recoveries.end(self.store, seen, "failed", plan.recovery)
         else:
@@ -208,7 +210,9 @@ class Ledger(RuleBasedStateMachine):
     def resend(self, which, crashes):
         row = pick(self.rows_in("sending"), which)
         work = self.work_of[row.use]
-        self.messages.append(Message(Stamp.within(row.use, row.attempt, row.leg, 0), work, self.nesting_of[work]))
+        self.messages.append(
+            Message(MessageIdentity.within(row.use, row.attempt, row.leg, 0), work, self.nesting_of[work])
+        )
         if not crashes:
             recoveries.sent(self.store, row)
 

@@ -1,26 +1,31 @@
 """Single rules of the ledger, on real Redis. `test_ledger_properties` tries them all in random orders."""
 
+import re
+
 import pytest
 
 from roundsman.core.events.records import Recovery
 from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.policy import Policy
 from roundsman.store.ledger import claims, recoveries
-from roundsman.store.ledger.rows import read_row
+from roundsman.store.ledger.rows import Row, read_row
 from tests.support.deliveries import delivery_of
+from tests.support.fleet import ROOT
 
 POLICY = Policy(rerun=True, max_requeues=2)
 
 
 def test_a_task_that_starts_over_earns_a_refill_only_by_going_further_than_ever(store):
     def run_attempt(number, steps):
-        ticket = delivery_of("long", f"t{number}", f"m{number}", number)
-        claims.receive(store, ticket, b"message")
-        claims.claim(store, ticket)
+        delivery = delivery_of("long", f"t{number}", f"m{number}", number)
+        claims.receive(store, delivery, b"message")
+        claims.claim(store, delivery)
         for step in range(1, steps + 1):
-            claims.progress(store, ticket, f"step{step}", step, b"")
+            claims.progress(store, delivery, f"step{step}", step, b"")
         row = read_row(store, "long")
-        recoveries.requeue(store, row, requeue_or_fail.plan_requeue(Policy(), row.standing(), "lost", "lost", None))
+        recoveries.requeue(
+            store, row, requeue_or_fail.plan_requeue(Policy(), row.recovery_facts(), "lost", "lost", None)
+        )
         return row.requeues
 
     assert [run_attempt(number, steps) for number, steps in enumerate([300, 200, 290, 301], start=1)] == [0, 1, 2, 0]
@@ -38,7 +43,7 @@ def test_an_attempt_from_an_earlier_use_of_an_id_cannot_take_over_the_next(store
     claims.claim(store, new)
 
     assert claims.receive(store, old, b"message")[0] == "refuse"
-    assert [claims.commit(store, ticket, "completed", b"") for ticket in (old, new)] == [False, True]
+    assert [claims.commit(store, delivery, "completed", b"") for delivery in (old, new)] == [False, True]
 
 
 def test_a_delivery_that_went_back_to_the_broker_cannot_be_registered_again(store):
@@ -53,12 +58,12 @@ def test_a_delivery_that_went_back_to_the_broker_cannot_be_registered_again(stor
 
 
 def test_resends_at_no_charge_have_a_limit(store):
-    ticket = delivery_of("idle", "token", "mark", use="u")
-    claims.receive(store, ticket, b"message")
+    delivery = delivery_of("idle", "token", "mark", use="u")
+    claims.receive(store, delivery, b"message")
 
     def decide():
         return requeue_or_fail.decide(
-            POLICY, read_row(store, "idle").standing(), "t", "not_started", "it did not start"
+            POLICY, read_row(store, "idle").recovery_facts(), "t", "not_started", "it did not start"
         )
 
     for _ in range(requeue_or_fail.MOST_FREE_REQUEUES):
@@ -81,3 +86,11 @@ def test_on_amqp_a_message_that_only_looks_like_another_runs(store):
     second, decision = receive("second", fresh=True)
     assert (decision, second.use) == ("run", "second")
     assert receive("third", fresh=True)[1] == "plain"
+
+
+def test_the_scripts_use_no_field_that_the_row_lacks():
+    scripts = "".join(re.sub("--.*", "", path.read_text()) for path in (ROOT / "src").rglob("*.lua"))
+    used = set(re.findall(r"\b(?:row|other|other_use|settled)\.(\w+)", scripts))
+
+    assert "phase" in used
+    assert used <= set(Row.__struct_encode_fields__)

@@ -8,7 +8,7 @@ from tests.support.waiting import until
 
 
 def pulse(store):
-    shards.Link(store).pulse("reducer", "group")
+    shards.ReducerConnection(store).pulse("reducer", "group")
 
 
 def logged_gaps(store):
@@ -39,8 +39,8 @@ def test_a_shard_is_heard_up_to_its_oldest_unread_entry_and_all_up_to_the_inboxs
 def test_a_lapse_is_an_open_gap_until_the_next_pulse_records_it_in_the_log_too(store):
     reducer = SteppedReducer(store)
     reducer.drain()
-    began = until(lambda: listening(store).deaf_since)
-    reducer.run_until(lambda: listening(store).deaf_since is None)
+    began = until(lambda: listening(store).gap_since)
+    reducer.run_until(lambda: listening(store).gap_since is None)
     reducer.close()
     gap = next(gap for gap in listening(store).gaps if gap.start == began)
     assert gap.end - gap.start >= LAPSE - 0.001
@@ -50,7 +50,7 @@ def test_a_lapse_is_an_open_gap_until_the_next_pulse_records_it_in_the_log_too(s
 def test_a_reducer_that_is_behind_does_not_pulse(store):
     pulse(store)
     until(lambda: pulse(store) or listening(store).gaps[-1].cause == "reducer behind")
-    assert listening(store).deaf_since is not None
+    assert listening(store).gap_since is not None
 
 
 def test_a_pause_is_a_gap_however_short(store):

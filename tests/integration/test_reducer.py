@@ -219,7 +219,7 @@ def test_a_reducer_that_lost_its_shard_in_the_middle_of_a_batch_writes_nothing(s
     assert [each["state"] for each in changes(store)] == ["running", "progressed", "completed"]
 
 
-@pytest.mark.parametrize(("owner", "method"), [(shards.Link, "read_new"), (shards.Commit, "run")])
+@pytest.mark.parametrize(("owner", "method"), [(shards.ReducerConnection, "read_new"), (shards.Commit, "run")])
 def test_a_dropped_reply_loses_nothing_and_repeats_nothing(store, reducer, monkeypatch, owner, method):
     reducer.feed(ledger("spawned"))
     post(store, kind="activity", dispatch_id="d1", ts=T0 + 1)
@@ -272,5 +272,5 @@ def test_a_full_redis_is_a_gap_in_which_folding_goes_on(store, reducer):
     reducer.run_until(lambda: listening(store).gaps[-1].cause == "Redis full")
     assert stored(store).state == "running"
     store.redis.config_set("maxmemory", 0)
-    reducer.run_until(lambda: listening(store).deaf_since is None)
+    reducer.run_until(lambda: listening(store).gap_since is None)
     assert listening(store).gaps[-1].cause == "Redis full"

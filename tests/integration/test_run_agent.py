@@ -12,7 +12,7 @@ from roundsman.agents.base import UNDER_RUN_AGENT
 from roundsman.errors import BadInput
 from roundsman.node.task.reporter import Superseded
 from roundsman.programs import conversation, exchanges
-from tests.support.links import NotingLink
+from tests.support.links import NotingReporter
 from tests.support.stand_in import StandIn, condition
 
 DIES = "begin(); tick_off('read the issue'); say('Half way.'); hang()"
@@ -96,7 +96,7 @@ def test_what_no_retry_can_mend_is_one_clear_error_and_one_start(cli, monkeypatc
     monkeypatch.setattr(exchanges, "TIME_TO_RECOVER", 0.2)
     cli.follow(script)
 
-    with NotingLink().current(), pytest.raises(AgentError, match=said) as caught:
+    with NotingReporter().current(), pytest.raises(AgentError, match=said) as caught:
         ask(cli)
 
     assert str(caught.value).isprintable()
@@ -107,7 +107,7 @@ def test_what_no_retry_can_mend_is_one_clear_error_and_one_start(cli, monkeypatc
 def test_lines_that_cannot_be_read_do_not_spoil_an_answer_that_can(cli):
     cli.follow("print('Welcome!'); begin(); call({}, 'x' * 40_000_000); answer('Done \\ud83d')")
 
-    with NotingLink().current() as link:
+    with NotingReporter().current() as link:
         assert ask(cli).text == "Done ?"
 
     assert len(link.of_kind("tool.started")) == len(link.of_kind("tool.failed")) == 1
@@ -143,7 +143,7 @@ def test_a_mistaken_call_starts_nothing(cli, options, said):
 def test_a_cli_that_crashes_is_resumed_a_few_times_and_no_more(cli):
     cli.follow("begin(); os.kill(os.getpid(), 9)")
 
-    with NotingLink().current(), pytest.raises(AgentError, match="signal 9"):
+    with NotingReporter().current(), pytest.raises(AgentError, match="signal 9"):
         ask(cli)
 
     assert len(cli.starts) == 3
@@ -154,7 +154,7 @@ def test_a_limit_with_no_reset_is_reported_and_tried_again_later(cli, monkeypatc
     monkeypatch.setattr(conversation, "PAUSES_AT_A_LIMIT", (0,))
     cli.follow("begin(); fail('Credit balance is too low')", "begin(); answer('Done.')")
 
-    with NotingLink().current() as link:
+    with NotingReporter().current() as link:
         assert ask(cli).text == "Done."
 
     assert [(event.account, event.resets_at) for event in link.of_kind("usage.limited")] == [("claude", None)]
@@ -173,7 +173,7 @@ def test_usage_that_a_cli_counts_from_the_start_of_its_session_is_counted_once(c
     cli.follow(
         "emit(type='thread.started', thread_id='t'); emit(type='turn.completed', usage={'output_tokens': 60})",
     )
-    link = NotingLink()
+    link = NotingReporter()
     with link.current():
         ask(cli, agent="codex")
     for name, saved in link.slots.items():
@@ -187,7 +187,7 @@ def test_usage_that_a_cli_counts_from_the_start_of_its_session_is_counted_once(c
 
 def test_a_task_that_skips_to_its_checkpoint_is_not_handed_the_answer_to_another_prompt(cli):
     cli.follow("begin(); answer('A plan.')", DIES, "begin(); answer('Built.')")
-    link = NotingLink()
+    link = NotingReporter()
     with link.current():
         ask(cli, "Plan it.")
     cut_short(cli, link, "Build it.")
@@ -200,7 +200,7 @@ def test_a_task_that_skips_to_its_checkpoint_is_not_handed_the_answer_to_another
 
 def test_the_same_prompt_twice_is_two_calls_and_both_are_remembered(cli):
     cli.follow("answer('One.')", "answer('Two.')")
-    first = NotingLink()
+    first = NotingReporter()
 
     for link in (first, first.next_attempt()):
         with link.current():
@@ -211,7 +211,7 @@ def test_the_same_prompt_twice_is_two_calls_and_both_are_remembered(cli):
 
 def test_a_key_names_a_call_whatever_its_prompt(cli):
     cli.follow("answer('One.')", "answer('Two.')")
-    link = NotingLink()
+    link = NotingReporter()
     with link.current():
         ask(cli, "At noon.", key="plan")
 
@@ -221,7 +221,7 @@ def test_a_key_names_a_call_whatever_its_prompt(cli):
 
 def test_a_prompt_that_is_worded_anew_resumes_by_its_order(cli):
     cli.follow(DIES, "answer('Done.')")
-    cut_short(cli, link := NotingLink(), "Fix it, try 1.")
+    cut_short(cli, link := NotingReporter(), "Fix it, try 1.")
 
     with link.next_attempt().current():
         ask(cli, "Fix it, try 2.")
@@ -232,7 +232,7 @@ def test_a_prompt_that_is_worded_anew_resumes_by_its_order(cli):
 
 def test_on_another_host_it_starts_afresh_with_a_hand_off_note(cli, monkeypatch):
     cli.follow(DIES, "answer('Done.')")
-    cut_short(cli, link := NotingLink())
+    cut_short(cli, link := NotingReporter())
     monkeypatch.setenv("ROUNDSMAN_HOST", "elsewhere")
 
     with link.next_attempt().current():
@@ -244,7 +244,7 @@ def test_on_another_host_it_starts_afresh_with_a_hand_off_note(cli, monkeypatch)
 
 def test_a_session_that_the_cli_has_lost_is_replaced(cli):
     cli.follow(DIES, "replay('claude-resume-unknown')", "answer('Done.')")
-    cut_short(cli, link := NotingLink())
+    cut_short(cli, link := NotingReporter())
 
     with link.next_attempt().current():
         assert ask(cli).text == "Done."
@@ -254,7 +254,7 @@ def test_a_session_that_the_cli_has_lost_is_replaced(cli):
 
 def test_a_conversation_that_is_requeued_twice_for_looping_is_given_up(cli):
     cli.follow(DIES)
-    link = NotingLink()
+    link = NotingReporter()
     for _ in range(3):
         cut_short(cli, link)
         link = link.next_attempt("loop")

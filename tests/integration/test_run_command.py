@@ -11,7 +11,7 @@ from roundsman.errors import BadInput
 from roundsman.node.task.reporter import Superseded
 from roundsman.programs import command
 from roundsman.programs.workspace import Workspace
-from tests.support.links import NotingLink
+from tests.support.links import NotingReporter
 from tests.support.stand_in import condition
 from tests.support.waiting import until
 
@@ -50,7 +50,7 @@ def test_a_command_that_cannot_start_says_why(words, error, said):
 
 
 def test_a_line_of_100_mb_is_cut_to_its_end_and_counts_as_activity():
-    with NotingLink().current() as link:
+    with NotingReporter().current() as link:
         result = python("print('x' * 100_000_000, 'end')")
 
     assert (len(result.stdout), result.stdout[-4:], result.truncated) == (command.LARGEST_OUTPUT, "end\n", True)
@@ -89,7 +89,7 @@ def test_a_prompt_that_it_waits_at_is_a_stall(code, state):
     def fence(event):
         raise Superseded
 
-    with NotingLink().current() as link, pytest.raises(Superseded):  # noqa: PT012
+    with NotingReporter().current() as link, pytest.raises(Superseded):  # noqa: PT012
         link.on_event = fence
         python(code)
 
@@ -99,7 +99,7 @@ def test_a_prompt_that_it_waits_at_is_a_stall(code, state):
 def test_a_prompt_that_it_gives_up_on_is_a_stall_no_longer(tmp_path):
     code = "import os, time\nprint('Go on? [y/N] ', end='', flush=True)\nwhile not os.listdir(): time.sleep(0.02)"
 
-    with NotingLink().current() as link:
+    with NotingReporter().current() as link:
         link.on_event = lambda event: (tmp_path / "heard").touch()
         python(code, cwd=tmp_path, watch=False)
 

@@ -36,7 +36,9 @@ def watched(context, tmux, agent, name="w"):
 
 
 def fenced(context, row):
-    assert recoveries.requeue(context.store, row, plan_requeue(Policy(), row.standing(), "lost", "it is lost", None))
+    assert recoveries.requeue(
+        context.store, row, plan_requeue(Policy(), row.recovery_facts(), "lost", "it is lost", None)
+    )
     return read_row(context.store, row.id)
 
 

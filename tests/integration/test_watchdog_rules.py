@@ -8,10 +8,10 @@ from roundsman.store.log.listening import Listening
 from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.alarms import open_alarms, raise_alarm
-from roundsman.store.supervisor.status import Vitals
+from roundsman.store.supervisor.status import SupervisorStatus
 from roundsman.supervisor.monitoring.watchdog import base
-from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerWatch, our_broker
-from roundsman.supervisor.monitoring.watchdog.processes import ProcessWatch
+from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor, our_broker
+from roundsman.supervisor.monitoring.watchdog.processes import ProcessMonitor
 from roundsman.supervisor.upkeep import clear_stale_alarms
 from tests.support.contexts import supervisor_context
 from tests.support.reducers import SteppedReducer, ledger
@@ -24,10 +24,12 @@ class World:
         self.now, self.lag, self.reducers, self.beat_hangs = self.store.now(), 0.0, 1, False
         self.running = {"beat", "jobs", "rounds", "reducer"}
         self.present, self.beat, self.nodes = {}, 0.0, []
-        self.watches = [ProcessWatch(context), ConsumerWatch(context)]
+        self.watches = [ProcessMonitor(context), ConsumerMonitor(context)]
 
-    def vitals(self, _store):
-        return Vitals(Listening(self.now, [self.now - self.lag], [], False, self.reducers), self.present, self.beat)
+    def status(self, _store):
+        return SupervisorStatus(
+            Listening(self.now, [self.now - self.lag], [], False, self.reducers), self.present, self.beat
+        )
 
     def node(self, **facts):
         usual = {"pool": "prefork", "broker": our_broker(self.store.settings), "slots": 2, "queues": ["work"]}
@@ -52,7 +54,7 @@ class World:
 def make_world(redis_server, monkeypatch):
     def make(context):
         made = World(context)
-        monkeypatch.setattr(base, "read_vitals", made.vitals)
+        monkeypatch.setattr(base, "read_vitals", made.status)
         assert made.after(1) == []
         return made
 
@@ -102,7 +104,7 @@ def test_our_own_outage_is_held_against_nobody(world, redis_server):
 def test_a_watch_that_has_just_started_clears_no_alarm_of_a_trouble_that_lasts(world):
     world.running -= {"beat"}
     assert world.after(10) == [("beat_stopped", "beat")]
-    world.watches = [ProcessWatch(world.context)]
+    world.watches = [ProcessMonitor(world.context)]
     assert world.after(1) == [("beat_stopped", "beat")]
 
 

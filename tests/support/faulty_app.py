@@ -8,10 +8,10 @@ from tests.support.tasks.kit import FOLDER
 
 SEAMS = {
     "receiving": "roundsman.node.consumer.deliveries:Deliveries.describe",
-    "claiming": "roundsman.node.task.attempt:LiveAttempt.claim",
-    "committing": "roundsman.node.task.attempt:LiveAttempt.commit",
-    "publishing": "roundsman.node.task.trace:Passage.stamp_next_step",
-    "storing": "roundsman.node.task.attempt:LiveAttempt.confirm",
+    "claiming": "roundsman.node.task.attempt:RunningAttempt.claim",
+    "committing": "roundsman.node.task.attempt:RunningAttempt.commit",
+    "publishing": "roundsman.node.task.trace:Trace.identify_next_step",
+    "storing": "roundsman.node.task.attempt:RunningAttempt.confirm",
 }
 
 

@@ -140,7 +140,7 @@ class Site:
         for part in [*only.split(","), *(["rounds"] if "jobs" in only else [])]:
             until(lambda part=part: self._present_since(part, began), f"{part} to start", 120)
         if "reducer" in only:
-            until(lambda: listening(self.store).deaf_since is None, "the reducer to listen")
+            until(lambda: listening(self.store).gap_since is None, "the reducer to listen")
         self.supervisor = process
         return process
 

@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 
 from roundsman.core.events.records import Event, Verdict
-from roundsman.node.task.reporter import Link, in_context
+from roundsman.node.task.reporter import Reporter, in_context
 
 
-class NotingLink(Link):
+class NotingReporter(Reporter):
     dispatch_id = "d1"
     steered = True
 
@@ -35,7 +35,7 @@ class NotingLink(Link):
         return [event for event in self.events if event.kind == kind]
 
     def next_attempt(self, reason="lost"):
-        return NotingLink(self.slots, self.attempt + 1, reason)
+        return NotingReporter(self.slots, self.attempt + 1, reason)
 
     @contextmanager
     def current(self):

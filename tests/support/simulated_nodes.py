@@ -16,10 +16,10 @@ from roundsman.node.consumer.policies import SLOWEST_PACE
 from roundsman.store.connection import Store, broker_address
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Delivery
+from roundsman.store.ledger.claims import DeliveryDetails
 from roundsman.store.ledger.messages import KeptMessage, pack
 from roundsman.store.log import streams
-from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes import heartbeats, wakeups
 from roundsman.store.nodes.heartbeats import Node
 
 SLOTS = 100
@@ -37,14 +37,14 @@ CALLS = [
 class Attempt:
     """It makes one tool call after another, and none is like the last 199."""
 
-    def __init__(self, ticket):
-        self.ticket, self.alive, self.last_beat = ticket, True, 0.0
+    def __init__(self, delivery):
+        self.delivery, self.alive, self.last_beat = delivery, True, 0.0
         self._steps = count(2 * random.randrange(len(CALLS)))
 
     def next_event(self, now):
         number, finished = divmod(next(self._steps), 2)
         tool, *calls = CALLS[number % len(CALLS)]
-        event = Event(event_id=uuid4().hex, ts=now, kind=Kind.TOOL_STARTED, dispatch_id=self.ticket.id)
+        event = Event(event_id=uuid4().hex, ts=now, kind=Kind.TOOL_STARTED, dispatch_id=self.delivery.id)
         event.tool_name, event.tool_use_id, event.call = tool, f"call-{number}", calls[finished]
         if finished:
             event.kind, event.outcome = Kind.TOOL_COMPLETED, "ok"
@@ -69,7 +69,7 @@ class SimulatedNode:
 
     def start_attempt(self, declared=None):
         dispatch_id, node, defaults = str(uuid4()), self.node, Policy()
-        delivery = Delivery(
+        delivery = DeliveryDetails(
             id=dispatch_id,
             token=f"{node.token}.{next(self._tokens)}",
             attempt=1,
@@ -101,18 +101,18 @@ class SimulatedNode:
         beat_due = 0.0
         while not self._stop.is_set():
             wait = min(4.0, beat_due - time.monotonic())
-            caller = heartbeats.next_call(self._store, self.node.token, wait) if wait > 0.01 else None
+            caller = wakeups.next_call(self._store, self.node.token, wait) if wait > 0.01 else None
             if caller is not None or time.monotonic() > beat_due - 0.01:
                 self._beat()
                 beat_due = time.monotonic() + self.node.pace
             if caller:
-                heartbeats.reply(self._store, self.node.token, [caller])
+                wakeups.reply(self._store, self.node.token, [caller])
 
     def _beat(self):
         listed = [(attempt, attempt.alive) for attempt in self.attempts]
         # It always shows as full, or the requeued work that it leaves in the broker would raise an alarm.
         self.node.busy = SLOTS
-        beat = heartbeats.beat(self._store, self.node, [(attempt.ticket, alive) for attempt, alive in listed])
+        beat = heartbeats.beat(self._store, self.node, [(attempt.delivery, alive) for attempt, alive in listed])
         for (attempt, alive), order in zip(listed, beat.orders, strict=True):
             if order in ("kill", "stop", "over"):
                 self.attempts.remove(attempt)

@@ -59,7 +59,7 @@ class Story(list):
         return self.ledger("queued")
 
     def fail(self, max_requeues=2):
-        reason, spent = self.verdict.reason, requeue_or_fail.Standing(started=True, requeues=max_requeues)
+        reason, spent = self.verdict.reason, requeue_or_fail.RecoveryFacts(started=True, requeues=max_requeues)
         refused = requeue_or_fail.refusal(Policy(rerun=True, max_requeues=max_requeues), spent, reason)
         message = requeue_or_fail.failure_message(self.task, reason, self.verdict.summary, refused)
         return self.recover("fail", message, reason=reason).ledger("failed", outcome=reason, detail=message)

@@ -171,5 +171,7 @@ def test_any_spelling_gives_a_time_within_reach_or_none(parts):
 
 
 def test_the_hook_can_import_it_without_any_library():
-    code = "import sys, roundsman.core.rules.limits, roundsman.core.rules.resets; print({'msgspec', 'dateutil'} & set(sys.modules))"
+    code = (
+        "import sys; from roundsman.core.rules import limits, resets; print({'msgspec', 'dateutil'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,7 +10,7 @@ from roundsman.agents.reports import Json, Report, report, short, tool_ended, to
 UNDER_RUN_AGENT = "ROUNDSMAN_UNDER_RUN_AGENT"
 """Set for a CLI whose stream we read, so that its hooks do not report the same calls again."""
 
-Trouble = Literal[
+Problem = Literal[
     "missing", "usage_limit", "context_full", "loop", "no_session", "logged_out", "unavailable", "crashed", "failed"
 ]
 
@@ -18,7 +18,7 @@ Trouble = Literal[
 class Ending(NamedTuple):
     """Why a turn is not a success. `failed` says no more than that, and leaves the rest to `words`."""
 
-    trouble: Trouble
+    trouble: Problem
     words: str
     resets_at: float | None = None
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from roundsman.agents import cursor
-from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Terminal, Trouble, Turn
+from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Problem, Terminal, Turn
 from roundsman.agents.common_hooks import read_common_hook
 from roundsman.agents.reports import (
     Json,
@@ -20,7 +20,7 @@ from roundsman.agents.reports import (
 )
 
 _SUBAGENT_TOOLS = ("Agent", "Task")
-_TROUBLES: dict[str, Trouble] = {
+_TROUBLES: dict[str, Problem] = {
     "resume_target_not_found": "no_session",
     "prompt_too_long": "context_full",
     "usage_limit_reached": "usage_limit",

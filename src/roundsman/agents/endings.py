@@ -3,10 +3,10 @@
 import re
 from datetime import tzinfo
 
-from roundsman.agents.base import Ending, Trouble, Turn
+from roundsman.agents.base import Ending, Problem, Turn
 from roundsman.core.rules.limits import read_limit
 
-_SIGNS: dict[Trouble, str] = {
+_SIGNS: dict[Problem, str] = {
     "no_session": r"no conversation found|no rollout found|invalid session identifier|no previous sessions found",
     "context_full": r"prompt is too long|ran out of room|context[ _](window|length)[ _]?exceeded"
     r"|exceeds the (model's )?context window|input token count.* exceeds",

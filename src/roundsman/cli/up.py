@@ -114,16 +114,16 @@ def _wait_for_servers(chosen: list[str], endpoints: "Endpoints | None") -> None:
     told = set()
     while True:
         away = {}
-        for reach in servers:
+        for connect in servers:
             try:
-                reach()
+                connect()
             except NotAnswering as error:
-                away[reach] = str(error)
+                away[connect] = str(error)
         if not away:
             break
-        for reach, why in away.items():
-            if reach not in told:
-                told.add(reach)
+        for connect, why in away.items():
+            if connect not in told:
+                told.add(connect)
                 log.warning("Roundsman waits to start: %s", why)
         time.sleep(_TRY_AGAIN_AFTER)
     if endpoints:

@@ -90,7 +90,7 @@ def _set_up(stage: Stage, url: str) -> list[Process]:
 
 def _supervises(store: Store) -> bool:
     present = all(presence.hosts_of(store, part) for part in ("beat", "jobs", "rounds"))
-    return present and listening(store).deaf_since is None
+    return present and listening(store).gap_since is None
 
 
 def _start_node(stage: Stage, name: str) -> Process:

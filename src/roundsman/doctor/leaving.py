@@ -8,7 +8,7 @@ from roundsman.doctor.findings import Finding, broken, fine, warning
 from roundsman.runtimes.broker import Broker
 from roundsman.store.connection import Store
 from roundsman.store.fleet import fleet_state
-from roundsman.store.ledger.messages import HEADER, SHARED, Stamp
+from roundsman.store.ledger.messages import HEADER, SHARED, MessageIdentity
 from roundsman.store.ledger.rows import Row, read_field, read_rows
 from roundsman.store.log.listening import listening
 from roundsman.store.nodes import heartbeats
@@ -38,7 +38,7 @@ def check_leaving(store: Store, app: Any) -> Iterator[Finding]:
 def _check_owed(store: Store) -> Iterator[Finding]:
     ids = [*fleet_state.live_dispatch_ids(store), *heartbeats.unanswered_ids(store)]
     rows = [row for row in read_rows(store, ids).values() if row.runtime == "celery"]
-    owed = [row.id for row in rows if row.phase in ("sending", "answering") or row.held or row.gone]
+    owed = [row.id for row in rows if row.phase in ("sending", "answering") or row.suspended or row.gone]
     if owed:
         message = f"{len(owed)} wait to be sent, resumed or answered, which only Roundsman can do: {some_of(owed)}"
         yield broken("leaving", message, "resume supervision until they have been, or requeue or fail them yourself")
@@ -53,7 +53,7 @@ def _check_copies(store: Store, messages: Iterator[dict[str, Any]]) -> Finding:
         if not batch:
             break
         rows = read_rows(store, [dispatch_id for dispatch_id, _ in batch])
-        copies += [each for each, stamp in batch if each in rows and _is_copy(store, rows[each], stamp)]
+        copies += [each for each, identity in batch if each in rows and _is_copy(store, rows[each], identity)]
     if copies:
         message = f"the broker holds {len(copies)} old copies, which would run again unfenced: {some_of(copies)}"
         return broken("leaving", message, "keep the nodes running until they have dropped them, and check again")
@@ -70,17 +70,17 @@ def _check_backlogs(broker: Broker, queues: list[str]) -> Finding:
     return fine("leaving", "the queues are empty, so no old copy waits in them")
 
 
-def _identity(message: dict[str, Any]) -> tuple[str, Stamp]:
+def _identity(message: dict[str, Any]) -> tuple[str, MessageIdentity]:
     headers = message.get("headers") or {}
     tag = str((message.get("properties") or {}).get("delivery_tag"))
-    stamp = Stamp.read(headers.get(HEADER), headers.get("retries")) or Stamp(tag)
-    use = stamp.use or ""
-    return f"{headers.get('id')}{use if use.startswith(SHARED) else ''}", stamp
+    identity = MessageIdentity.read(headers.get(HEADER), headers.get("retries")) or MessageIdentity(tag)
+    use = identity.use or ""
+    return f"{headers.get('id')}{use if use.startswith(SHARED) else ''}", identity
 
 
-def _is_copy(store: Store, row: Row, stamp: Stamp) -> bool:
+def _is_copy(store: Store, row: Row, identity: MessageIdentity) -> bool:
     """As a node would judge it, on receiving it."""
-    known = read_field(store, row.id, f"mark:{stamp.mark}")
+    known = read_field(store, row.id, f"mark:{identity.mark}")
     if not known or row.observed or row.forgotten:
         return False
     attempt, leg = map(int, known.split())

@@ -6,27 +6,27 @@ from roundsman.core.views.wording import duration
 from roundsman.doctor.findings import Finding, broken, fine, warning
 from roundsman.store.connection import Store
 from roundsman.store.supervisor.alarms import open_alarms
-from roundsman.store.supervisor.status import BEHIND_AFTER, read_vitals
+from roundsman.store.supervisor.status import BEHIND_AFTER, read_status
 from roundsman.supervisor.monitoring.watchdog.base import patience_of
 from roundsman.supervisor.monitoring.watchdog.consumers import some_of
 from roundsman.supervisor.monitoring.watchdog.processes import LAGGING_FIX, STOPPED, how_to_start
 
 
 def check_supervisor(store: Store) -> Iterator[Finding]:
-    vitals = read_vitals(store)
-    lag = f"its lag is {vitals.lag:.1f} s" if vitals.lag < 60 else f"its lag is {duration(vitals.lag)}"
-    for part, trouble in STOPPED.items():
-        if not vitals.runs(part):
-            unread = f", and {lag}" if part == "reducer" and vitals.lag > BEHIND_AFTER else ""
-            yield broken(part, trouble.message + unread, how_to_start(part))
+    status = read_status(store)
+    lag = f"its lag is {status.lag:.1f} s" if status.lag < 60 else f"its lag is {duration(status.lag)}"
+    for part, problem in STOPPED.items():
+        if not status.runs(part):
+            unread = f", and {lag}" if part == "reducer" and status.lag > BEHIND_AFTER else ""
+            yield broken(part, problem.message + unread, how_to_start(part))
         elif part != "reducer":
             yield fine(part, "it is running")
-        elif vitals.lag > BEHIND_AFTER:
-            say = broken if vitals.lag > patience_of(store.settings) else warning
+        elif status.lag > BEHIND_AFTER:
+            say = broken if status.lag > patience_of(store.settings) else warning
             yield say(part, f"{lag}, and verdicts are held until it has caught up", LAGGING_FIX)
         else:
             yield fine(part, f"it is running, and {lag}")
-    if vitals.listening.paused:
+    if status.listening.paused:
         yield warning("supervision", "it is paused, so all verdicts are held", "run `roundsman supervision resume`")
     if alarms := open_alarms(store):
         codes = some_of({alarm.code for alarm in alarms})

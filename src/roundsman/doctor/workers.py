@@ -79,8 +79,8 @@ def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker]) ->
         message = f"not supervised, since they have a Strategy of their own: {some_of(tasks)}"
         yield warning("tasks", message, 'give them roundsman={"mode": "off"} to say that this is meant')
     yield from _check_key_options(settings, heard)
-    for trouble in on_other_brokers(heard, settings):
-        yield broken("nodes", *cause_and_fix(trouble.message))
+    for problem in on_other_brokers(heard, settings):
+        yield broken("nodes", *cause_and_fix(problem.message))
 
 
 def _check_key_options(settings: Settings, heard: list[Node]) -> Iterator[Finding]:

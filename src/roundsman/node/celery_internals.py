@@ -114,12 +114,12 @@ def is_terminating() -> bool:
 
 
 def forget_request(request: Any) -> None:
-    """The worker lists requests by id, so forgetting one would hide a twin from `revoke` and `query_task`."""
+    """Requests are listed by id, so to forget one would hide another of that id from `revoke` and `query_task`."""
     worker_state.task_ready(request)
     with suppress(RuntimeError):
-        for twin in tuple(worker_state.active_requests):
-            if twin.id == request.id:
-                worker_state.requests[twin.id] = twin
+        for other in tuple(worker_state.active_requests):
+            if other.id == request.id:
+                worker_state.requests[other.id] = other
 
 
 class RevokeSeam:

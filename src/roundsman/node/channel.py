@@ -20,8 +20,8 @@ import msgspec
 
 from roundsman.core.events.records import Event
 from roundsman.node.error_log import log_error
-from roundsman.node.slots import Occupant
-from roundsman.store.ledger.claims import Ending, Leaving, Ticket
+from roundsman.node.slots import SlotContents
+from roundsman.store.ledger.claims import Delivery, Ending, Leaving
 from roundsman.store.nodes.heartbeats import Node
 
 _BUFFER = 4 * 1024 * 1024
@@ -43,10 +43,10 @@ class Report(Message):
     event: Event
 
 
-class Left(Message):
+class DeliveryEnded(Message):
     """A delivery ended while the ledger could not be told."""
 
-    ticket: Ticket
+    delivery: Delivery
     how: Leaving
     detail: str = ""
     outcome: str = ""
@@ -57,13 +57,13 @@ class Left(Message):
 class Unclaimed(Message):
     """A delivery has started without the ledger's leave."""
 
-    ticket: Ticket
+    delivery: Delivery
 
 
 class Slotless(Message):
     """An attempt that could get no slot has started, or has ended."""
 
-    occupant: Occupant
+    contents: SlotContents
     running: bool
 
 
@@ -71,7 +71,7 @@ class Status(Message):
     node: Node
 
 
-class Farewell(Message):
+class WorkerEnding(Message):
     """The worker is ending in good order."""
 
 
@@ -97,7 +97,7 @@ class Interrupt(Message):
     token: str
 
 
-class News(Message):
+class HeartbeatReply(Message):
     """To the worker: what the last heartbeat brought back."""
 
     answers: list[str]
@@ -112,8 +112,8 @@ class Log(Message):
     text: str
 
 
-ToSidecar = Report | Left | Unclaimed | Slotless | Status | Farewell
-AnyMessage = ToSidecar | Started | Release | Register | Interrupt | News | Log
+ToSidecar = Report | DeliveryEnded | Unclaimed | Slotless | Status | WorkerEnding
+AnyMessage = ToSidecar | Started | Release | Register | Interrupt | HeartbeatReply | Log
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 

@@ -13,12 +13,12 @@ from zlib import crc32
 
 from roundsman.node import stack_files
 from roundsman.node.channel import Address, Channel, ToNamedSocket
-from roundsman.node.ledger_client import Reach
+from roundsman.node.ledger_client import LedgerClient
 from roundsman.node.slots import SlotTable
 from roundsman.node.task import reporter
 from roundsman.settings import Settings
 from roundsman.store.connection import without_password
-from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.claims import Delivery
 
 ATTEMPT_VARIABLE = "ROUNDSMAN_ATTEMPT"
 NODE_VARIABLE = "ROUNDSMAN_NODE_TOKEN"
@@ -33,9 +33,9 @@ def host_name() -> str:
     return os.environ.get("ROUNDSMAN_HOST") or socket.gethostname()
 
 
-def marker_of(settings: Settings, ticket: Ticket) -> str:
+def marker_of(settings: Settings, delivery: Delivery) -> str:
     """The value of `ATTEMPT_VARIABLE`."""
-    return f"{_fleet_of(settings.redis_url, settings.namespace)} {ticket.token} {ticket.attempt} {ticket.id}"
+    return f"{_fleet_of(settings.redis_url, settings.namespace)} {delivery.token} {delivery.attempt} {delivery.id}"
 
 
 def marks_attempt(settings: Settings, marker: str, dispatch_id: str, up_to: int) -> bool:
@@ -58,22 +58,22 @@ def _unwind(_number: int, _frame: object) -> None:
         raise reporter.Superseded
 
 
-class _ReachOfChild(Reach):
+class _ChildsLedgerClient(LedgerClient):
     """Keeps no connection between calls: a task may fork many children, and each may close any descriptor."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._in_use = threading.RLock()
 
-    def insist(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call_now(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._in_use:
             try:
-                return super().insist(function, *args, **kwargs)
+                return super().call_now(function, *args, **kwargs)
             finally:
                 self.store.close()
 
 
-class Site:
+class NodeContext:
     def __init__(self, settings: Settings, folder: Path, channel: Channel, *, one_at_a_time: bool) -> None:
         self.settings = settings
         self.folder = folder
@@ -83,8 +83,8 @@ class Site:
         """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
         self.slots = SlotTable.create()
         self._main_pid = os.getpid()
-        self._reach: Reach | None = None
-        self._parents_reaches: list[Reach | None] = []
+        self._ledger: LedgerClient | None = None
+        self._parents_ledgers: list[LedgerClient | None] = []
         """Never used or dropped: that would close their descriptors, whose numbers may be the task's by then."""
         self.settle_in()
         os.register_at_fork(after_in_child=self._leave_parent)
@@ -94,14 +94,14 @@ class Site:
         return os.getpid() != self._main_pid
 
     @property
-    def reach(self) -> Reach:
-        if self._reach is None:
-            self._reach = _ReachOfChild(self.settings)
-        return self._reach
+    def ledger(self) -> LedgerClient:
+        if self._ledger is None:
+            self._ledger = _ChildsLedgerClient(self.settings)
+        return self._ledger
 
     def settle_in(self) -> None:
         """Make what each process needs its own of. A pool process calls this again after its fork."""
-        self._reach, self.channel = Reach(self.settings), self._inherited_channel
+        self._ledger, self.channel = LedgerClient(self.settings), self._inherited_channel
         self.slots.settle_in()
         self.stack_file = stack_files.open_own(self.folder)
         if self.in_pool_process:
@@ -113,6 +113,6 @@ class Site:
 
     def _leave_parent(self) -> None:
         """Any child uses no descriptor that it inherited from us, unless it settles in as a pool process."""
-        self._parents_reaches.append(self._reach)
-        self._reach, self.channel = None, ToNamedSocket(self.address)
+        self._parents_ledgers.append(self._ledger)
+        self._ledger, self.channel = None, ToNamedSocket(self.address)
         faulthandler.unregister(STACK_SIGNAL)

@@ -20,15 +20,15 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class Away(Exception):
+class LedgerAway(Exception):
     """The ledger could not be reached, or would not take the write."""
 
 
-class Fault(Away):
+class LedgerFault(LedgerAway):
     """The call failed by a fault of ours, such as an error in a script. No waiting will mend that."""
 
 
-class Reach:
+class LedgerClient:
     def __init__(self, settings: Settings) -> None:
         self.store = QuickStore(settings, timeout=TIMEOUT)
         self._rest_until = 0.0
@@ -36,10 +36,10 @@ class Reach:
 
     def call(self, function: Callable[Concatenate[Store, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         if self._away and time.monotonic() < self._rest_until:
-            raise Away
-        return self.insist(function, *args, **kwargs)
+            raise LedgerAway
+        return self.call_now(function, *args, **kwargs)
 
-    def insist(self, function: Callable[Concatenate[Store, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    def call_now(self, function: Callable[Concatenate[Store, _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Try even during a rest."""
         try:
             try:
@@ -52,9 +52,9 @@ class Reach:
                 raise
             if not isinstance(error, OSError) and not outages.is_redis_outage(error):
                 faults.record("ledger", error)
-                raise Fault from None
+                raise LedgerFault from None
             self._lost(error)
-            raise Away from None
+            raise LedgerAway from None
         if self._away:
             self._away = False
             log.warning("Roundsman has its Redis back")

@@ -4,7 +4,7 @@ from typing import Any
 from uuid import uuid4
 
 from roundsman.node import celery_internals
-from roundsman.store.ledger.messages import HEADER, Stamp, unpack
+from roundsman.store.ledger.messages import HEADER, MessageIdentity, unpack
 from roundsman.store.ledger.rows import Row
 
 RECEIPT_LIFETIME = 24 * 3600
@@ -13,7 +13,7 @@ RECEIPT_LIFETIME = 24 * 3600
 def send(app: Any, namespace: str, row: Row, kept: bytes, queue: str | None) -> str:
     """Gives the message's delivery tag, if the broker is Redis. The app must have the fleet's transport options."""
     message, tag = unpack(kept), str(uuid4())
-    message.headers[HEADER] = str(Stamp.within(row.use, row.attempt, row.leg, message.headers.get("retries")))
+    message.headers[HEADER] = str(MessageIdentity.within(row.use, row.attempt, row.leg, message.headers.get("retries")))
     if row.attempt > 1 and not row.keeps_expiry:
         # It began in time, and plain Celery would have let it run on.
         message.headers["expires"] = None

@@ -17,7 +17,7 @@ from contextlib import suppress
 import msgspec
 
 from roundsman.core.events.records import Record
-from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.claims import Delivery
 
 # The cells of a slot, each a double. The sidecar writes ORDERS and FENCED_SERIAL, and the task's process the rest.
 SERIAL, LENGTH, ACTIVITIES, ACTIVE_AT, PASSIVES, PASSIVE_AT, ORDERS, FENCED_SERIAL = range(8)
@@ -35,8 +35,8 @@ Owner = tuple[int, float]
 Cells = memoryview
 
 
-class Occupant(Record):
-    ticket: Ticket
+class SlotContents(Record):
+    delivery: Delivery
     pid: int
     started: float
     """By the monotonic clock, which all processes of a host share."""
@@ -74,9 +74,9 @@ class SlotTable:
         self._free: list[int] = []
         self._lock = threading.Lock()
 
-    def take(self, occupant: Occupant) -> tuple[int, "Cells[float]"]:
+    def take(self, contents: SlotContents) -> tuple[int, "Cells[float]"]:
         """The slot's index, which is 0 if none can be had, and its cells."""
-        text = msgspec.msgpack.encode(occupant)
+        text = msgspec.msgpack.encode(contents)
         if len(text) > _SLOT_BYTES - _CELL_BYTES:
             return 0, spare_cells()
         with self._lock:
@@ -118,13 +118,13 @@ class SlotTable:
             self._cells(index)[_OWNER] = 0
         self._head[_RELEASED] = 1
 
-    def read(self, index: int, serial: float) -> tuple[Occupant, "Cells[float]"] | None:
+    def read(self, index: int, serial: float) -> tuple[SlotContents, "Cells[float]"] | None:
         """None if the slot changed hands during the reading."""
         cells, start = self._cells(index), index * _SLOT_BYTES + _CELL_BYTES
         text = bytes(self._bytes[start : start + int(cells[LENGTH])])
         with suppress(msgspec.DecodeError):
             if cells[SERIAL] == serial:
-                return msgspec.msgpack.decode(text, type=Occupant), cells
+                return msgspec.msgpack.decode(text, type=SlotContents), cells
         return None
 
     def _acquire(self) -> int:

@@ -8,7 +8,7 @@ from roundsman.agents import find_agent
 from roundsman.agents.base import HeadlessAgent
 from roundsman.errors import BadInput
 from roundsman.programs.conversation import Conversation
-from roundsman.programs.reporting import Minder, Word, as_words
+from roundsman.programs.reporting import ProgramReporter, Word, as_words
 from roundsman.programs.saved_state import Slot
 
 LONGEST_PROMPT = 4 * 1024 * 1024
@@ -46,14 +46,14 @@ def run_agent(
     as activity.
     """
     cli, words = checked_request(agent, prompt, args or ())
-    minder = Minder(cwd, env, watch)
-    slot = Slot(minder.link, key, f"{agent} {minder.cwd}", prompt)
+    program_reporter = ProgramReporter(cwd, env, watch)
+    slot = Slot(program_reporter.reporter, key, f"{agent} {program_reporter.cwd}", prompt)
     memory = slot.memory
     if memory.answer is None:
-        with minder:
-            Conversation(cli, prompt, words, minder, slot).finish()
-        if minder.compaction:
-            minder.link.withdraw_compaction("the agent answered before it could be interrupted")
+        with program_reporter:
+            Conversation(cli, prompt, words, program_reporter, slot).finish()
+        if program_reporter.compaction:
+            program_reporter.reporter.withdraw_compaction("the agent answered before it could be interrupted")
     return AgentResult(memory.answer or "", memory.session_id, memory.usage or None, memory.cost_usd)
 
 

@@ -13,7 +13,7 @@ from roundsman.core.rules.screens import STALLS, read_screen
 from roundsman.errors import BadInput, CommandError
 from roundsman.node.context import host_name
 from roundsman.programs.child import Child
-from roundsman.programs.reporting import Minder, Tail, Word, as_words
+from roundsman.programs.reporting import ProgramReporter, Tail, Word, as_words
 
 LARGEST_OUTPUT = 8 * 1024 * 1024
 QUIET_BEFORE_PROMPT = 1.0
@@ -52,14 +52,17 @@ def run_command(
         raise BadInput("the command is empty; give the program and its arguments")
     stdout, stderr = Tail(LARGEST_OUTPUT), Tail(LARGEST_OUTPUT)
     # Where nobody would hear of a prompt, it gets the end of its input instead of a wait.
-    with Minder(cwd, env, watch) as minder, _start(minder, words, input is None and minder.link.steered) as child:
+    with (
+        ProgramReporter(cwd, env, watch) as program_reporter,
+        _start(program_reporter, words, input is None and program_reporter.reporter.steered) as child,
+    ):
         child.send(input.encode() if isinstance(input, str) else input or b"", last=True)
-        prompt = _Prompt(minder)
-        for output in minder.follow(child):
+        prompt = _Prompt(program_reporter)
+        for output in program_reporter.follow(child):
             for stream, data in output:
                 (stdout if stream == "stdout" else stderr).add(data)
                 prompt.see(data)
-                minder.alive()
+                program_reporter.alive()
             prompt.look()
         prompt.see(b"")
     status = -9 if child.status is None else child.status
@@ -69,9 +72,9 @@ def run_command(
     return result
 
 
-def _start(minder: Minder, words: list[str], terminal: bool) -> Child:
+def _start(program_reporter: ProgramReporter, words: list[str], terminal: bool) -> Child:
     try:
-        return minder.start(words, terminal=terminal)
+        return program_reporter.start(words, terminal=terminal)
     except OSError as error:
         raise CommandError(
             f"cannot start {words[0]!r:.200} on {host_name()}: {error.strerror}; install it, or check PATH there"
@@ -90,8 +93,8 @@ def _failure(program: str, result: CommandResult) -> CommandError:
 class _Prompt:
     """Reports the prompt at which the output has come to rest, and the end of that wait."""
 
-    def __init__(self, minder: Minder) -> None:
-        self._minder = minder
+    def __init__(self, program_reporter: ProgramReporter) -> None:
+        self._program_reporter = program_reporter
         self._screen = Tail(_SCREEN)
         self._look_at = math.inf
         self._waiting = False
@@ -101,14 +104,16 @@ class _Prompt:
         self._look_at = time.monotonic() + QUIET_BEFORE_PROMPT
         if self._waiting:
             self._waiting = False
-            self._minder.emit("dispatch.resumed", step=None)
+            self._program_reporter.emit("dispatch.resumed", step=None)
 
     def look(self) -> None:
-        if time.monotonic() < self._look_at or self._minder.link.dispatch_id is None:
+        if time.monotonic() < self._look_at or self._program_reporter.reporter.dispatch_id is None:
             return
         self._look_at = math.inf
         reading = read_screen(self._screen.text(), time.time(), UTC)
         # Only an agent's own error channel can park an account.
         if reading.state in STALLS and reading.state != "usage_limit":
             self._waiting = True
-            self._minder.emit("dispatch.waiting_for_input", step=None, status=reading.state, detail=reading.evidence)
+            self._program_reporter.emit(
+                "dispatch.waiting_for_input", step=None, status=reading.state, detail=reading.evidence
+            )

@@ -19,7 +19,7 @@ from roundsman.node.context import host_name
 from roundsman.programs import notes
 from roundsman.programs.exchanges import Exit, carry_out
 from roundsman.programs.json_lines import LONGEST_LINE
-from roundsman.programs.reporting import Minder
+from roundsman.programs.reporting import ProgramReporter
 from roundsman.programs.saved_state import Slot
 
 log = logging.getLogger("roundsman")
@@ -37,18 +37,20 @@ _LONGEST_LAST_WORDS = 2000
 
 
 class Conversation:
-    def __init__(self, agent: HeadlessAgent, prompt: str, args: list[str], minder: Minder, slot: Slot) -> None:
+    def __init__(
+        self, agent: HeadlessAgent, prompt: str, args: list[str], program_reporter: ProgramReporter, slot: Slot
+    ) -> None:
         self._agent, self._prompt, self._args = agent, prompt, args
-        self._minder, self._link = minder, minder.link
+        self._program_reporter, self._reporter = program_reporter, program_reporter.reporter
         self._slot, self._memory = slot, slot.memory
         self._setbacks: Counter[str] = Counter()
 
     def finish(self) -> None:
         """Leaves the answer in the slot, or raises `AgentError`."""
-        self._link.pin()
-        self._link.offer_compaction()
+        self._reporter.pin()
+        self._reporter.offer_compaction()
         # From here on silence counts, also that of a CLI which never says a word.
-        self._minder.emit(Kind.ACTIVITY)
+        self._program_reporter.emit(Kind.ACTIVITY)
         outcome = "failed"
         try:
             said = self._opening()
@@ -59,10 +61,10 @@ class Conversation:
             self._leave_session(outcome)
 
     def _opening(self) -> str:
-        memory, verdict = self._memory, self._link.last_verdict
+        memory, verdict = self._memory, self._reporter.last_verdict
         if not memory.session_id:
             return self._prompt
-        reason = verdict.reason if verdict and memory.attempt == self._link.attempt - 1 else None
+        reason = verdict.reason if verdict and memory.attempt == self._reporter.attempt - 1 else None
         memory.loop_requeues += reason == "loop"
         why = notes.explain(verdict)
         if memory.host != host_name():
@@ -82,18 +84,20 @@ class Conversation:
         return notes.hand_off_note(why, self._prompt, memory)
 
     def _leave_session(self, outcome: str) -> None:
-        if self._minder.session_id:
-            self._minder.emit("session.stopped", outcome=outcome)
-            self._minder.session_id = None
+        if self._program_reporter.session_id:
+            self._program_reporter.emit("session.stopped", outcome=outcome)
+            self._program_reporter.session_id = None
 
     def _take_turn(self, said: str) -> Ending | None:
         memory, began = self._memory, time.monotonic()
-        memory.attempt = self._link.attempt
+        memory.attempt = self._reporter.attempt
         # The write also tells a superseded attempt that it is one, before it starts anything in the workspace.
         self._slot.save()
         turn = self._agent.turn(said, self._args, memory.session_id)
         try:
-            end = carry_out(self._minder, turn, lambda reports: self._take(turn, reports), self._agent.interrupt_signal)
+            end = carry_out(
+                self._program_reporter, turn, lambda reports: self._take(turn, reports), self._agent.interrupt_signal
+            )
         except OSError as error:
             raise self._error(Ending("missing", error.strerror or "")) from None
         self._take(turn, turn.close())
@@ -110,7 +114,7 @@ class Conversation:
     def _ending_of(self, turn: Turn, end: Exit) -> Ending | None:
         if not turn.over and end.lines.overlong:
             return Ending("failed", f"it printed a line of over {LONGEST_LINE >> 20} MiB, and no result")
-        zone = gettz(self._minder.env.get("TZ")) or tzlocal()
+        zone = gettz(self._program_reporter.env.get("TZ")) or tzlocal()
         ending = how_it_ended(turn, end.status, end.stderr, time.time(), zone, end.lines.garbled)
         if ending and end.interrupted and ending.trouble != "usage_limit":
             return Ending("loop", "it was interrupted to be compacted")
@@ -119,14 +123,14 @@ class Conversation:
     def _take(self, turn: Turn, reports: Iterable[Report]) -> None:
         memory, reports = self._memory, list(reports)
         before = (memory.session_id, memory.knows_task, memory.steps_done)
-        if turn.session_id and turn.session_id != self._minder.session_id:
+        if turn.session_id and turn.session_id != self._program_reporter.session_id:
             memory.session_id, memory.host = turn.session_id, host_name()
-            self._minder.session_id = turn.session_id
-            self._minder.emit("session.started")
+            self._program_reporter.session_id = turn.session_id
+            self._program_reporter.emit("session.started")
         for report in reports:
             memory.knows_task |= "call" in report
             if report["kind"] == "dispatch.progressed":
-                self._link.progress(report["name"], None)
+                self._reporter.progress(report["name"], None)
                 memory.steps_done = list(dict.fromkeys([*memory.steps_done, report["name"]]))[-_MOST_STEPS:]
             self._pass_on(report)
         if before != (memory.session_id, memory.knows_task, memory.steps_done):
@@ -134,13 +138,13 @@ class Conversation:
 
     def _pass_on(self, report: Report) -> None:
         if report.get("passive"):
-            self._minder.alive()
+            self._program_reporter.alive()
             return
         if "metrics" in report:
             report["metrics"] = metrics = msgspec.convert(report["metrics"], Metrics)
             if metrics.cost_usd:
                 self._memory.cost_usd = (self._memory.cost_usd or 0.0) + metrics.cost_usd
-        self._minder.emit(**report)
+        self._program_reporter.emit(**report)
 
     def _count_usage(self, turn: Turn) -> None:
         memory = self._memory
@@ -156,24 +160,26 @@ class Conversation:
         self._setbacks[ending.trouble] += 1
         times = self._setbacks[ending.trouble]
         if ending.trouble == "usage_limit":
-            self._minder.emit(Kind.USAGE_LIMIT, resets_at=ending.resets_at, account=self._agent.name, detail=words)
+            self._program_reporter.emit(
+                Kind.USAGE_LIMIT, resets_at=ending.resets_at, account=self._agent.name, detail=words
+            )
         elif ending.trouble == "context_full":
-            self._minder.emit(Kind.CONTEXT_FULL, detail=words)
+            self._program_reporter.emit(Kind.CONTEXT_FULL, detail=words)
 
         said = None
-        match ending.trouble if self._link.steered else None:
+        match ending.trouble if self._reporter.steered else None:
             case "no_session" if self._memory.session_id and times == 1:
                 said = self._start_afresh("Its conversation was not saved.")
             case "usage_limit" if ending.resets_at or times <= len(PAUSES_AT_A_LIMIT):
                 self._wait_out_limit(ending.resets_at, times)
                 said = self._resume("A usage limit interrupted the work.")
             case "crashed" | "unavailable" if times <= len(PAUSES):
-                self._minder.rest(PAUSES[times - 1])
+                self._program_reporter.rest(PAUSES[times - 1])
                 said = self._resume(f"The work was interrupted: {words}")
             case "context_full":
-                self._minder.rest(WAIT_FOR_ORDERS, until_compaction=True)
+                self._program_reporter.rest(WAIT_FOR_ORDERS, until_compaction=True)
                 said = self._compact_as_asked()
-            case "loop" if self._minder.compaction:
+            case "loop" if self._program_reporter.compaction:
                 self._setbacks["loop"] -= 1
                 said = self._compact_as_asked()
             case "loop" if times == 1:
@@ -185,24 +191,24 @@ class Conversation:
     def _wait_out_limit(self, resets_at: float | None, times: int) -> None:
         if resets_at:
             self._setbacks["usage_limit"] = 0
-            self._link.await_reset(resets_at)
+            self._reporter.await_reset(resets_at)
         else:
-            self._minder.rest(PAUSES_AT_A_LIMIT[times - 1])
-            self._minder.emit(Kind.ACTIVITY)
+            self._program_reporter.rest(PAUSES_AT_A_LIMIT[times - 1])
+            self._program_reporter.emit(Kind.ACTIVITY)
 
     def _compact_as_asked(self) -> str | None:
-        if not (verdict := self._minder.compaction):
+        if not (verdict := self._program_reporter.compaction):
             return None
         if self._compact():
             return self._resume(f"{notes.explain(verdict)} Your history has been compacted.")
         # The supervisor answers a failed compaction with a requeue, which ends this wait.
-        self._minder.rest(WAIT_FOR_ORDERS)
+        self._program_reporter.rest(WAIT_FOR_ORDERS)
         return None
 
     def _compact_after_own_stop(self) -> str:
         """For a CLI whose own loop detector was quicker than ours."""
         why = "The work was stopped because it was going in circles. Try a different approach, or say what blocks you."
-        self._minder.emit(Kind.COMPACTION_STARTED)
+        self._program_reporter.emit(Kind.COMPACTION_STARTED)
         return self._resume(why) if self._compact() else self._start_afresh(why)
 
     def _compact(self) -> bool:
@@ -211,8 +217,8 @@ class Conversation:
         failure = self._compaction_failure()
         self._memory.compacting = failure is not None
         self._slot.save()
-        self._link.obey()
-        self._link.compacted(failure, self._minder.session_id)
+        self._reporter.obey()
+        self._reporter.compacted(failure, self._program_reporter.session_id)
         return failure is None
 
     def _compaction_failure(self) -> str | None:
@@ -225,10 +231,12 @@ class Conversation:
             return f"{self._agent.name} had not yet begun a session"
         try:
             with tempfile.TemporaryDirectory(prefix="roundsman-", ignore_cleanup_errors=True) as scratch:
-                compaction = self._agent.compaction(self._memory.session_id, self._args, self._minder.env, scratch)
-                end = carry_out(self._minder, compaction, take_costs)
+                compaction = self._agent.compaction(
+                    self._memory.session_id, self._args, self._program_reporter.env, scratch
+                )
+                end = carry_out(self._program_reporter, compaction, take_costs)
                 while compaction.again():
-                    end = carry_out(self._minder, compaction, take_costs)
+                    end = carry_out(self._program_reporter, compaction, take_costs)
                 if compaction.proven():
                     return None
         except (OSError, ValueError) as error:
@@ -244,6 +252,8 @@ class Conversation:
             "context_full": ("ran out of context", "give it a smaller task"),
             "loop": ("went in circles", "reword the task"),
             "unavailable": ("could not reach its model", "try again later"),
-        }.get(ending.trouble, ("failed", f"run it by hand in {self._minder.cwd} on {host_name()} to see more"))
+        }.get(
+            ending.trouble, ("failed", f"run it by hand in {self._program_reporter.cwd} on {host_name()} to see more")
+        )
         message = f"{self._agent.name} {cause} ({ending.words.rstrip('.')}); {fix}"
         return AgentError(message, ending.trouble, self._memory.session_id, ending.resets_at)

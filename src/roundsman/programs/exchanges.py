@@ -9,7 +9,7 @@ from typing import NamedTuple
 from roundsman.agents.base import UNDER_RUN_AGENT, Exchange, Turn
 from roundsman.agents.reports import Report
 from roundsman.programs.json_lines import JsonLines
-from roundsman.programs.reporting import Minder, Tail
+from roundsman.programs.reporting import ProgramReporter, Tail
 
 TIME_TO_EXIT = 5.0
 """For a CLI that has said its last word, or has been interrupted, to save its session and exit by itself."""
@@ -26,28 +26,31 @@ class Exit(NamedTuple):
 
 
 def carry_out(
-    minder: Minder, exchange: Exchange, take: Callable[[Iterable[Report]], None], interrupt: str | None = None
+    program_reporter: ProgramReporter,
+    exchange: Exchange,
+    take: Callable[[Iterable[Report]], None],
+    interrupt: str | None = None,
 ) -> Exit:
     """With `interrupt`, that signal is sent when a compaction is asked for."""
     lines, stderr = JsonLines(), Tail(_STDERR_KEPT)
     interrupted, deadline = False, math.inf
-    with minder.start(exchange.command, exchange.env | {UNDER_RUN_AGENT: "1"}) as child:
+    with program_reporter.start(exchange.command, exchange.env | {UNDER_RUN_AGENT: "1"}) as child:
         child.send(_unsent(exchange), last=not exchange.holds_input)
-        for output in minder.follow(child):
+        for output in program_reporter.follow(child):
             for stream, data in output:
                 if stream == "stderr":
                     stderr.add(data)
                 else:
                     _hear(exchange, lines, data, take)
             child.send(_unsent(exchange), last=exchange.over)
-            if interrupt and minder.compaction and not (interrupted or exchange.over):
+            if interrupt and program_reporter.compaction and not (interrupted or exchange.over):
                 interrupted = True
                 child.interrupt(signal.Signals[interrupt])
 
             patience = TIME_TO_EXIT if interrupted or exchange.over else TIME_TO_RECOVER if lines.overlong else None
             deadline = min(deadline, time.monotonic() + patience) if patience else math.inf
             if patience:
-                minder.alive()
+                program_reporter.alive()
             if time.monotonic() > deadline:
                 child.end()
         _hear(exchange, lines, b"\n", take)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from roundsman.core.events.records import Kind, Verdict
 from roundsman.errors import BadInput
 from roundsman.node.context import host_name
-from roundsman.node.task.reporter import Link, find_link
+from roundsman.node.task.reporter import Reporter, find_reporter
 from roundsman.node.task.run import current_step
 from roundsman.programs.child import Child, Output
 from roundsman.programs.workspace import Workspace
@@ -22,19 +22,19 @@ _WATCH_AFTER = 0.3
 """To watch a folder is to walk all of it, which a quick command should not pay for."""
 
 
-class Minder:
+class ProgramReporter:
     def __init__(self, cwd: Word | None, env: Mapping[str, str] | None, watch: bool | None) -> None:
-        self.link = find_link() or Link()
+        self.reporter = find_reporter() or Reporter()
         self.cwd = Path(os.path.expanduser(cwd or ".")).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
         if not self.cwd.is_dir():
             raise BadInput(f"{str(cwd)!r:.200} is not a folder on {host_name()}; create it, or give another cwd")
         if not all(isinstance(word, str) for pair in (env or {}).items() for word in pair):
             raise BadInput("env must map names to text; convert its values with str()")
-        self.env = {**os.environ, **(env or {}), **self.link.environment, "PWD": str(self.cwd)}
+        self.env = {**os.environ, **(env or {}), **self.reporter.environment, "PWD": str(self.cwd)}
         self.session_id: str | None = None
         self._step = current_step()
         self._alive_at = 0.0
-        self._watches = self.link.dispatch_id is not None and (cwd is not None if watch is None else watch)
+        self._watches = self.reporter.dispatch_id is not None and (cwd is not None if watch is None else watch)
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
@@ -45,7 +45,7 @@ class Minder:
             self._workspace.close()
 
     def start(self, command: Sequence[str], env: Mapping[str, str] = {}, *, terminal: bool = False) -> Child:
-        self.link.obey()
+        self.reporter.obey()
         return Child(command, self.cwd, self.env | dict(env), terminal=terminal)
 
     def follow(self, child: Child) -> Iterator[Output]:
@@ -53,7 +53,7 @@ class Minder:
         watch_from = time.monotonic() + _WATCH_AFTER
         while child.status is None:
             yield child.read(TICK)
-            self.link.obey(child.freeze)
+            self.reporter.obey(child.freeze)
             child.thaw()
             if self._watches and not self._workspace and time.monotonic() > watch_from:
                 self._workspace = Workspace(self.cwd)
@@ -66,11 +66,11 @@ class Minder:
             yield output
 
     def emit(self, kind: str, **fields: Any) -> None:
-        self.link.emit(kind, **{"step": self._step, "session_id": self.session_id, **fields})
+        self.reporter.emit(kind, **{"step": self._step, "session_id": self.session_id, **fields})
 
     def alive(self) -> None:
         """Reset the activity clock. It is cheap enough for every piece of output."""
-        self.link.touch_passively()
+        self.reporter.touch_passively()
         if self._step and time.monotonic() > self._alive_at + 1:
             self._alive_at = time.monotonic()
             self.emit(Kind.ACTIVITY, passive=True)
@@ -78,7 +78,7 @@ class Minder:
     @property
     def compaction(self) -> Verdict | None:
         """What a compaction is asked for on, unless it is asked of another step."""
-        verdict = self.link.compaction
+        verdict = self.reporter.compaction
         return verdict if verdict and verdict.step in (None, self._step) else None
 
     def rest(self, seconds: float, *, until_compaction: bool = False) -> None:
@@ -87,7 +87,7 @@ class Minder:
         while time.monotonic() < deadline and not (until_compaction and self.compaction):
             self.alive()
             time.sleep(TICK)
-            self.link.obey()
+            self.reporter.obey()
 
 
 def as_words(given: Iterable[Word], what: str) -> list[str]:

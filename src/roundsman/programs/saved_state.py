@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from roundsman.core.events.records import Record
-from roundsman.node.task.reporter import Link
+from roundsman.node.task.reporter import Reporter
 
 LARGEST_ANSWER = 1024 * 1024
 
@@ -42,7 +42,7 @@ class _Calls:
         self.slots: set[str] = set()
 
 
-_calls: WeakKeyDictionary[Link, _Calls] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[Reporter, _Calls] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -53,11 +53,11 @@ class Slot:
     looked for by its prompt, and an answer is never given to a prompt other than its own.
     """
 
-    def __init__(self, link: Link, key: str | None, place: str, prompt: str) -> None:
-        self._link = link
+    def __init__(self, reporter: Reporter, key: str | None, place: str, prompt: str) -> None:
+        self._reporter = reporter
         call = f"key {_digest(key)}" if key is not None else f"prompt {_digest(place, prompt)}"
         with _lock:
-            calls = _calls.setdefault(link, _Calls())
+            calls = _calls.setdefault(reporter, _Calls())
             calls.counts[call] += 1
             self._name = f"agent {call} {calls.counts[call]}"
             taken = self._name in calls.slots
@@ -66,18 +66,18 @@ class Slot:
         found = None if taken else self._load(self._name, _digest(place))
         if key is None:
             found = found or self._unfinished_in(order, _digest(place), calls)
-            link.save(order, self._name.encode())
+            reporter.save(order, self._name.encode())
         self.memory = found or Memory(place=_digest(place))
 
     def save(self) -> None:
         memory = self.memory
         if len(memory.answer or "") > LARGEST_ANSWER:
             memory = msgspec.structs.replace(memory, answer=None)
-        self._link.save(self._name, msgspec.json.encode(memory))
+        self._reporter.save(self._name, msgspec.json.encode(memory))
 
     def _unfinished_in(self, order: str, place: str, calls: _Calls) -> Memory | None:
         """The session of the call that had this place in the order, though its prompt was worded otherwise."""
-        name = (self._link.load(order) or b"").decode()
+        name = (self._reporter.load(order) or b"").decode()
         memory = self._load(name, place) if name else None
         with _lock:
             if memory is None or memory.answer is not None or name in calls.slots:
@@ -87,7 +87,7 @@ class Slot:
         return memory
 
     def _load(self, name: str, place: str) -> Memory | None:
-        saved = self._link.load(name)
+        saved = self._reporter.load(name)
         memory = msgspec.json.decode(saved, type=Memory) if saved else None
         if memory and memory.place != place and memory.answer is None:
             return None  # A session belongs to its agent and its folder.

@@ -9,7 +9,7 @@ from roundsman.core.rules.policy import Policy
 from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import Row
 
-Fate = Literal["unstarted", "unknown", "removed", "waiting", "elsewhere"]
+MessageState = Literal["unstarted", "unknown", "removed", "waiting", "elsewhere"]
 """Of an attempt that seems lost or not started:
 
 unstarted  it has provably not begun
@@ -25,7 +25,7 @@ class Subject(NamedTuple):
     policy: Policy
 
 
-class Sighting(NamedTuple):
+class ProbeResult(NamedTuple):
     probe: Probe
     next_at: float
     """When to probe again."""
@@ -56,7 +56,7 @@ class Runtime:
         self.store = store
         self.app = app
 
-    def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
+    def probe(self, subjects: Sequence[Subject], now: float) -> list[ProbeResult]:
         """One for each, in order. It sends no input, and what fails comes back as `unknown`."""
         raise NotImplementedError
 
@@ -64,7 +64,7 @@ class Runtime:
         """Have reports that are on their way written to the log. The ids for which none can be outstanding."""
         return {row.id for row in rows}
 
-    def find(self, rows: Sequence[Row]) -> dict[str, Fate]:
+    def find(self, rows: Sequence[Row]) -> dict[str, MessageState]:
         """By id, for attempts that seem lost or not started. One that is left out is as the ledger has it."""
         return {}
 

@@ -11,13 +11,13 @@ from roundsman.core.rules.policy import Policy
 from roundsman.core.times import NEVER
 from roundsman.errors import Unreachable
 from roundsman.node import resending
-from roundsman.runtimes.base import Fate, Postponed, Runtime, Sighting, Subject
+from roundsman.runtimes.base import MessageState, Postponed, ProbeResult, Runtime, Subject
 from roundsman.runtimes.broker import Broker, queue_length
 from roundsman.runtimes.message_search import IDLE_AFTER, Search
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
 from roundsman.store.ledger.rows import Row, read_field
-from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes import heartbeats, pins, wakeups
 from roundsman.store.nodes.heartbeats import Node
 
 SLOWEST_PROBE = 600.0
@@ -34,36 +34,36 @@ class CeleryRuntime(Runtime):
         self.broker: Callable[[str | None], Broker] = cache(partial(Broker, app))
         """By a node's or a row's `transport`."""
 
-    def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
+    def probe(self, subjects: Sequence[Subject], now: float) -> list[ProbeResult]:
         owners = heartbeats.read_nodes(self.store, {subject.row.node for subject in subjects if subject.row.node})
         fleet = cache(lambda: list(heartbeats.read_nodes(self.store).values()))
         backlog, pongs = cache(self._backlog), cache(partial(heartbeats.read_pongs, self.store))
-        sightings = []
+        results = []
         for row, policy in subjects:
-            sighting = _sight(row, policy, owners.get(row.node or ""), pongs, now)
+            result = _sight(row, policy, owners.get(row.node or ""), pongs, now)
             waited = now - max(row.entered, row.not_before or 0.0)
-            if row.phase == "queued" and sighting.probe.status == "not_started" and waited >= policy.start_timeout:
+            if row.phase == "queued" and result.probe.status == "not_started" and waited >= policy.start_timeout:
                 holder = owners.get(row.node or "")
                 # A holder whose heartbeat is late may be starting it unheard. That is for `heartbeat_timeout` to judge.
                 if holder is None or holder.heard(now) or policy.heartbeat_timeout == NEVER:
-                    sighting.probe.passed_over = _passed_over(row, fleet(), partial(backlog, row.transport), now)
-            sightings.append(sighting)
-        return sightings
+                    result.probe.passed_over = _passed_over(row, fleet(), partial(backlog, row.transport), now)
+            results.append(result)
+        return results
 
-    def find(self, rows: Sequence[Row]) -> dict[str, Fate]:
-        fates: dict[str, Fate] = {}
+    def find(self, rows: Sequence[Row]) -> dict[str, MessageState]:
+        states: dict[str, MessageState] = {}
         for transport in {row.transport for row in rows}:
             there = [row for row in rows if row.transport == transport]
             search = Search(self.store, self.broker(transport), there)
             try:
-                fates |= {row.id: search.fate_of(row) for row in there}
+                states |= {row.id: search.state_of(row) for row in there}
             except Unreachable as error:
                 log.warning("%d dispatches are left as they are for now: %s", len(there), error)
-                fates |= {row.id: "waiting" for row in there}
-        return fates
+                states |= {row.id: "waiting" for row in there}
+        return states
 
     def catch_up(self, rows: Sequence[Row]) -> set[str]:
-        answered = heartbeats.call(self.store, {row.node for row in rows if row.node}, wait=1.0)
+        answered = wakeups.call(self.store, {row.node for row in rows if row.node}, wait=1.0)
         return {row.id for row in rows if row.node in answered or not row.node}
 
     def cannot_compact(self, row: Row) -> str | None:
@@ -73,7 +73,7 @@ class CeleryRuntime(Runtime):
         self.notify(row)
 
     def notify(self, row: Row) -> None:
-        heartbeats.call(self.store, [row.node] if row.node else [])
+        wakeups.call(self.store, [row.node] if row.node else [])
 
     def stop(self, row: Row) -> None:
         token = row.previous and row.previous.node
@@ -81,14 +81,14 @@ class CeleryRuntime(Runtime):
         if token and not (node and node.gone):
             # A silent node may be only frozen, with a sidecar that answers at once; or dead, and not worth the wait.
             beating = node is not None and self.store.now() - node.beat < 2 * node.pace + 0.2
-            heartbeats.call(self.store, [token], wait=heartbeats.STOP_WAIT if beating else 0.1, stopping=row.id)
+            wakeups.call(self.store, [token], wait=wakeups.STOP_WAIT if beating else 0.1, stopping=row.id)
 
     def wake_answerers(self, row: Row) -> bool:
         """Whether there is any node that might tell the waiters."""
         now = self.store.now()
         heard = [node for node in heartbeats.read_nodes(self.store).values() if node.heard(now)]
         heard.sort(key=lambda node: not node.serves(row.queue, now))
-        heartbeats.call(self.store, [node.token for node in heard[:_MOST_TO_WAKE]])
+        wakeups.call(self.store, [node.token for node in heard[:_MOST_TO_WAKE]])
         return bool(heard)
 
     def restart(self, row: Row, policy: Policy) -> str:
@@ -112,13 +112,13 @@ class CeleryRuntime(Runtime):
     def _queue_for(self, row: Row, policy: Policy) -> str | None:
         if not row.pin or not row.queue:
             return row.queue
-        now, pinned = self.store.now(), heartbeats.pinned_queue(self.store.settings.namespace, row.pin, row.queue)
+        now, pinned = self.store.now(), pins.pinned_queue(self.store.settings.namespace, row.pin, row.queue)
         there = [node for node in heartbeats.read_nodes(self.store).values() if node.host == row.pin]
-        heartbeats.pin(self.store, row.pin, row.queue)
+        pins.pin(self.store, row.pin, row.queue)
         if any(node.serves(pinned, now) for node in there):
             return pinned
         if able := [node.token for node in there if node.serves(row.queue, now)]:
-            heartbeats.call(self.store, able)
+            wakeups.call(self.store, able)
             raise Postponed(f"it waits for {row.pin} to take up its own queue", 0.25)
         if policy.relocate:
             return row.queue
@@ -130,13 +130,15 @@ class CeleryRuntime(Runtime):
         )
 
 
-def _sight(row: Row, policy: Policy, node: Node | None, pongs: Callable[[], dict[str, float]], now: float) -> Sighting:
+def _sight(
+    row: Row, policy: Policy, node: Node | None, pongs: Callable[[], dict[str, float]], now: float
+) -> ProbeResult:
     probe = Probe(probed_at=now, status="not_started", handle=row.node_name)
     period = min(policy.heartbeat_timeout, SLOWEST_PROBE)
     if row.phase == "queued":
         period = min(period, max(policy.start_timeout / 4, 0.25))
     if row.node is None:
-        return Sighting(probe, now + (period if row.sent_by_us else max(period, 60.0)))
+        return ProbeResult(probe, now + (period if row.sent_by_us else max(period, 60.0)))
 
     running = row.phase != "queued"
     heard = max((row.beat if running else node and node.beat) or 0.0, row.entered)
@@ -152,13 +154,13 @@ def _sight(row: Row, policy: Policy, node: Node | None, pongs: Callable[[], dict
     elif running:
         probe.status = "progress"
     if probe.status in ("gone", "unknown"):
-        return Sighting(probe, now + period)
+        return ProbeResult(probe, now + period)
     # Probes that fall due on the same tick share a job. Only a heartbeat that stays put is probed at its very deadline.
     due, tick = min(overdue, now + period), period / 8
     # Each shard has ticks of its own, or a large fleet's probes would come all at once and keep a check waiting.
     phase = row.shard / SHARDS
     on_tick = (math.floor(due / tick - phase) + phase) * tick
-    return Sighting(probe, on_tick if on_tick > now else due)
+    return ProbeResult(probe, on_tick if on_tick > now else due)
 
 
 def _passed_over(row: Row, fleet: list[Node], backlog: Callable[[str], int | None], now: float) -> bool:

@@ -7,11 +7,11 @@ never tells it, and Redis may have forgotten. The proof is the broker's, since C
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 
-from roundsman.runtimes.base import Fate
+from roundsman.runtimes.base import MessageState
 from roundsman.runtimes.broker import REPLY_WAIT, Broker
 from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import Row
-from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes import heartbeats, pins, wakeups
 from roundsman.store.nodes.heartbeats import Node
 
 IDLE_AFTER = 1.0
@@ -26,7 +26,7 @@ class Search:
         self._store, self._broker, self._rows, self._now = store, broker, rows, store.now()
         self._backlog: Callable[[str], tuple[int, int]] = cache(broker.backlog)
 
-    def fate_of(self, row: Row) -> Fate:
+    def state_of(self, row: Row) -> MessageState:
         if row.phase != "queued":
             return self._of_lost_attempt(row)
         holder = self._nodes.get(row.node or "")
@@ -35,17 +35,17 @@ class Search:
             return "unstarted" if row.use is None or (holder and holder.heard(self._now)) else "unknown"
         if holder and self._is_cut_off(holder):
             return "waiting"
-        if holder and holder.heard(self._now) and (fate := self._by_its_holder(row)):
-            return fate
+        if holder and holder.heard(self._now) and (message_state := self._by_its_holder(row)):
+            return message_state
         return self._on_redis(row, row.queue, row.tag) if row.tag else self._on_amqp(row, row.queue)
 
-    def _of_lost_attempt(self, row: Row) -> Fate:
+    def _of_lost_attempt(self, row: Row) -> MessageState:
         """AMQP redelivers a dead node's late-ack task at once, and a worker without `install` would run it."""
         owner = self._nodes.get(row.node or "")
         redelivered = row.late and not row.tag and row.phase == "running" and not (owner and owner.heard(self._now))
-        return "elsewhere" if redelivered and row.queue and self._has_strangers(row.queue) else "unknown"
+        return "elsewhere" if redelivered and row.queue and self._has_unsupervised_workers(row.queue) else "unknown"
 
-    def _by_its_holder(self, row: Row) -> Fate | None:
+    def _by_its_holder(self, row: Row) -> MessageState | None:
         if row.node not in self._holders_caught_up:
             return "waiting"
         reply = self._holders_replies.get(row.node_name or "")
@@ -57,13 +57,13 @@ class Search:
         unlisted = row.not_before and row.not_before > self._now
         return "waiting" if state == "active" else "unstarted" if state or unlisted else None
 
-    def _on_redis(self, row: Row, queue: str, tag: str) -> Fate:
+    def _on_redis(self, row: Row, queue: str, tag: str) -> MessageState:
         taken_at = self._broker.taken_at(tag)
         if taken_at is not None and row.node and taken_at <= (row.taken or 0.0) + _CLOCK_GRAIN:
             # A living holder that no longer has it has run it, and Redis has gone back to before that.
             return "unknown" if row.node_name in self._holders_replies and not row.late else self._unless_late(row)
         if taken_at is not None:
-            if self._has_strangers(queue):
+            if self._has_unsupervised_workers(queue):
                 return "elsewhere"
             # Some node took it and never told the ledger. If that node lives, it may yet start it.
             return "waiting" if self._is_cut_off_node_on(queue) else self._unless_late(row)
@@ -73,21 +73,21 @@ class Search:
         lost_by_broker = not row.sent_by_us or not self._broker.remembers_sending(self._store.settings.namespace, tag)
         return self._of_missing(row, queue, lost_by_broker=lost_by_broker)
 
-    def _on_amqp(self, row: Row, queue: str) -> Fate:
+    def _on_amqp(self, row: Row, queue: str) -> MessageState:
         """The broker puts back what a dead node had not acknowledged, but cannot be searched."""
         if self._host_is_gone(row):
             return "unstarted"
         able = [node for node in self._nodes.values() if node.serves(queue, self._now)]
         messages, consumers = self._backlog(self._queue_it_was_sent_to(row, queue))
-        if consumers > len(able) and self._has_strangers(queue):
+        if consumers > len(able) and self._has_unsupervised_workers(queue):
             return "elsewhere"
-        held_for_eta = (row.not_before or 0.0) > self._now
-        if messages or held_for_eta or consumers > len(able) or not any(node.idle_for >= IDLE_AFTER for node in able):
+        waits_for_eta = (row.not_before or 0.0) > self._now
+        if messages or waits_for_eta or consumers > len(able) or not any(node.idle_for >= IDLE_AFTER for node in able):
             return "waiting"
         return self._of_missing(row, queue, lost_by_broker=not row.sent_by_us)
 
-    def _of_missing(self, row: Row, queue: str, *, lost_by_broker: bool) -> Fate:
-        if self._has_strangers(queue):
+    def _of_missing(self, row: Row, queue: str, *, lost_by_broker: bool) -> MessageState:
+        if self._has_unsupervised_workers(queue):
             return "elsewhere"
         if self._is_cut_off_node_on(queue):
             return "waiting"
@@ -100,14 +100,14 @@ class Search:
             return node.beat >= moment and not node.draining
         return not node.heard(self._now) and node.beat + node.pace >= moment
 
-    def _unless_late(self, row: Row) -> Fate:
+    def _unless_late(self, row: Row) -> MessageState:
         """A late-ack task stays unacknowledged as it runs, so only a node that still reaches the ledger can vouch."""
         holder = self._nodes.get(row.node or "")
         vouched = holder is not None and (holder.gone or holder.heard(self._now))
         return "unstarted" if vouched or not row.late else "unknown"
 
     def _queue_it_was_sent_to(self, row: Row, queue: str) -> str:
-        pinned = row.pin and heartbeats.pinned_queue(self._store.settings.namespace, row.pin, queue)
+        pinned = row.pin and pins.pinned_queue(self._store.settings.namespace, row.pin, queue)
         return pinned if pinned and self._backlog(pinned)[0] else queue
 
     def _host_is_gone(self, row: Row) -> bool:
@@ -116,7 +116,7 @@ class Search:
             return False
         return not any(node.host == row.pin and node.serves(row.queue, self._now) for node in self._nodes.values())
 
-    def _has_strangers(self, queue: str) -> bool:
+    def _has_unsupervised_workers(self, queue: str) -> bool:
         """Whether a worker without `install` serves the queue."""
         ours = {node.name for node in self._nodes.values() if node.heard(self._now) or self._is_cut_off(node)}
         return bool(self._broker.workers_of(queue) - ours)
@@ -144,7 +144,7 @@ class Search:
     @cached_property
     def _holders_caught_up(self) -> set[str]:
         """A node that was out of reach may have endings to hand in. Each changes its row, which stops the job."""
-        return heartbeats.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
+        return wakeups.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
 
     @cached_property
     def _holders_replies(self) -> dict[str, dict[str, list[object]]]:

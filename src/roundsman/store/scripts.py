@@ -11,7 +11,7 @@ from roundsman.store.connection import Store
 
 
 class Script:
-    """`name` is its path from this folder, without `.lua`. `uses` names further files of shared functions, which go before it."""
+    """`name` is its path from this folder, without `.lua`. `uses` names files of functions that go before it."""
 
     def __init__(self, name: str, *uses: str) -> None:
         self.name = name.rpartition("/")[2]

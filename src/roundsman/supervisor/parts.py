@@ -16,9 +16,9 @@ from roundsman.supervisor import upkeep
 from roundsman.supervisor.app import host_queue, jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context, context_of
 from roundsman.supervisor.monitoring.notices.relay import Relay
-from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerWatch
-from roundsman.supervisor.monitoring.watchdog.nodes import NodeWatch, ping_silent_nodes
-from roundsman.supervisor.monitoring.watchdog.processes import ProcessWatch
+from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor
+from roundsman.supervisor.monitoring.watchdog.nodes import NodeMonitor, ping_silent_nodes
+from roundsman.supervisor.monitoring.watchdog.processes import ProcessMonitor
 from roundsman.supervisor.reducer.process import run_reducer
 from roundsman.supervisor.scheduler import Scheduler
 
@@ -100,16 +100,16 @@ def _pinger(context: Context) -> upkeep.Routine:
 
 
 # Whichever part is the last one left can still raise an alarm about the others, and send it.
-_LOOKOUT = (ProcessWatch, partial(Relay, standing_by=True))
+_MONITORS = (ProcessMonitor, partial(Relay, standing_by=True))
 
 PARTS = {
-    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), (*_LOOKOUT, _sweeper)),
+    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), (*_MONITORS, _sweeper)),
     "jobs": Part(
         _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue),
         (),
-        (ProcessWatch, ConsumerWatch, NodeWatch, _pinger, Relay),
+        (ProcessMonitor, ConsumerMonitor, NodeMonitor, _pinger, Relay),
     ),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
-    "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _LOOKOUT),
+    "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _MONITORS),
     "host": Part(_worker("host", host_queue)),
 }

@@ -9,7 +9,7 @@ import redis
 
 from roundsman.core.events.records import Reason
 from roundsman.store.fleet import fleet_state
-from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes import heartbeats, wakeups
 from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
 from roundsman.supervisor.context import Context
@@ -55,7 +55,7 @@ def share_settings(context: Context) -> None:
     context.settings()
     if heartbeats.publish_settings(context.store):
         now = context.store.now()
-        heartbeats.call(
+        wakeups.call(
             context.store, [token for token, node in heartbeats.read_nodes(context.store).items() if node.heard(now)]
         )
     if context.trouble:

@@ -1,4 +1,4 @@
-"""The recovery ladder: compact, then requeue within consent and budget, then fail.
+"""Whether an attempt that cannot go on is requeued, within consent and budget, or fails for good.
 
 `decide` is the one place that chooses between requeueing and failing. The check, the jobs, a node that takes over from
 a dead one, and `roundsman.testing` all call it.
@@ -17,7 +17,7 @@ BY_OPERATOR = "operator"
 _LOSSES = ("lost", "not_started")
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class RecoveryFacts(Struct, frozen=True, kw_only=True):
     """What is known that bears on running a dispatch again."""
 
     started: bool
@@ -61,42 +61,42 @@ class Fail(Struct, frozen=True):
 
 
 def decide(
-    policy: Policy, standing: Standing, task: str, reason: str, why: str, jitter: float | None = None
+    policy: Policy, facts: RecoveryFacts, task: str, reason: str, why: str, jitter: float | None = None
 ) -> Requeue | Fail:
     """What becomes of an attempt that cannot go on. `jitter` is as for `plan_requeue`."""
-    if refused := refusal(policy, standing, reason):
+    if refused := refusal(policy, facts, reason):
         return plan_failure(task, reason, why, refused)
-    return plan_requeue(policy, standing, reason, why, jitter)
+    return plan_requeue(policy, facts, reason, why, jitter)
 
 
-def consents(policy: Policy, standing: Standing, reason: str) -> bool:
-    if not standing.started or reason == BY_OPERATOR:
+def consents(policy: Policy, facts: RecoveryFacts, reason: str) -> bool:
+    if not facts.started or reason == BY_OPERATOR:
         return True
     if policy.rerun is None:
-        return standing.checkpointed or (standing.late and reason in _LOSSES)
+        return facts.checkpointed or (facts.late and reason in _LOSSES)
     return policy.rerun
 
 
-def may_park(policy: Policy, standing: Standing) -> bool:
+def may_park(policy: Policy, facts: RecoveryFacts) -> bool:
     """Whether it gives up its slot until a usage limit resets. If not, it is held where it is."""
-    return consents(policy, standing, "usage_limit") and standing.free_requeues < MOST_FREE_REQUEUES
+    return consents(policy, facts, "usage_limit") and facts.free_requeues < MOST_FREE_REQUEUES
 
 
-def refusal(policy: Policy, standing: Standing, reason: str) -> str | None:
+def refusal(policy: Policy, facts: RecoveryFacts, reason: str) -> str | None:
     """Why the dispatch must fail and not run again, if it must."""
-    if standing.finished:
+    if facts.finished:
         # Its outcome is replayed, and nothing runs again.
         return None
-    if standing.removed:
+    if facts.removed:
         return "work that was removed is not sent again"
-    if not consents(policy, standing, reason):
+    if not consents(policy, facts, reason):
         if policy.rerun is None:
             return "it may not run twice: set rerun = true, or save a checkpoint, if that is safe"
         return "it may not run twice, since rerun is false"
-    if _charged(standing):
-        spent = standing.requeues >= policy.max_requeues
+    if _charged(facts):
+        spent = facts.requeues >= policy.max_requeues
         return f"its budget is spent (max_requeues = {policy.max_requeues})" if spent else None
-    if standing.free_requeues >= MOST_FREE_REQUEUES and reason != BY_OPERATOR:
+    if facts.free_requeues >= MOST_FREE_REQUEUES and reason != BY_OPERATOR:
         return f"it has been sent again {MOST_FREE_REQUEUES} times at no charge, which is the limit"
     return None
 
@@ -110,43 +110,43 @@ def plan_failure(task: str, reason: str, why: str, refused: str | None = None) -
     return Fail(Recovery(action="fail", done=True, detail=failure_message(task, reason, why, refused), reason=reason))
 
 
-def plan_requeue(policy: Policy, standing: Standing, reason: str, why: str, jitter: float | None) -> Requeue:
+def plan_requeue(policy: Policy, facts: RecoveryFacts, reason: str, why: str, jitter: float | None) -> Requeue:
     """`jitter` is a random number from 0 to 1; or None for no backoff, when the next attempt is at hand already."""
-    charged = _charged(standing)
+    charged = _charged(facts)
     delay = 0.0
-    if standing.started and standing.streak and jitter is not None:
-        delay = policy.backoff * 2 ** min(standing.streak - 1, 30)
+    if facts.started and facts.streak and jitter is not None:
+        delay = policy.backoff * 2 ** min(facts.streak - 1, 30)
         delay = min(delay, max(policy.backoff, LONGEST_BACKOFF / 1.2)) * (1 + 0.2 * jitter)
-    requeues, node_losses = standing.requeues + charged, standing.node_losses + (charged and standing.node_lost)
+    requeues, node_losses = facts.requeues + charged, facts.node_losses + (charged and facts.node_lost)
     # One loss is most often the machine's fault, and to run its tasks one by one would hold them all up.
     apart = node_losses > 1 or (node_losses == 1 and requeues >= policy.max_requeues)
-    said = "requeued" if standing.started else "sent again"
-    said += " from its checkpoint" if standing.checkpointed else ""
+    said = "requeued" if facts.started else "sent again"
+    said += " from its checkpoint" if facts.checkpointed else ""
     said += ", to run apart from other work that was lost with its node" if apart else ""
     said += f", to start in {format_duration(delay)}" if delay else ""
     return Requeue(
         detail=why,
         recovery=_done(policy, "requeue", said if charged else f"{said}, at no charge", reason, requeues, charged),
         requeues=requeues,
-        free_requeues=standing.free_requeues + (not charged),
-        streak=standing.streak + standing.started,
+        free_requeues=facts.free_requeues + (not charged),
+        streak=facts.streak + facts.started,
         node_losses=node_losses,
         delay=delay,
         apart=apart,
-        keeps_expiry=not standing.started or reason == "not_started" or (standing.late and reason == "lost"),
+        keeps_expiry=not facts.started or reason == "not_started" or (facts.late and reason == "lost"),
     )
 
 
-def plan_park(policy: Policy, standing: Standing, why: str, account: str, delay: float) -> Requeue:
+def plan_park(policy: Policy, facts: RecoveryFacts, why: str, account: str, delay: float) -> Requeue:
     said = f"parked for {format_duration(delay)}, until the limit of {account} resets"
     return Requeue(
         state="stopped",
         detail=why,
-        recovery=_done(policy, "park", said, "usage_limit", standing.requeues),
-        requeues=standing.requeues,
-        free_requeues=standing.free_requeues + 1,
-        streak=standing.streak,
-        node_losses=standing.node_losses,
+        recovery=_done(policy, "park", said, "usage_limit", facts.requeues),
+        requeues=facts.requeues,
+        free_requeues=facts.free_requeues + 1,
+        streak=facts.streak,
+        node_losses=facts.node_losses,
         delay=delay,
         account=account,
     )
@@ -157,8 +157,8 @@ def plan_revival(policy: Policy) -> Requeue:
     return Requeue(detail=recovery.detail, recovery=recovery)
 
 
-def _charged(standing: Standing) -> bool:
-    return standing.started and not standing.free
+def _charged(facts: RecoveryFacts) -> bool:
+    return facts.started and not facts.free
 
 
 def _done(policy: Policy, action: str, said: str, reason: str, requeues: int, charged: bool = False) -> Recovery:

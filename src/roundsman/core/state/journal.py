@@ -103,9 +103,9 @@ class Journal(Generic[S]):
 
     def copy(self) -> "Journal[S]":
         state = self.subject.decode(msgspec.json.encode(self.state))
-        twin = Journal(self.subject, self.id, state, deepcopy(self.tip), deepcopy(self.past))
-        twin.past_changed = self.past_changed
-        return twin
+        duplicate = Journal(self.subject, self.id, state, deepcopy(self.tip), deepcopy(self.past))
+        duplicate.past_changed = self.past_changed
+        return duplicate
 
     def take(self, rows: list[Row], fetch: Fetch, lateness: float) -> Folded:
         """Fold events that have just been read. Each has its `received_at`."""
@@ -197,17 +197,17 @@ class Journal(Generic[S]):
         return known
 
     def _without_repeats(self, rows: list[Row], fetch: Fetch) -> list[Row]:
-        """The rows that are new, or that sort before their twin and so will take its place."""
+        """The rows that are new, or that sort before their duplicate and so will take its place."""
         by_mark = defaultdict(list)
         for row in rows:
             by_mark[zlib.crc32(row[1].encode())].append(row)
         refs = _REF.iter_unpack(b"".join(self._segments(0)))
         suspects = [(row, place) for mark, place in refs if mark in by_mark for row in by_mark[mark]]
-        twins = fetch([place for _, place in suspects]) if suspects else []
+        duplicates = fetch([place for _, place in suspects]) if suspects else []
         repeats = {
             row[1]
-            for (row, _), twin in zip(suspects, twins, strict=True)
-            if twin is None or (twin.event_id == row[1] and order_key(twin) <= order_key(row[3]))
+            for (row, _), duplicate in zip(suspects, duplicates, strict=True)
+            if duplicate is None or (duplicate.event_id == row[1] and order_key(duplicate) <= order_key(row[3]))
         }
         return [row for row in rows if row[1] not in repeats]
 

@@ -10,18 +10,18 @@ import msgspec
 from celery.exceptions import InvalidTaskError
 
 from roundsman.node import outcomes
-from roundsman.node.consumer.copy_search import Twins
+from roundsman.node.consumer.copy_search import CopySearch
 from roundsman.node.consumer.deliveries import Deliveries, is_redelivered
-from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import Admitted
 from roundsman.node.consumer.takeover import Takeover
-from roundsman.node.context import Site
+from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
-from roundsman.node.ledger_client import Away, Fault
+from roundsman.node.ledger_client import LedgerAway, LedgerFault
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Delivery, Leaving, Receipt
+from roundsman.store.ledger.claims import DeliveryDetails, Leaving, Receipt
 from roundsman.store.ledger.rows import read_row
 from roundsman.store.nodes.heartbeats import Node
 
@@ -47,11 +47,11 @@ class _Arrival:
 
 
 class Admission:
-    def __init__(self, app: Any, site: Site, node: Node, terms: Terms) -> None:
-        self._site, self.node, self._terms = site, node, terms
-        self._deliveries = Deliveries(app, site.settings, node, terms)
-        self._twins = Twins(app)
-        self.takeover = Takeover(app, site, node, terms)
+    def __init__(self, app: Any, context: NodeContext, node: Node, policies: TaskPolicies) -> None:
+        self._context, self.node, self._policies = context, node, policies
+        self._deliveries = Deliveries(app, context.settings, node, policies)
+        self._copy_search = CopySearch(app)
+        self.takeover = Takeover(app, context, node, policies)
         self.admitted: WeakValueDictionary[str, Admitted] = WeakValueDictionary()
 
     def receive(self, task: Any, consumer: Any, handle: Any, message: Any, *rest: Any) -> None:
@@ -61,10 +61,10 @@ class Admission:
     def register(self, token: str) -> None:
         """Tell the ledger of a delivery that began while it was away, or that it has forgotten."""
         if admitted := self.admitted.get(token):
-            changes: dict[str, Any] = {"stamped": True, "fresh": False, "running": True, "waited": 0.0}
+            changes: dict[str, Any] = {"names_attempt": True, "fresh": False, "running": True, "waited": 0.0}
             delivery = msgspec.structs.replace(admitted.delivery, **changes)
-            if self._site.reach.insist(claims.receive, delivery, admitted.kept).decision in ("run", "revived"):
-                self._site.reach.insist(claims.claim, delivery)
+            if self._context.ledger.call_now(claims.receive, delivery, admitted.kept).decision in ("run", "revived"):
+                self._context.ledger.call_now(claims.claim, delivery)
 
     def _admit(self, arrival: _Arrival) -> None:
         step: Step = "plain"
@@ -86,10 +86,10 @@ class Admission:
         arrival.asking_since = arrival.asking_since or now
         admitted.delivery.waited = now - arrival.asking_since
         try:
-            step = self._site.reach.call(self._ask, arrival.task, admitted)
-        except Fault:
+            step = self._context.ledger.call(self._ask, arrival.task, admitted)
+        except LedgerFault:
             return "plain"
-        except Away:
+        except LedgerAway:
             # The time that Redis was away says nothing of an owner's silence.
             step, arrival.asking_since = self._without_the_ledger(admitted, arrival.message), None
         if step == "wait":
@@ -106,9 +106,9 @@ class Admission:
         observed, name = described[0].observed, arrival.task.name
 
         def steered() -> bool:
-            return not observed and self._terms.by_task[name].policy.mode == "recover"
+            return not observed and self._policies.by_task[name].policy.mode == "recover"
 
-        return Admitted(self._site, *described, steered, self.takeover.mind)
+        return Admitted(self._context, *described, steered, self.takeover.mind)
 
     def _ask(self, store: Store, task: Any, admitted: Admitted) -> Step:
         delivery = admitted.delivery
@@ -126,7 +126,7 @@ class Admission:
             said = "Task %s[%s] runs, in observe mode; it would have been dropped, since %s"
             log.warning(said, task.name, delivery.celery_id, receipt.why)
         _adopt(delivery, receipt)
-        admitted.has_twin, admitted.revived = receipt.has_twin, receipt.decision == "revived"
+        admitted.has_copy, admitted.revived = receipt.has_copy, receipt.decision == "revived"
         if admitted.revived:
             outcomes.withdraw_failure(task, delivery.celery_id)
         elif delivery.attempt > 1 and not delivery.observed and (state := _finished_unheard(store, task, delivery)):
@@ -138,7 +138,7 @@ class Admission:
     def _without_the_ledger(self, admitted: Admitted, message: Any) -> Step:
         """Our own resend waits. The broker's runs, as under plain Celery, unless a worker says that it has the task."""
         delivery = admitted.delivery
-        if admitted.steered() and is_redelivered(message) and self._twins.may_exist(delivery.celery_id):
+        if admitted.steered() and is_redelivered(message) and self._copy_search.may_exist(delivery.celery_id):
             return "wait"
         delivery.use = delivery.fresh_use if delivery.fresh else delivery.use
         return "wait" if delivery.attempt > 1 and not delivery.observed else "run"
@@ -175,7 +175,7 @@ class Admission:
                 arrival.admitted.leave(how, detail)
 
 
-def _adopt(delivery: Delivery, receipt: Receipt) -> None:
+def _adopt(delivery: DeliveryDetails, receipt: Receipt) -> None:
     """The ledger knows better than the message which dispatch, attempt and leg it is."""
     if receipt.dispatch_id != delivery.id:
         delivery.task_id, delivery.id = delivery.id, receipt.dispatch_id
@@ -183,13 +183,13 @@ def _adopt(delivery: Delivery, receipt: Receipt) -> None:
     delivery.attempt, delivery.leg, delivery.use, delivery.fresh = receipt.attempt, receipt.leg, receipt.use, False
 
 
-def _drop(delivery: Delivery, why: str) -> Step:
+def _drop(delivery: DeliveryDetails, why: str) -> Step:
     log.warning(
         "Task %s[%s] is a copy of work that is owned or done, and is dropped: %s", delivery.task, delivery.id, why
     )
     return "drop"
 
 
-def _finished_unheard(store: Store, task: Any, delivery: Delivery) -> claims.Ending | None:
+def _finished_unheard(store: Store, task: Any, delivery: DeliveryDetails) -> claims.Ending | None:
     row = read_row(store, delivery.id)
     return outcomes.stored_ending(task, row) if row else None

@@ -16,15 +16,15 @@ from kombu.serialization import loads, prepare_accept_content
 from roundsman.errors import DispatchFailed
 from roundsman.node import outcomes
 from roundsman.node.consumer import forks
-from roundsman.node.context import Site
+from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
 from roundsman.node.sidecar.stopping import end_earlier_attempts
 from roundsman.node.task import reporter
-from roundsman.node.task.fence import PASS_KEY
-from roundsman.node.task.trace import Passage
+from roundsman.node.task.claim import CLAIM_KEY
+from roundsman.node.task.trace import Trace
 from roundsman.store.ledger import claims, recoveries
-from roundsman.store.ledger.claims import OwedAnswer, Ticket
-from roundsman.store.ledger.messages import HEADER, Stamp, unpack
+from roundsman.store.ledger.claims import Delivery, OwedAnswer
+from roundsman.store.ledger.messages import HEADER, MessageIdentity, unpack
 from roundsman.store.ledger.rows import Row
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.alarms import clear_alarm
@@ -35,53 +35,57 @@ LEASE = 10.0
 log = logging.getLogger("roundsman")
 
 
-def answer_all(task: Any, site: Site, node: Node, send_event: Callable[..., None]) -> None:
+def answer_all(task: Any, context: NodeContext, node: Node, send_event: Callable[..., None]) -> None:
     # Hooks that call `roundsman.current()` must not find whatever else this process is running.
-    reporter.in_context.set(reporter.Link())
+    reporter.in_context.set(reporter.Reporter())
     token = uuid4().hex
-    while owed := site.reach.insist(claims.take_answer, task.name, token, LEASE):
-        with forks.held_back():
-            _answer(task, site, node, token, owed, send_event)
+    while owed := context.ledger.call_now(claims.take_answer, task.name, token, LEASE):
+        with forks.postponed():
+            _answer(task, context, node, token, owed, send_event)
 
 
-def _answer(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]) -> None:
+def _answer(
+    task: Any, context: NodeContext, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]
+) -> None:
     row = owed.row
     if row.previous and row.state != "stopped":
-        end_earlier_attempts(site.settings, row.id, row.attempt)
+        end_earlier_attempts(context.settings, row.id, row.attempt)
     stored = outcomes.stored_ending(task, row) if row.failure else None
     if stored:
         said = "its waiters had an answer already, which stands"
-    elif _tell(task, site, node, token, owed, send_event):
+    elif _tell(task, context, node, token, owed, send_event):
         said = f"its waiters were told by {node.name}"
     else:
         return
     unheard = row.failure is not None and row.failure.reason in ("lost", "not_started")
-    site.reach.insist(recoveries.answered, row, said, had_completed=unheard and stored == "completed")
-    site.reach.insist(clear_alarm, "answer_pending", row.id)
+    context.ledger.call_now(recoveries.answered, row, said, had_completed=unheard and stored == "completed")
+    context.ledger.call_now(clear_alarm, "answer_pending", row.id)
 
 
-def _tell(task: Any, site: Site, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]) -> bool:
+def _tell(
+    task: Any, context: NodeContext, node: Node, token: str, owed: OwedAnswer, send_event: Callable[..., None]
+) -> bool:
     row = owed.row
     request = _request_of(task, node, owed)
-    stamp = Stamp.read(request.pop(HEADER, None), request.get("retries")) or Stamp(token)
+    identity = MessageIdentity.read(request.pop(HEADER, None), request.get("retries")) or MessageIdentity(token)
     if not row.failure and not owed.outcome and outcomes.stored_ending(task, row):
         return True
     here = {"node": node.token, "node_name": node.name, "host": node.host, "remember": row.keep}
-    ticket = msgspec.convert(msgspec.structs.asdict(row) | here | {"token": token, "mark": stamp.mark}, Ticket)
-    confirm = partial(site.reach.insist, claims.confirm, ticket)
-    passage = Passage(task, request, site, ticket, confirm, replay=partial(_replay, task, row, owed.outcome))
-    passage.decide(failed=row.state != "completed")
-    request[PASS_KEY] = passage
+    delivery = msgspec.convert(msgspec.structs.asdict(row) | here | {"token": token, "mark": identity.mark}, Delivery)
+    confirm = partial(context.ledger.call_now, claims.confirm, delivery)
+    trace = Trace(task, request, context, delivery, confirm, replay=partial(_replay, task, row, owed.outcome))
+    trace.decide(failed=row.state != "completed")
+    request[CLAIM_KEY] = trace
     try:
         traced = task.__trace__(row.celery_id, request["args"], request["kwargs"], request)
     except Exception:
         log.exception("Roundsman could not store the answer of %s[%s], and will try again", task.name, row.id)
-        return passage.stored
+        return trace.stored
     if traced.info:
         send_event("task-failed", uuid=row.celery_id, exception=repr(traced.info.retval), traceback=None)
     else:
         send_event("task-succeeded", uuid=row.celery_id, result=traced.retstr, runtime=traced.runtime)
-    return not passage.backend_failed
+    return not trace.backend_failed
 
 
 def _replay(task: Any, row: Row, outcome: bytes) -> object:

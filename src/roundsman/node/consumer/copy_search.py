@@ -9,7 +9,7 @@ from roundsman.node.faults import Guard
 REPLY_WAIT = 1.0
 
 
-class Twins:
+class CopySearch:
     """The asking is done in a thread, for many ids at once: the consumer must stay free to answer as well."""
 
     def __init__(self, app: Any) -> None:
@@ -26,13 +26,13 @@ class Twins:
         self._wanted.add(task_id)
         if self._asking is None or not self._asking.is_alive():
             ids, self._wanted = self._wanted, set()
-            self._asking = threading.Thread(target=self._ask, args=(ids,), name="roundsman-node-twins", daemon=True)
+            self._asking = threading.Thread(target=self._ask, args=(ids,), name="roundsman-node-copies", daemon=True)
             self._asking.start()
         return True
 
     def _ask(self, ids: set[str]) -> None:
         had: set[str] = set()
-        with forks.held_back(), Guard("receiving"):
+        with forks.postponed(), Guard("receiving"):
             replies = self._app.control.inspect(timeout=REPLY_WAIT).query_task(*ids) or {}
             had = {task_id for reply in replies.values() for task_id in reply}
         self._nobodys = ids - had

@@ -13,11 +13,11 @@ from zlib import crc32
 from kombu import Producer
 
 from roundsman.node.consumer import routes
-from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.settings import Settings
 from roundsman.store.keys import shard_of
-from roundsman.store.ledger.claims import Delivery
-from roundsman.store.ledger.messages import HEADER, LARGEST_MESSAGE, SHARED, KeptMessage, Stamp, pack
+from roundsman.store.ledger.claims import DeliveryDetails
+from roundsman.store.ledger.messages import HEADER, LARGEST_MESSAGE, SHARED, KeptMessage, MessageIdentity, pack
 from roundsman.store.nodes.heartbeats import Node
 
 LONGEST_ID = 255
@@ -34,17 +34,17 @@ log = logging.getLogger("roundsman")
 
 
 class Deliveries:
-    def __init__(self, app: Any, settings: Settings, node: Node, terms: Terms) -> None:
-        self._app, self._settings, self._node, self._terms = app, settings, node, terms
+    def __init__(self, app: Any, settings: Settings, node: Node, policies: TaskPolicies) -> None:
+        self._app, self._settings, self._node, self._policies = app, settings, node, policies
         self._tokens = map(f"{node.token}.{{}}".format, count(1))
         self._queues: dict[routes.Route, str | None] = {}
         visibility = (app.conf.broker_transport_options or {}).get("visibility_timeout", 3600)
         self._remember = 2.0 * max(float(visibility), 1800.0)
 
-    def describe(self, task: Any, consumer: Any, message: Any) -> tuple[Delivery, bytes] | None:
+    def describe(self, task: Any, consumer: Any, message: Any) -> tuple[DeliveryDetails, bytes] | None:
         """The delivery, and the message as the ledger keeps it. None for a message that is not to be supervised."""
-        terms, headers = self._terms.by_task[task.name], message.headers or {}
-        task_id, policy, node = headers.get("id"), terms.policy, self._node
+        policies, headers = self._policies.by_task[task.name], message.headers or {}
+        task_id, policy, node = headers.get("id"), policies.policy, self._node
         if policy.mode == "off" or not isinstance(task_id, str):
             return None
         route = routes.route_of(message)
@@ -59,19 +59,19 @@ class Deliveries:
 
         # Redis and other virtual brokers keep one tag for all deliveries of a message. AMQP numbers them anew.
         tag = message.delivery_tag if _is_id(message.delivery_tag) else None
-        stamp = Stamp.read(headers.get(HEADER), headers.get("retries"))
-        fresh = not stamp and not tag and not is_redelivered(message)
-        stamp = stamp or Stamp(tag or f"{crc32(body):x} {headers.get('retries')}")
-        use, parent, nesting = stamp.use, headers.get("parent_id"), headers.get("replaced_task_nesting")
+        identity = MessageIdentity.read(headers.get(HEADER), headers.get("retries"))
+        fresh = not identity and not tag and not is_redelivered(message)
+        identity = identity or MessageIdentity(tag or f"{crc32(body):x} {headers.get('retries')}")
+        use, parent, nesting = identity.use, headers.get("parent_id"), headers.get("replaced_task_nesting")
         dispatch_id = task_id + use if use and use.startswith(SHARED) else task_id
         aside = f"{task_id}{SHARED}{use}"
-        delivery = Delivery(
+        delivery = DeliveryDetails(
             id=dispatch_id,
             task_id=task_id if dispatch_id != task_id else None,
             use=use,
             token=next(self._tokens),
-            attempt=stamp.attempt or 1,
-            leg=stamp.leg,
+            attempt=identity.attempt or 1,
+            leg=identity.leg,
             shard=shard_of(dispatch_id),
             shard_aside=shard_of(aside) if use and dispatch_id == task_id and len(aside) <= LONGEST_ID else None,
             task=task.name,
@@ -80,26 +80,26 @@ class Deliveries:
             host=node.host,
             keep=max(self._settings.retention.ended, self._remember),
             remember=self._remember,
-            mark=stamp.mark,
+            mark=identity.mark,
             observed=policy.mode == "observe",
             seen=time.time(),
             probe_in=min(policy.heartbeat_timeout, policy.start_timeout, 600.0),
             patience=min(max(policy.heartbeat_timeout, 3 * node.pace), 3600.0),
             waited=0.0,
-            stamped=bool(stamp.attempt),
+            names_attempt=bool(identity.attempt),
             fresh=fresh,
             fresh_use=uuid4().hex[:12] if fresh else None,
             nesting=nesting if type(nesting) is int and 0 < nesting < 10**9 else None,
             tag=tag,
             transport=node.transport,
-            policy=terms.declared,
+            policy=policies.declared,
             queue=queue,
             parent=parent if _is_id(parent) and parent != task_id else None,
             starts_in=_time_until(headers.get("eta")),
             late=bool(task.acks_late or getattr(task, "retry_on_worker_lost", False)),
             throttled=bool(task.rate_limit),
         )
-        return delivery, b"" if delivery.observed else _keep(message, body, route, stamp)
+        return delivery, b"" if delivery.observed else _keep(message, body, route, identity)
 
     def _queue_of(self, consumer: Any, route: routes.Route) -> str | None:
         if route not in self._queues:
@@ -126,9 +126,9 @@ def _is_protocol_2(message: Any) -> bool:
         return False
 
 
-def _keep(message: Any, body: bytes, route: routes.Route, stamp: Stamp) -> bytes:
+def _keep(message: Any, body: bytes, route: routes.Route, identity: MessageIdentity) -> bytes:
     headers = {name: value for name, value in message.headers.items() if name not in _BROKERS_HEADERS}
-    headers[HEADER] = str(stamp)
+    headers[HEADER] = str(identity)
     for name in _SHOWN_ARGUMENTS:
         # They are only for show, and a file name that is not UTF-8 leaves lone surrogates in them.
         if isinstance(shown := headers.get(name), str) and not shown.isascii():

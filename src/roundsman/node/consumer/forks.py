@@ -20,7 +20,7 @@ _deadlines: dict[int, float] = {}
 
 
 @contextmanager
-def held_back() -> Iterator[None]:
+def postponed() -> Iterator[None]:
     thread = threading.get_ident()
     with _changed:
         _deadlines[thread] = time.monotonic() + PATIENCE

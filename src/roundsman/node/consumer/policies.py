@@ -1,4 +1,4 @@
-"""The terms on which a node runs each task: its own settings, ranked with the supervisor's."""
+"""The policy of each task on a node: its own settings, ranked with the supervisor's."""
 
 from typing import Any, NamedTuple
 
@@ -12,12 +12,12 @@ SLOWEST_PACE = 5.0
 _SAFE_TO_RERUN = ("celery.accumulate", "celery.chord_unlock", "celery.backend_cleanup")
 
 
-class TaskTerms(NamedTuple):
+class TaskPolicy(NamedTuple):
     policy: Policy
     declared: str | None
 
 
-class Terms:
+class TaskPolicies:
     def __init__(self, tasks: dict[str, Any], settings: Settings, keywords: Options) -> None:
         """`keywords` are those of `install` that are options of a policy."""
         site = {name: value for name, value in settings.defaults.items() if name not in keywords}
@@ -37,7 +37,7 @@ class Terms:
         try:
             rules = msgspec.json.decode(rulebook, type=Rulebook) if rulebook else Rulebook()
             self.by_task = {
-                name: TaskTerms(
+                name: TaskPolicy(
                     rules.policy(name, own), msgspec.json.encode(own).decode() if own != Declared() else None
                 )
                 for name, own in self._declared.items()
@@ -45,7 +45,7 @@ class Terms:
         except (msgspec.DecodeError, ValueError):
             return  # Written by a later release, with values that this one cannot read.
         self._rulebook = rulebook
-        self.pace = min([SLOWEST_PACE, *(_pace(terms.policy) for terms in self.by_task.values())])
+        self.pace = min([SLOWEST_PACE, *(_pace(policies.policy) for policies in self.by_task.values())])
         """Seconds between heartbeats: several must fit in the shortest timeout of any task."""
 
 

@@ -11,16 +11,16 @@ from billiard.exceptions import WorkerLostError
 from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
 
 from roundsman.node import celery_internals
-from roundsman.node.channel import Left
-from roundsman.node.context import Site
+from roundsman.node.channel import DeliveryEnded
+from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
-from roundsman.node.ledger_client import Away
+from roundsman.node.ledger_client import LedgerAway
 from roundsman.node.outages import is_outage
 from roundsman.node.outcomes import NOT_KEPT
-from roundsman.node.task.fence import PASS_KEY, Pass
+from roundsman.node.task.claim import CLAIM_KEY, ClaimRequest
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Delivery, Ending, Leaving, Ticket
-from roundsman.store.ledger.messages import HEADER, Stamp
+from roundsman.store.ledger.claims import Delivery, DeliveryDetails, Ending, Leaving
+from roundsman.store.ledger.messages import HEADER, MessageIdentity
 
 if TYPE_CHECKING:
     from celery.worker.request import Request as _Request
@@ -34,27 +34,27 @@ log = logging.getLogger("roundsman")
 class Admitted:
     """Rides on a message from `admission` to the request that Celery makes of it."""
 
-    site: Site
-    delivery: Delivery
+    context: NodeContext
+    delivery: DeliveryDetails
     kept: bytes
     steered: Callable[[], bool]
     """Whether the task's mode is still `recover`."""
-    on_lost: Callable[[Ticket], None]
+    on_lost: Callable[[Delivery], None]
     """Called when its process has died, and it is left to be recovered."""
-    has_twin: bool = False
+    has_copy: bool = False
     revived: bool = False
     request: Callable[[], "FencedRequest | None"] = lambda: None
     """A weak reference, so that a finished request and its message are freed at once."""
 
-    def as_pass(self) -> Pass:
-        resent = not self.delivery.observed and (self.has_twin or self.delivery.attempt > 1)
-        return Pass(self.delivery.ticket, resent, self.revived)
+    def claim_request(self) -> ClaimRequest:
+        resent = not self.delivery.observed and (self.has_copy or self.delivery.attempt > 1)
+        return ClaimRequest(self.delivery.without_details, resent, self.revived)
 
     def leave(self, how: Leaving, detail: str, outcome: str = "") -> None:
         try:
-            self.site.reach.call(claims.leave, self.delivery, how, detail, outcome)
-        except Away:
-            self.site.channel.send(Left(self.delivery.ticket, how, detail, outcome))
+            self.context.ledger.call(claims.leave, self.delivery, how, detail, outcome)
+        except LedgerAway:
+            self.context.channel.send(DeliveryEnded(self.delivery.without_details, how, detail, outcome))
 
 
 class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc]
@@ -64,11 +64,11 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
     def __init__(self, message: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(message, *args, **kwargs)
         with Guard("receiving"):
-            if Stamp.read(self.request_dict.get(HEADER), self.request_dict.get("retries")):
+            if MessageIdentity.read(self.request_dict.get(HEADER), self.request_dict.get("retries")):
                 # The task would see it among its own headers, and pass it on to its retry.
                 del self.request_dict[HEADER]
             if admitted := getattr(message, "roundsman", None):
-                self.request_dict[PASS_KEY] = msgspec.msgpack.encode(admitted.as_pass())
+                self.request_dict[CLAIM_KEY] = msgspec.msgpack.encode(admitted.claim_request())
                 self._admitted, admitted.request = admitted, weakref.ref(self)
 
     def release(self) -> None:
@@ -148,7 +148,7 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
         else:
             self.release()
             if owner:
-                self._admitted.on_lost(self._admitted.delivery.ticket)
+                self._admitted.on_lost(self._admitted.delivery.without_details)
 
     def _timed_out(self, handle: Callable[[], None]) -> None:
         acks = getattr(self.task, "acks_on_timeout", self.task.acks_on_failure_or_timeout)
@@ -179,14 +179,14 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
         if self._admitted is None:
             return True
         try:
-            return self._admitted.site.reach.insist(claims.commit, self._admitted.delivery, state, NOT_KEPT)
-        except Away:
+            return self._admitted.context.ledger.call_now(claims.commit, self._admitted.delivery, state, NOT_KEPT)
+        except LedgerAway:
             return True
 
     def _gone(self, how: str, excuse: str = "") -> bool | None:
         """Whether this request owned the dispatch; None if the ledger cannot say."""
         assert self._admitted is not None
         try:
-            return self._admitted.site.reach.insist(claims.leave, self._admitted.delivery, "gone", how, excuse)
-        except Away:
+            return self._admitted.context.ledger.call_now(claims.leave, self._admitted.delivery, "gone", how, excuse)
+        except LedgerAway:
             return None

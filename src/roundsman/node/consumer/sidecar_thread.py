@@ -13,28 +13,37 @@ from typing import Any
 import msgspec
 
 from roundsman.node import celery_internals
-from roundsman.node.channel import AnyMessage, Farewell, Interrupt, Log, News, Register, Release, Status
+from roundsman.node.channel import AnyMessage, HeartbeatReply, Interrupt, Log, Register, Release, Status, WorkerEnding
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
 from roundsman.node.consumer.answers import answer_all
-from roundsman.node.consumer.policies import Terms
-from roundsman.node.context import Site
+from roundsman.node.consumer.policies import TaskPolicies
+from roundsman.node.context import NodeContext
 from roundsman.node.error_log import logged
 from roundsman.node.faults import Guard
-from roundsman.node.ledger_client import Away
-from roundsman.node.sidecar.heartbeat import Brief
+from roundsman.node.ledger_client import LedgerAway
+from roundsman.node.sidecar.heartbeat import SidecarConfig
 from roundsman.node.task import reporter
-from roundsman.node.task.attempt import LiveAttempt
-from roundsman.store.nodes.heartbeats import Node, pinned_queue
+from roundsman.node.task.attempt import RunningAttempt
+from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.nodes.pins import pinned_queue
 
 log = logging.getLogger("roundsman")
 
 
-class Courier:
-    def __init__(self, worker: Any, site: Site, node: Node, terms: Terms, admission: Admission, far_end: int) -> None:
-        self._worker, self._site, self._node, self._terms, self._admission = worker, site, node, terms, admission
-        self._brief = Brief(
-            site.settings, node, str(site.folder), far_end, os.getpid(), site.slots.descriptor, site.address
+class SidecarThread:
+    def __init__(
+        self, worker: Any, context: NodeContext, node: Node, policies: TaskPolicies, admission: Admission, far_end: int
+    ) -> None:
+        self._worker, self._context, self._node, self._policies, self._admission = (
+            worker,
+            context,
+            node,
+            policies,
+            admission,
+        )
+        self._config = SidecarConfig(
+            context.settings, node, str(context.folder), far_end, os.getpid(), context.slots.descriptor, context.address
         )
         self._told: Node | None = None
         self._pins: list[str] = []
@@ -44,21 +53,21 @@ class Courier:
 
     def start(self) -> None:
         """No task starts before there is a sidecar to beat for it."""
-        self._site.channel.wait(10)
+        self._context.channel.wait(10)
         self._keep_up()
         threading.Thread(target=self._serve, name="roundsman-node", daemon=True).start()
 
     def say_draining(self, *, cold: bool = False) -> None:
         self._node.draining = True
         self._node.terminating |= cold
-        self._site.channel.send(Status(self._node))
+        self._context.channel.send(Status(self._node))
 
     def stop(self) -> None:
         """Waits a little for the sidecar, since in a container it ends the moment that we do."""
-        if not self._stopping and os.getpid() == self._brief.main_pid:
+        if not self._stopping and os.getpid() == self._config.main_pid:
             self._stopping = True
             self.say_draining()
-            self._site.channel.send(Farewell())
+            self._context.channel.send(WorkerEnding())
             with suppress(subprocess.TimeoutExpired):
                 self._sidecar.wait(3)
 
@@ -67,25 +76,25 @@ class Courier:
             [sys.executable, "-P", "-m", "roundsman.node.sidecar"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[self._brief.descriptor, self._brief.slots],
+            pass_fds=[self._config.descriptor, self._config.slots],
             start_new_session=True,
             env=_sidecar_environment(),
         )
         assert sidecar.stdin is not None
         with suppress(BrokenPipeError), sidecar.stdin:
-            sidecar.stdin.write(msgspec.msgpack.encode(self._brief, enc_hook=str))
+            sidecar.stdin.write(msgspec.msgpack.encode(self._config, enc_hook=str))
         return sidecar
 
     def _serve(self) -> None:
         while not self._stopping:
             with logged("look after its sidecar"):
-                self._site.channel.wait(0.5)
-                with forks.held_back():
-                    for message in self._site.channel.receive():
-                        with logged("do what its sidecar asked"), suppress(Away):
+                self._context.channel.wait(0.5)
+                with forks.postponed():
+                    for message in self._context.channel.receive():
+                        with logged("do what its sidecar asked"), suppress(LedgerAway):
                             self._handle(message)
                     self._keep_up()
-                    with suppress(Away):
+                    with suppress(LedgerAway):
                         self._admission.takeover.look()
 
     def _keep_up(self) -> None:
@@ -95,13 +104,13 @@ class Courier:
         consumer, node = self._consumer(), self._node
         node.queues = [queue.name for queue in celery_internals.consumed_queues(consumer)]
         node.slots = getattr(self._worker, "max_concurrency", None) or self._worker.concurrency
-        node.pace = self._terms.pace
-        if unsupervised := self._terms.by_task.keys() - self._terms.supervised:
+        node.pace = self._policies.pace
+        if unsupervised := self._policies.by_task.keys() - self._policies.supervised:
             node.other_work = celery_internals.has_in_hand(consumer, unsupervised)
-        if node != self._told and self._site.channel.send(Status(node)):
+        if node != self._told and self._context.channel.send(Status(node)):
             self._told = msgspec.structs.replace(node)
         for queue in set(self._pins) & set(node.queues):
-            if (pinned := pinned_queue(self._site.settings.namespace, node.host, queue)) not in node.queues:
+            if (pinned := pinned_queue(self._context.settings.namespace, node.host, queue)) not in node.queues:
                 consumer.call_soon(consumer.add_task_queue, pinned)
 
     def _handle(self, message: AnyMessage) -> None:
@@ -115,21 +124,21 @@ class Courier:
                 self._interrupt(token)
             case Log(level, text):
                 log.log(level, "%s", text)
-            case News(answers, pins, rulebook):
-                self._terms.follow(rulebook)
+            case HeartbeatReply(answers, pins, rulebook):
+                self._policies.follow(rulebook)
                 self._pins = pins
                 for name in answers:
                     self._answer(name)
 
     def _interrupt(self, token: str) -> None:
         for attempt in reporter.in_process[:]:
-            if isinstance(attempt, LiveAttempt) and attempt.ticket.token == token:
+            if isinstance(attempt, RunningAttempt) and attempt.delivery.token == token:
                 greenlet, frame = attempt.greenlet, attempt.frame()
                 stack = reversed(traceback.extract_stack(frame)) if frame else ()
                 lines = [f'  File "{each.filename}", line {each.lineno} in {each.name}\n' for each in stack]
                 text = f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n"
                 with suppress(OSError):  # The sidecar warns of a full folder.
-                    os.write(self._site.stack_file, text.encode(errors="replace"))
+                    os.write(self._context.stack_file, text.encode(errors="replace"))
                 attempt.fenced = True
                 if greenlet and attempt.interrupt():
                     # gevent's would wait for it to end. eventlet's does not, and takes no options.
@@ -138,13 +147,13 @@ class Courier:
 
     def _answer(self, name: str) -> None:
         """In a thread for each task, since an errback is the user's code and may take its time."""
-        task = self._worker.app.tasks.get(name) if name in self._terms.supervised else None
+        task = self._worker.app.tasks.get(name) if name in self._policies.supervised else None
         if task is None or task.__trace__ is None or (name in self._answering and self._answering[name].is_alive()):
             return
 
         def answer() -> None:
-            with Guard("answering"), suppress(Away):
-                answer_all(task, self._site, self._node, self._send_event)
+            with Guard("answering"), suppress(LedgerAway):
+                answer_all(task, self._context, self._node, self._send_event)
 
         self._answering[name] = threading.Thread(target=answer, name="roundsman-node-answers", daemon=True)
         self._answering[name].start()

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import msgspec
 from celery import signals
@@ -18,14 +18,13 @@ from roundsman.core.rules.policy import Options
 from roundsman.node import celery_internals, channel, faults
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
-from roundsman.node.consumer.policies import Terms
+from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import FencedRequest
-from roundsman.node.consumer.sidecar_thread import Courier
-from roundsman.node.context import NODE_VARIABLE, Site, host_name
-from roundsman.node.ledger_client import Away, Reach
+from roundsman.node.consumer.sidecar_thread import SidecarThread
+from roundsman.node.context import NODE_VARIABLE, NodeContext, host_name
+from roundsman.node.ledger_client import LedgerAway, LedgerClient
 from roundsman.node.stack_files import new_folder
-from roundsman.node.task import passive_activity
-from roundsman.node.task.fence import Fence
+from roundsman.node.task import claim, fence, passive_activity
 from roundsman.settings import Settings
 from roundsman.store.connection import broker_address
 from roundsman.store.nodes.heartbeats import KEY_OPTIONS, Node, read_rulebook
@@ -34,8 +33,7 @@ _MOST_LISTED = 50
 
 log = logging.getLogger("roundsman")
 
-_fences: WeakKeyDictionary[Any, Fence] = WeakKeyDictionary()
-"""By app."""
+_fenced_apps: WeakSet[Any] = WeakSet()
 _admissions: WeakKeyDictionary[Any, Admission] = WeakKeyDictionary()
 """By worker."""
 
@@ -44,15 +42,15 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
     """Call it before the pool starts, and what it returns once the pool has. None if nothing is to be supervised."""
     app = worker.app
     faults.count_in(settings, worker.hostname)
-    terms = Terms(dict(app.tasks), settings, keywords)
-    with suppress(Away), closing((reach := Reach(settings)).store):
-        terms.follow(reach.call(read_rulebook))
-    wanted = {name for name, each in terms.by_task.items() if each.policy.mode != "off"}
+    policies = TaskPolicies(dict(app.tasks), settings, keywords)
+    with suppress(LedgerAway), closing((ledger := LedgerClient(settings)).store):
+        policies.follow(ledger.call(read_rulebook))
+    wanted = {name for name, each in policies.by_task.items() if each.policy.mode != "off"}
     own_strategies = sorted(name for name in wanted if celery_internals.has_own_strategy(app.tasks[name]))
     for name in own_strategies:
         log.warning("Task %s runs unsupervised, since it has a Strategy of its own", name)
-    terms.supervised = wanted.difference(own_strategies)
-    if not terms.supervised:
+    policies.supervised = wanted.difference(own_strategies)
+    if not policies.supervised:
         return None
     pool = worker.pool_cls.__module__.rpartition(".")[2].replace("thread", "threads")
     if pool == "prefork" and getattr(worker, "pool_start_method", "fork") != "fork":
@@ -61,49 +59,54 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
 
     broker = broker_address(app.connection_for_read().as_uri())
     node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
-    node.pace, node.transport, node.own_strategies = terms.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
+    node.pace, node.transport, node.own_strategies = policies.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
     near_end, far_end = channel.pair()
     try:
-        site = Site(settings, new_folder(), channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo"))
+        context = NodeContext(
+            settings, new_folder(), channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo")
+        )
     except OSError as error:
         log.warning("Roundsman cannot make its shared memory (%s), so this worker's tasks run unsupervised", error)
         return None
-    admission = _admissions[worker] = Admission(app, site, node, terms)
-    courier = Courier(worker, site, node, terms, admission, far_end)
+    admission = _admissions[worker] = Admission(app, context, node, policies)
+    sidecar_thread = SidecarThread(worker, context, node, policies, admission, far_end)
     os.environ[NODE_VARIABLE] = node.token
-    _fence_in(app, terms.supervised).sites[node.token] = site
+    claim.contexts[node.token] = context
+    _fence_in(app, policies.supervised)
 
     def in_pool_process(**_: object) -> None:
         if pool == "prefork":
-            site.settle_in()
+            context.settle_in()
         passive_activity.listen()
 
     def start() -> None:
         if pool == "prefork":
             forks.watch()
         passive_activity.listen()
-        courier.start()
-        _mind_the_broker(settings, node)
+        sidecar_thread.start()
+        _warn_of_other_broker(settings, node)
 
     signals.worker_process_init.connect(in_pool_process, weak=False)
-    signals.worker_shutting_down.connect(lambda how, **_: courier.say_draining(cold=how == "Cold"), weak=False)
-    signals.worker_shutdown.connect(lambda **_: courier.stop(), sender=worker, weak=False)
-    atexit.register(courier.stop)
+    signals.worker_shutting_down.connect(lambda how, **_: sidecar_thread.say_draining(cold=how == "Cold"), weak=False)
+    signals.worker_shutdown.connect(lambda **_: sidecar_thread.stop(), sender=worker, weak=False)
+    atexit.register(sidecar_thread.stop)
     return start
 
 
-def _fence_in(app: Any, names: set[str]) -> Fence:
-    if app not in _fences:
-        fence = _fences[app] = Fence()
+def _fence_in(app: Any, names: set[str]) -> None:
+    if app not in _fenced_apps:
+        _fenced_apps.add(app)
         celery_internals.wrap_backends(app, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks)
         app.send_task = partial(fence.publish, app.send_task)
-    fence = _fences[app]
     for task in (app.tasks[name] for name in names):
         if not (isinstance(task.Request, type) and issubclass(task.Request, FencedRequest)):
             task.on_replace = partial(fence.replace, task, task.on_replace)
-            seams: dict[str, Any] = {"trace": fence.trace, "body": fence.body, "before_start": fence.before_start}
+            seams: dict[str, Any] = {
+                "trace": claim.claim_and_run,
+                "body": fence.body,
+                "before_start": fence.before_start,
+            }
             celery_internals.wrap_task(task, receive=_receive, request_mixin=FencedRequest, **seams)
-    return fence
 
 
 def _receive(task: Any, consumer: Any, handle: Any, *message: Any) -> None:
@@ -126,7 +129,7 @@ def _transport_of(app: Any) -> str:
     return msgspec.json.encode(named, enc_hook=list).decode()
 
 
-def _mind_the_broker(settings: Settings, node: Node) -> None:
+def _warn_of_other_broker(settings: Settings, node: Node) -> None:
     expected = broker_address(settings.broker_url or settings.redis_url)
     if node.broker != expected:
         log.warning(

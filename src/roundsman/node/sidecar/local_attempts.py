@@ -20,8 +20,8 @@ from roundsman.node.slots import (
     PASSIVES,
     SERIAL,
     Cells,
-    Occupant,
     Owner,
+    SlotContents,
     SlotTable,
     spare_cells,
 )
@@ -33,8 +33,8 @@ log = logging.getLogger("roundsman")
 
 
 @dataclass(eq=False)
-class Ward:
-    occupant: Occupant
+class LocalAttempt:
+    contents: SlotContents
     cells: "Cells[float]"
     serial: float
     process: psutil.Process | None
@@ -71,8 +71,8 @@ class Ward:
         self.alert()
 
     def event(self, kind: str, at: float) -> Event:
-        ticket = self.occupant.ticket
-        return Event(event_id="", ts=at, kind=kind, dispatch_id=ticket.id, attempt=ticket.attempt)
+        delivery = self.contents.delivery
+        return Event(event_id="", ts=at, kind=kind, dispatch_id=delivery.id, attempt=delivery.attempt)
 
     def activity(self) -> Iterator[Event]:
         """What it has counted since it was last asked."""
@@ -86,32 +86,32 @@ class Ward:
             if total > self._told.get(counter, 0) and self.present:
                 event = self.event(Kind.ACTIVITY, at)
                 event.count = int(total - self._told.get(counter, 0))
-                event.step, event.passive = self.occupant.step, counter == PASSIVES
+                event.step, event.passive = self.contents.step, counter == PASSIVES
                 self._told[counter] = total
                 yield event
 
 
-class Wards:
+class LocalAttempts:
     def __init__(self, table: SlotTable, main_pid: int) -> None:
         self._table, self._main_pid = table, main_pid
         self._processes: dict[Owner, psutil.Process | None] = {}
-        self._wards: dict[tuple[int, float] | str, Ward] = {}
-        self._slotless: dict[str, Ward] = {}
+        self._attempts: dict[tuple[int, float] | str, LocalAttempt] = {}
+        self._slotless: dict[str, LocalAttempt] = {}
         """By token. Another thread adds to it."""
         self._warned = False
         self._lineage_due = 0.0
 
-    def __iter__(self) -> Iterator[Ward]:
+    def __iter__(self) -> Iterator[LocalAttempt]:
         """Attempts and their steps."""
-        return iter(list(self._wards.values()))
+        return iter(list(self._attempts.values()))
 
-    def attempts(self) -> list[Ward]:
-        return [ward for ward in self._wards.values() if ward.occupant.step is None]
+    def without_steps(self) -> list[LocalAttempt]:
+        return [attempt for attempt in self._attempts.values() if attempt.contents.step is None]
 
-    def scan(self) -> list[Ward]:
+    def scan(self) -> list[LocalAttempt]:
         """Bring the list up to date. Returns those that have left their slots."""
-        before = self._wards.copy()
-        found: dict[tuple[int, float] | str, Ward] = {}
+        before = self._attempts.copy()
+        found: dict[tuple[int, float] | str, LocalAttempt] = {}
         owners = self._table.owners()
         self._processes = {owner: self._processes.get(owner) or processes.find(owner[0]) for owner in owners}
         for owner, indices in owners.items():
@@ -121,56 +121,56 @@ class Wards:
             taken = list(self._table.taken(indices))
             condition = processes.condition(process) if taken else "alive"
             for index, serial in taken:
-                if ward := before.pop((index, serial), None) or self._meet(index, serial, process):
-                    ward.condition = condition
-                    found[index, serial] = ward
+                if attempt := before.pop((index, serial), None) or self._meet(index, serial, process):
+                    attempt.condition = condition
+                    found[index, serial] = attempt
             if ended and not taken:
                 self._table.release(indices)
-        for token, ward in self._slotless.copy().items():
+        for token, attempt in self._slotless.copy().items():
             before.pop(token, None)
-            ward.condition = processes.condition(ward.process)
-            found[token] = ward
-        self._wards = found
+            attempt.condition = processes.condition(attempt.process)
+            found[token] = attempt
+        self._attempts = found
         return list(before.values())
 
-    def note_slotless(self, occupant: Occupant, *, running: bool) -> None:
-        if ended := self._slotless.pop(occupant.ticket.token, None):
+    def note_slotless(self, contents: SlotContents, *, running: bool) -> None:
+        if ended := self._slotless.pop(contents.delivery.token, None):
             ended.cells[SERIAL] = 0
         if not running:
             return
-        ward = Ward(occupant, spare_cells(), 1, processes.find(occupant.pid), shared=True, slotless=True)
-        ward.cells[SERIAL] = ward.serial
-        self._slotless[occupant.ticket.token] = ward
+        attempt = LocalAttempt(contents, spare_cells(), 1, processes.find(contents.pid), shared=True, slotless=True)
+        attempt.cells[SERIAL] = attempt.serial
+        self._slotless[contents.delivery.token] = attempt
         if not self._warned:
             self._warned = True
             log.warning("Roundsman has no shared memory left for some tasks; they run, but a hang in one is not found")
 
-    def forget(self, dead: Ward) -> None:
+    def forget(self, dead: LocalAttempt) -> None:
         """Clear the slots of an attempt whose process has died."""
-        for ward in self._wards.values():
-            if ward.occupant.ticket.token == dead.occupant.ticket.token and ward.present:
-                ward.cells[SERIAL] = 0
-        self._slotless.pop(dead.occupant.ticket.token, None)
+        for attempt in self._attempts.values():
+            if attempt.contents.delivery.token == dead.contents.delivery.token and attempt.present:
+                attempt.cells[SERIAL] = 0
+        self._slotless.pop(dead.contents.delivery.token, None)
 
     def note_lineage(self) -> None:
         """Once its parent dies a process cannot be traced, so who started what is noted while they live."""
         began = time.monotonic()
-        if began < self._lineage_due or not self._wards:
+        if began < self._lineage_due or not self._attempts:
             return
         spent = time.process_time()
         children: dict[int, list[psutil.Process]] = {}
         for process in processes.descendants(filter(None, [processes.find(self._main_pid)])):
             with suppress(psutil.Error):
                 children.setdefault(process.ppid(), []).append(process)
-        for ward in self.attempts():
-            direct = children.get(ward.occupant.pid, [])
-            found = [each for each in direct if processes.started_since(each, ward.occupant.started)]
+        for attempt in self.without_steps():
+            direct = children.get(attempt.contents.pid, [])
+            found = [each for each in direct if processes.started_since(each, attempt.contents.started)]
             for process in found:
                 found += children.get(process.pid, [])
-            ward.family = {each for each in ward.family if each.is_running()}
-            ward.family.update(each for each in found if each.pid != os.getpid())
+            attempt.family = {each for each in attempt.family if each.is_running()}
+            attempt.family.update(each for each in found if each.pid != os.getpid())
         self._lineage_due = began + max(0.2, (time.process_time() - spent) / _LINEAGE_SHARE)
 
-    def _meet(self, index: int, serial: float, process: psutil.Process | None) -> Ward | None:
+    def _meet(self, index: int, serial: float, process: psutil.Process | None) -> LocalAttempt | None:
         read = self._table.read(index, serial)
-        return read and Ward(read[0], read[1], serial, process, shared=read[0].pid == self._main_pid)
+        return read and LocalAttempt(read[0], read[1], serial, process, shared=read[0].pid == self._main_pid)

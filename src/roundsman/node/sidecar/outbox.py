@@ -8,12 +8,12 @@ from uuid import uuid4
 
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.times import NEVER
-from roundsman.node.channel import Left, Unclaimed
+from roundsman.node.channel import DeliveryEnded, Unclaimed
 from roundsman.node.error_log import log_error
 from roundsman.node.outages import is_redis_outage
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.claims import Delivery
 from roundsman.store.ledger.rows import read_row
 from roundsman.store.log import streams
 from roundsman.store.supervisor.alarms import raise_alarm
@@ -29,28 +29,28 @@ _LONGEST_DOUBT = 30.0
 """A start that the ledger has neither accepted nor refused for so long is one that it will never hear of."""
 
 
-def hand_in(store: Store, left: Left) -> bool | None:
+def hand_in(store: Store, left: DeliveryEnded) -> bool | None:
     if left.commit:
-        claims.commit(store, left.ticket, *left.commit)
-    return claims.leave(store, left.ticket, left.how, left.detail, left.outcome)
+        claims.commit(store, left.delivery, *left.commit)
+    return claims.leave(store, left.delivery, left.how, left.detail, left.outcome)
 
 
-def _raise_conflict(store: Store, ticket: Ticket, did: str, upshot: str = "had been superseded meanwhile") -> None:
+def _raise_conflict(store: Store, delivery: Delivery, did: str, upshot: str = "had been superseded meanwhile") -> None:
     message = (
-        f"attempt {ticket.attempt} of {ticket.id} {did} on {ticket.node_name} while that node could not reach the "
-        f"ledger, and {upshot}; check its result and its next steps"
+        f"attempt {delivery.attempt} of {delivery.id} {did} on {delivery.node_name} while that node could not reach "
+        f"the ledger, and {upshot}; check its result and its next steps"
     )
-    raise_alarm(store, "conflict", ticket.id, message, ticket.id)
+    raise_alarm(store, "conflict", delivery.id, message, delivery.id)
 
 
 class Outbox:
     """One thread may add while another flushes."""
 
     def __init__(self) -> None:
-        self.endings: deque[Left | Unclaimed] = deque(maxlen=MOST_ENDINGS)
-        self._retries: deque[tuple[Left, float, float]] = deque(maxlen=MOST_ENDINGS)
+        self.endings: deque[DeliveryEnded | Unclaimed] = deque(maxlen=MOST_ENDINGS)
+        self._retries: deque[tuple[DeliveryEnded, float, float]] = deque(maxlen=MOST_ENDINGS)
         """Endings that are set aside so as to hold up no others, with when each first failed and last did."""
-        self._doubts: dict[str, tuple[Ticket, float]] = {}
+        self._doubts: dict[str, tuple[Delivery, float]] = {}
         """By token: starts that the ledger has yet to accept or refuse, and since when it could have."""
         self._events: deque[Event] = deque()
         self._stamped: list[tuple[float, Event]] = []
@@ -88,12 +88,12 @@ class Outbox:
     def has_sent(self, position: int) -> bool:
         return self._sent >= position and not self.endings and not self._lost and self._sent >= self._losses_at
 
-    def finished(self) -> list[Ticket]:
+    def finished(self) -> list[Delivery]:
         """Attempts that the ledger takes for running until it has their endings."""
         waiting = [*(left for left, _, _ in self._retries), *self.endings.copy()]
-        unclaimed = {each.ticket.token for each in waiting if isinstance(each, Unclaimed)}
-        ended = (each.ticket for each in waiting if isinstance(each, Left) and each.how != "gone")
-        return list(islice((ticket for ticket in ended if ticket.token not in unclaimed), _MOST_FINISHED))
+        unclaimed = {each.delivery.token for each in waiting if isinstance(each, Unclaimed)}
+        ended = (each.delivery for each in waiting if isinstance(each, DeliveryEnded) and each.how != "gone")
+        return list(islice((delivery for delivery in ended if delivery.token not in unclaimed), _MOST_FINISHED))
 
     def flush(self, store: Store, until: float = NEVER) -> None:
         """Stops at `until`, by the monotonic clock, but always sends something."""
@@ -106,7 +106,7 @@ class Outbox:
         while self.endings:
             left = self.endings[0]
             if isinstance(left, Unclaimed):
-                self._doubts[left.ticket.token] = (left.ticket, time.monotonic())
+                self._doubts[left.delivery.token] = (left.delivery, time.monotonic())
             else:
                 self._try_ending(store, left, time.monotonic())
             self.endings.popleft()
@@ -116,7 +116,7 @@ class Outbox:
             self._try_ending(store, *self._retries[0][:2])
             self._retries.popleft()
 
-    def _try_ending(self, store: Store, left: Left, since: float) -> None:
+    def _try_ending(self, store: Store, left: DeliveryEnded, since: float) -> None:
         try:
             self._send_ending(store, left)
         except Exception as error:
@@ -126,13 +126,13 @@ class Outbox:
             if time.monotonic() - since < _RETRY_FOR:
                 self._retries.append((left, since, time.monotonic()))
 
-    def _send_ending(self, store: Store, left: Left) -> None:
+    def _send_ending(self, store: Store, left: DeliveryEnded) -> None:
         if (owned := hand_in(store, left)) is False and left.how in ("completed", "failed", "untold", "handed"):
-            _raise_conflict(store, left.ticket, left.how if left.how in ("completed", "failed") else "ended")
-        elif owned is None and left.how == "gone" and left.ticket.token in self._doubts:
-            _raise_conflict(store, left.ticket, "started and died", "only the broker can bring it back")
+            _raise_conflict(store, left.delivery, left.how if left.how in ("completed", "failed") else "ended")
+        elif owned is None and left.how == "gone" and left.delivery.token in self._doubts:
+            _raise_conflict(store, left.delivery, "started and died", "only the broker can bring it back")
         elif owned and left.how != "gone":
-            self._doubts.pop(left.ticket.token, None)
+            self._doubts.pop(left.delivery.token, None)
 
     def _flush_events(self, store: Store, until: float) -> None:
         if self.offset is None:
@@ -153,16 +153,16 @@ class Outbox:
                 return
 
     def _resolve_doubts(self, store: Store, until: float) -> None:
-        for ticket, since in list(self._doubts.values()):
+        for delivery, since in list(self._doubts.values()):
             # To the back, so that each has its turn.
-            self._doubts[ticket.token] = self._doubts.pop(ticket.token)
-            row = read_row(store, ticket.id)
-            accepted = row is not None and (row.ticket == ticket.token or row.leg > ticket.leg)
-            refused = not accepted and not claims.confirm(store, ticket)
+            self._doubts[delivery.token] = self._doubts.pop(delivery.token)
+            row = read_row(store, delivery.id)
+            accepted = row is not None and (row.claimed_by == delivery.token or row.leg > delivery.leg)
+            refused = not accepted and not claims.confirm(store, delivery)
             if refused:
-                _raise_conflict(store, ticket, "started")
+                _raise_conflict(store, delivery, "started")
             if accepted or refused or time.monotonic() - since >= _LONGEST_DOUBT:
-                del self._doubts[ticket.token]
+                del self._doubts[delivery.token]
             if time.monotonic() > until:
                 return
 

@@ -14,7 +14,7 @@ from roundsman.core.events.records import Event, Kind
 from roundsman.core.state import lifecycle
 from roundsman.core.state.attempts import COMPACTION, REPORTS, Attempt, enter, is_made_up_id, take_report
 from roundsman.core.state.clocks import Clocks
-from roundsman.node.sidecar.local_attempts import Ward
+from roundsman.node.sidecar.local_attempts import LocalAttempt
 
 _KEPT_FOR = 2.0
 """An attempt's first reports may arrive before its slot has been seen."""
@@ -26,10 +26,10 @@ class _Record:
     events: int = 0
     heard_at: float = 0.0
     reported_at: float = 0.0
-    restated_at: float = 0.0
+    repeated_at: float = 0.0
 
 
-class Restater:
+class ReportRepeater:
     """It folds reports as the reducer does, by the monotonic clock. Its caller keeps threads apart."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class Restater:
         whose = event.dispatch_id, event.attempt
         record = self._records.get(whose) or self._records.setdefault(whose, _Record())
         # The end of a call that was on its way as its start was said again must still fold after that.
-        event.ts = max(event.ts, record.restated_at)
+        event.ts = max(event.ts, record.repeated_at)
         record.events, record.heard_at = record.events + 1, time.monotonic()
         if not event.passive:
             record.reported_at = max(record.reported_at, event.ts)
@@ -52,23 +52,23 @@ class Restater:
         elif state:
             enter(record.attempt, state, event)
 
-    def keep_only(self, wards: Iterable[Ward]) -> None:
-        running, old = {_whose(ward) for ward in wards}, time.monotonic() - _KEPT_FOR
+    def keep_only(self, local_attempts: Iterable[LocalAttempt]) -> None:
+        running, old = {_whose(local) for local in local_attempts}, time.monotonic() - _KEPT_FOR
         self._records = {key: each for key, each in self._records.items() if key in running or each.heard_at > old}
 
-    def restate(self, ward: Ward) -> Iterator[Event]:
+    def repeat(self, local: LocalAttempt) -> Iterator[Event]:
         now = time.monotonic()
-        if ward.occupant.started < self._listening_since:
+        if local.contents.started < self._listening_since:
             # An earlier sidecar heard what it has open, so nothing can be promised for it.
-            yield replace(ward.event(Kind.REPORTS_LOST, now), passive=True)
+            yield replace(local.event(Kind.REPORTS_LOST, now), passive=True)
             return
-        if not (record := self._records.get(_whose(ward))):
+        if not (record := self._records.get(_whose(local))):
             return
-        attempt, record.restated_at = record.attempt, now + 0.001
+        attempt, record.repeated_at = record.attempt, now + 0.001
         # An earlier leg's reports promise nothing for this one. A prompt or a compaction is the supervisor's to time.
         explained = attempt.prompt or COMPACTION in attempt.clocks.holds
-        passive = record.reported_at < ward.occupant.started or bool(explained)
-        said = replace(ward.event(Kind.ACTIVITY, now), passive=passive)
+        passive = record.reported_at < local.contents.started or bool(explained)
+        said = replace(local.event(Kind.ACTIVITY, now), passive=passive)
         yield replace(said, kind=Kind.REPORTS_LOST) if attempt.unheard else replace(said, count=0)
         yield from _open_calls(said, attempt.clocks)
         for step, clocks in attempt.steps.items():
@@ -87,5 +87,5 @@ def _open_calls(said: Event, clocks: Clocks) -> Iterator[Event]:
             yield replace(started, kind=Kind.WAIT_STARTED, name=hold.name)
 
 
-def _whose(ward: Ward) -> tuple[str, int]:
-    return ward.occupant.ticket.id, ward.occupant.ticket.attempt
+def _whose(local: LocalAttempt) -> tuple[str, int]:
+    return local.contents.delivery.id, local.contents.delivery.attempt

@@ -14,17 +14,17 @@ from typing import Any
 
 from roundsman.core.events.records import Event, Kind
 from roundsman.node import processes, slots
-from roundsman.node.channel import LARGEST_OUTCOME, Left, Report, Slotless, Unclaimed
-from roundsman.node.context import ATTEMPT_VARIABLE, Site, marker_of
-from roundsman.node.ledger_client import REST, Away, Fault
+from roundsman.node.channel import LARGEST_OUTCOME, DeliveryEnded, Report, Slotless, Unclaimed
+from roundsman.node.context import ATTEMPT_VARIABLE, NodeContext, marker_of
+from roundsman.node.ledger_client import REST, LedgerAway, LedgerFault
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.sidecar.outbox import hand_in
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.node.task import reporter
-from roundsman.node.task.reporter import Link, Superseded, in_process, in_step, is_unwinding
+from roundsman.node.task.reporter import Reporter, Superseded, in_process, in_step, is_unwinding
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Ending, Leaving, Ticket
+from roundsman.store.ledger.claims import Delivery, Ending, Leaving
 from roundsman.store.ledger.rows import read_field, read_row, read_verdict
 
 _POLL = 0.05
@@ -36,16 +36,16 @@ _WAITING = frozenset({"threading", "queue", "selectors", "concurrent.futures._ba
 _Write = Callable[[Store], bool | None]
 
 
-class LiveAttempt(Link):
-    def __init__(self, site: Site, ticket: Ticket) -> None:
-        self.ticket = ticket
-        self.dispatch_id, self.attempt, self.steered = ticket.id, ticket.attempt, not ticket.observed
-        self.environment = {ATTEMPT_VARIABLE: marker_of(site.settings, ticket)}
+class RunningAttempt(Reporter):
+    def __init__(self, context: NodeContext, delivery: Delivery) -> None:
+        self.delivery = delivery
+        self.dispatch_id, self.attempt, self.steered = delivery.id, delivery.attempt, not delivery.observed
+        self.environment = {ATTEMPT_VARIABLE: marker_of(context.settings, delivery)}
         self.fenced = False
         self.committed: tuple[Ending, bytes] | None = None
         self.thread = threading.get_ident()
         self.greenlet = _current_greenlet()
-        self._site = site
+        self._context = context
         reporter.any_has_started = True
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
@@ -56,7 +56,7 @@ class LiveAttempt(Link):
         self._steps: dict[str, tuple[int, int, slots.Cells[float]]] = {}
         self._orders_seen = 0.0
         self._progress_count = 0
-        self._times_held = 0
+        self._times_suspended = 0
         self._compacted_for: float | None = None
         self._dropped = False
         self._interruptions = 0
@@ -72,13 +72,13 @@ class LiveAttempt(Link):
         self._lock = threading.RLock()
 
     def claim(self, *, resent: bool) -> bool:
-        """With the ledger away a first delivery goes ahead, and one that may have a living twin waits."""
+        """With the ledger away a first delivery goes ahead, and one that may have a copy that is running waits."""
         claim = None
         while claim is None:
             try:
-                claim = self._site.reach.call(claims.claim, self.ticket)
-            except Away as error:
-                if resent and not isinstance(error, Fault):
+                claim = self._context.ledger.call(claims.claim, self.delivery)
+            except LedgerAway as error:
+                if resent and not isinstance(error, LedgerFault):
                     time.sleep(0.25)
                 else:
                     claim = claims.Claim("unknown")
@@ -88,40 +88,40 @@ class LiveAttempt(Link):
         self._slot, self._cells = self._take_slot(None)
         self._serial, self._owner_since = self._cells[SERIAL], self._cells[OWNER_SINCE]
         if not self._slot:
-            self._slotless = self._site.channel.send(Slotless(self._occupant(None), running=True))
+            self._slotless = self._context.channel.send(Slotless(self._slot_contents(None), running=True))
         if claim.decision == "unknown" and self.steered:
-            self._site.channel.send(Unclaimed(self.ticket))
+            self._context.channel.send(Unclaimed(self.delivery))
         return True
 
     def confirm(self, step: str = "") -> bool:
         """Whether the attempt may still write and publish; for a named step, whether it is the first to take it."""
         if self._is_fenced():
             return False
-        allowed = self._ask(claims.confirm, self.ticket, step)
+        allowed = self._ask(claims.confirm, self.delivery, step)
         self.fenced = self.fenced or (not allowed and step in ("", "handing", "replacing"))
         return allowed
 
     def commit(self, state: Ending, outcome: bytes) -> bool:
         self.committed = (state, outcome)
-        self.fenced = self._is_fenced() or not self._ask(claims.commit, self.ticket, state, outcome)
+        self.fenced = self._is_fenced() or not self._ask(claims.commit, self.delivery, state, outcome)
         return not self.fenced
 
     def stand_by(self) -> None:
         """Its body has ended, and it waits to tell of that. The ledger may yet have to learn the outcome."""
         self.touch_passively()
         if self.committed and self._presumed:
-            self._ask(claims.commit, self.ticket, *self.committed)
+            self._ask(claims.commit, self.delivery, *self.committed)
 
     def leave(self, how: Leaving, detail: str = "", outcome: str = "") -> None:
         self._left = True
-        left = Left(self.ticket, how, detail, outcome, self.committed if how == "untold" else None)
-        with suppress(Away):
-            if self._site.reach.call(hand_in, left) is not False or not self._presumed:
+        left = DeliveryEnded(self.delivery, how, detail, outcome, self.committed if how == "untold" else None)
+        with suppress(LedgerAway):
+            if self._context.ledger.call(hand_in, left) is not False or not self._presumed:
                 return
         if left.commit and len(left.commit[1]) > LARGEST_OUTCOME:
             left.commit = (left.commit[0], NOT_KEPT)
         # The sidecar tells the ledger when it can, and raises the alarm if this attempt presumed wrongly.
-        self._site.channel.send(left)
+        self._context.channel.send(left)
 
     def close(self) -> None:
         """A thread that outlives the task then reports into nothing."""
@@ -129,13 +129,13 @@ class LiveAttempt(Link):
         self._orders_seen = 0.0
         if self._in_child:
             return
-        if self._interruptions and self._site.in_pool_process:
+        if self._interruptions and self._context.in_pool_process:
             self._end_process()
         steps, self._steps = self._steps, {}
         for index in (self._slot, *(index for _, index, _ in steps.values())):
-            self._site.slots.give_up(index)
+            self._context.slots.give_up(index)
         if self._slotless:
-            self._site.channel.send(Slotless(self._occupant(None), running=False))
+            self._context.channel.send(Slotless(self._slot_contents(None), running=False))
 
     def enter_child(self) -> None:
         """Called in a child, just after the fork. What is open or unsaved stays the parent's."""
@@ -208,7 +208,7 @@ class LiveAttempt(Link):
             if entered > 1:
                 self._steps[step] = (entered - 1, index, cells)
                 return
-            self._site.slots.give_up(index)
+            self._context.slots.give_up(index)
         self.emit(Kind.STEP_ENDED, step=step)
 
     def progress(self, name: str, checkpoint: bytes | None) -> None:
@@ -218,7 +218,7 @@ class LiveAttempt(Link):
             super().progress(name, checkpoint)
             self._progress_count += 1
             mark = hashlib.blake2b(name.encode(errors="replace") + b"\0" + (checkpoint or b""), digest_size=6)
-            write = partial(claims.progress, ticket=self.ticket, mark=mark.hexdigest(), count=self._progress_count)
+            write = partial(claims.progress, delivery=self.delivery, mark=mark.hexdigest(), count=self._progress_count)
             self._write("progress", partial(write, checkpoint=carried))
             self._writes["progress"] = partial(write, checkpoint=self.checkpoint or b"")
 
@@ -241,11 +241,11 @@ class LiveAttempt(Link):
 
     def await_reset(self, resets_at: float) -> None:
         until = max(resets_at, time.time() + _LEAST_PARKING)
-        times_held = self._times_held
+        times_suspended = self._times_suspended
         while (
             self.steered
             and not (self._has_ended() or self.fenced)
-            and self._times_held == times_held
+            and self._times_suspended == times_suspended
             and time.time() < until
         ):
             time.sleep(_POLL)
@@ -255,10 +255,10 @@ class LiveAttempt(Link):
     def load(self, slot: str) -> bytes | None:
         while slot not in self._slot_values and self.attempt > 1:
             try:
-                return self._site.reach.call(read_field, self.ticket.id, self._slot_name(slot))
-            except Fault:
+                return self._context.ledger.call(read_field, self.delivery.id, self._slot_name(slot))
+            except LedgerFault:
                 break
-            except Away:
+            except LedgerAway:
                 # To go on without it could repeat what an earlier attempt did.
                 time.sleep(0.25)
         return self._slot_values.get(slot)
@@ -273,21 +273,23 @@ class LiveAttempt(Link):
 
     def _slot_name(self, slot: str) -> str:
         """The task's own retry starts afresh: it has chosen to do its work again."""
-        return f"slot:{self.ticket.leg}:{slot}"
+        return f"slot:{self.delivery.leg}:{slot}"
 
     def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
         """A step that can get none counts in the attempt's, which keeps every step alive."""
         if self._in_child:
             return 0, self._cells
-        index, cells = self._site.slots.take(self._occupant(step))
+        index, cells = self._context.slots.take(self._slot_contents(step))
         return index, cells if index else self._cells
 
-    def _occupant(self, step: str | None) -> slots.Occupant:
-        return slots.Occupant(ticket=self.ticket, pid=os.getpid(), started=self._started, thread=self.thread, step=step)
+    def _slot_contents(self, step: str | None) -> slots.SlotContents:
+        return slots.SlotContents(
+            delivery=self.delivery, pid=os.getpid(), started=self._started, thread=self.thread, step=step
+        )
 
     def _send(self, kind: str, fields: dict[str, Any]) -> bool:
-        fields = {"dispatch_id": self.ticket.id, "attempt": self.attempt, **fields}
-        return self._site.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
+        fields = {"dispatch_id": self.delivery.id, "attempt": self.attempt, **fields}
+        return self._context.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
 
     def _end_process(self) -> None:
         """Threads of the task may run on, and the exception may have left a connection half read."""
@@ -304,17 +306,20 @@ class LiveAttempt(Link):
 
     def _ask(self, question: Callable[..., bool], *args: object) -> bool:
         """With the ledger away the answer is yes. A long attempt can afford to find out, once, as it ends."""
-        reach, worth_the_wait = self._site.reach, question is claims.commit and time.monotonic() - self._started > REST
+        ledger, worth_the_wait = (
+            self._context.ledger,
+            question is claims.commit and time.monotonic() - self._started > REST,
+        )
         try:
-            allowed = (reach.insist if worth_the_wait else reach.call)(question, *args)
-        except Away:
+            allowed = (ledger.call_now if worth_the_wait else ledger.call)(question, *args)
+        except LedgerAway:
             self._presumed = True
             return True
         self._unwinding |= not allowed and threading.get_ident() == self.thread
         return allowed
 
     def _put(self, name: str, value: bytes) -> None:
-        self._write(name, partial(claims.put, ticket=self.ticket, name=name, value=value))
+        self._write(name, partial(claims.put, delivery=self.delivery, name=name, value=value))
 
     def _write(self, name: str, write: _Write) -> None:
         with self._lock:
@@ -323,9 +328,9 @@ class LiveAttempt(Link):
             self._save()
 
     def _save(self) -> None:
-        with self._lock, suppress(Away):
+        with self._lock, suppress(LedgerAway):
             for name in () if self._has_ended() else list(self._unsaved):
-                owned = self._site.reach.call(self._writes[name])
+                owned = self._context.ledger.call(self._writes[name])
                 if owned is None:
                     return
                 self._unsaved.discard(name)
@@ -338,9 +343,9 @@ class LiveAttempt(Link):
                 return
             self._save()
             if (orders := self._cells[ORDERS]) != self._orders_seen:
-                with suppress(Away):
-                    was_held, held = held, self._read_orders()
-                    self._times_held += held and not was_held
+                with suppress(LedgerAway):
+                    was_suspended, held = held, self._read_orders()
+                    self._times_suspended += held and not was_suspended
                     self._orders_seen = orders
                     continue
             if not held:
@@ -354,20 +359,20 @@ class LiveAttempt(Link):
 
     def _read_orders(self) -> bool:
         """Whether the attempt is suspended."""
-        row = self._site.reach.call(read_row, self.ticket.id)
-        if row is None or row.ticket != self.ticket.token or (self.checkpoint and not row.checkpointed):
+        row = self._context.ledger.call(read_row, self.delivery.id)
+        if row is None or row.claimed_by != self.delivery.token or (self.checkpoint and not row.checkpointed):
             self._unsaved.update(self._writes.keys() - {"compacted", "withdrawn"})
-        if row is None or row.ticket != self.ticket.token:
+        if row is None or row.claimed_by != self.delivery.token:
             return False
         asked = read_verdict(row.compaction)
         if asked and asked.at != self._compacted_for:
             self.compaction = self.last_verdict = asked
-        return row.held
+        return row.suspended
 
 
 def _enter_child() -> None:
     for attempt in in_process:
-        if isinstance(attempt, LiveAttempt):
+        if isinstance(attempt, RunningAttempt):
             attempt.enter_child()
 
 

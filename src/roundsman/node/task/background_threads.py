@@ -1,6 +1,6 @@
 """Tells a background thread's log records and prints from those of a thread that works for the task.
 
-A line is chatter only on evidence: its thread wrote it from the same stack while no task ran, and has kept the same
+A line is ignored only on evidence: its thread wrote it from the same stack while no task ran, and has kept the same
 pace since. Whatever is in doubt counts as the task's, since a false verdict is worse than a missed one.
 """
 
@@ -47,7 +47,7 @@ def note_idle() -> None:
         series.before_any_task |= not reporter.any_has_started
 
 
-def is_chatter(task: reporter.Link) -> bool:
+def is_background_line(task: reporter.Reporter) -> bool:
     """The calling thread, which has no task's context, writes a line while a task runs."""
     series = _follow() if getattr(_of_thread, "series", None) else None
     if series is None or not series.seen_idle:

@@ -23,7 +23,7 @@ def listen() -> None:
 def _notice_in_thread() -> None:
     if not reporter.in_process:
         background_threads.note_idle()
-    elif (found := reporter.find_link()) and not background_threads.is_chatter(found):
+    elif (found := reporter.find_reporter()) and not background_threads.is_background_line(found):
         found.touch_passively()
 
 

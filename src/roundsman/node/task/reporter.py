@@ -23,7 +23,7 @@ def is_unwinding() -> bool:
     return False
 
 
-class Link:
+class Reporter:
     dispatch_id: str | None = None
     attempt: int = 1
     checkpoint: bytes | None = None
@@ -90,7 +90,7 @@ class Link:
         """Later attempts must run on this host, unless the policy says `relocate`."""
 
 
-class _Shared(Link):
+class _SharedReporter(Reporter):
     """For a thread that could belong to any of several attempts. Its signs of life keep all of them from a verdict."""
 
     _HOLDS = {
@@ -101,44 +101,44 @@ class _Shared(Link):
         Kind.WAIT_ENDED: Kind.TOOL_COMPLETED,
     }
 
-    def __init__(self, links: list[Link]) -> None:
-        self._links = links
+    def __init__(self, reporters: list[Reporter]) -> None:
+        self._reporters = reporters
 
     def touch(self, step: str | None) -> bool:
         self.touch_passively()
         return False
 
     def touch_passively(self) -> None:
-        for link in self._links:
-            link.touch_passively()
+        for reporter in self._reporters:
+            reporter.touch_passively()
 
     def waits_for_thread(self) -> bool:
-        return any(link.waits_for_thread() for link in self._links)
+        return any(reporter.waits_for_thread() for reporter in self._reporters)
 
     def emit(self, kind: str, **fields: Any) -> None:
         self.touch_passively()
         if kind in self._HOLDS:
             call_id, timeout = fields.get("tool_use_id"), fields.get("timeout")
-            for link in self._links:
+            for reporter in self._reporters:
                 # Passive, or a neighbour that never reports would be held to another task's promise.
-                link.emit(self._HOLDS[kind], tool_use_id=call_id, timeout=timeout, passive=True)
+                reporter.emit(self._HOLDS[kind], tool_use_id=call_id, timeout=timeout, passive=True)
 
 
-in_context: ContextVar[Link | None] = ContextVar("roundsman_link", default=None)
+in_context: ContextVar[Reporter | None] = ContextVar("roundsman_link", default=None)
 in_step: ContextVar[str | None] = ContextVar("roundsman_step", default=None)
-in_process: list[Link] = []
+in_process: list[Reporter] = []
 any_has_started = False
 """Whether this process has ever run an attempt."""
 
 
-def find_link() -> Link | None:
+def find_reporter() -> Reporter | None:
     """A thread that a task started inherits no context, so it gets the process's attempt if there is only one."""
-    if link := in_context.get():
-        return link
-    links = in_process[:]
-    if not links or runs_another_task():
+    if reporter := in_context.get():
+        return reporter
+    reporters = in_process[:]
+    if not reporters or runs_another_task():
         return None
-    return _Shared(links) if len(links) > 1 else links[0]
+    return _SharedReporter(reporters) if len(reporters) > 1 else reporters[0]
 
 
 def runs_another_task() -> bool:

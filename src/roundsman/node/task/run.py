@@ -16,7 +16,7 @@ import msgspec
 from roundsman.core.events.records import Kind, Metrics, Verdict
 from roundsman.core.times import format_time, parse_duration, parse_time
 from roundsman.errors import BadInput
-from roundsman.node.task.reporter import Link, find_link, in_step
+from roundsman.node.task.reporter import Reporter, find_reporter, in_step
 from roundsman.node.task.spans import Joining, Step, ToolCall, Wait, label
 
 LARGEST_CHECKPOINT = 1024 * 1024
@@ -47,7 +47,7 @@ class _Compaction:
         self.task: asyncio.Future[None] | None = None
 
 
-_compactions: WeakKeyDictionary[Link, _Compaction] = WeakKeyDictionary()
+_compactions: WeakKeyDictionary[Reporter, _Compaction] = WeakKeyDictionary()
 
 
 class Run:
@@ -57,38 +57,38 @@ class Run:
     `on_compact` callback when one is due, and unwinds the task once another attempt has taken its place.
     """
 
-    def __init__(self, link: Link, step: str | None = None) -> None:
-        self._link = link
+    def __init__(self, reporter: Reporter, step: str | None = None) -> None:
+        self._reporter = reporter
         self._step = step
 
     @property
     def dispatch_id(self) -> str | None:
         """None outside a supervised task."""
-        return self._link.dispatch_id
+        return self._reporter.dispatch_id
 
     @property
     def attempt(self) -> int:
-        return self._link.attempt
+        return self._reporter.attempt
 
     @property
     def checkpoint(self) -> Any:
         """The last one saved, by this attempt or an earlier one."""
-        return json.loads(self._link.checkpoint) if self._link.checkpoint else None
+        return json.loads(self._reporter.checkpoint) if self._reporter.checkpoint else None
 
     @property
     def last_verdict(self) -> VerdictInfo | None:
         """Why the previous attempt was ended, or why this one was asked to compact."""
-        return verdict_info(self._link.last_verdict) if self._link.last_verdict else None
+        return verdict_info(self._reporter.last_verdict) if self._reporter.last_verdict else None
 
     def activity(self) -> None:
         """Say that work is going on. It is cheap enough for a tight loop."""
-        if self._link.touch(self._step or in_step.get()):
+        if self._reporter.touch(self._step or in_step.get()):
             self._obey()
 
     def progress(self, name: str = "", checkpoint: object = _UNCHANGED) -> None:
         """Say that a step is done. Saving a checkpoint, which must be JSON, is consent to be run again from it."""
         saved = None if checkpoint is _UNCHANGED or checkpoint is None else _encode_checkpoint(checkpoint)
-        self._link.progress(str(name), saved)
+        self._reporter.progress(str(name), saved)
         self._report("dispatch.progressed", name=label(name))
 
     def tool(self, name: str, input: object = None, *, timeout: Duration | None = None) -> ToolCall:
@@ -102,11 +102,11 @@ class Run:
     def step(self, name: str) -> "Step[Run]":
         """One of several parallel steps, with clocks of its own. It gives a `Run` for use from any thread."""
         step = label(name)
-        return Step(self._link, step, self._step, Run(self._link, step))
+        return Step(self._reporter, step, self._step, Run(self._reporter, step))
 
     def joining(self, child: Any) -> Joining:
         """A wait for a child task, given as its `AsyncResult` or id."""
-        return Joining(self._emit, self._obey, self._link, child)
+        return Joining(self._emit, self._obey, self._reporter, child)
 
     def cost(self, usd: float) -> None:
         """Add to what the dispatch has cost, over all its attempts."""
@@ -130,7 +130,7 @@ class Run:
         moment = None if resets_at is None else parse_time(resets_at)
         self._report(Kind.USAGE_LIMIT, resets_at=moment, account=account and label(account))
         if moment is not None:
-            self._link.await_reset(moment)
+            self._reporter.await_reset(moment)
 
     def context_full(self) -> None:
         """Say that the context has no room left."""
@@ -138,31 +138,31 @@ class Run:
 
     def on_compact(self, callback: Callable[[VerdictInfo], object]) -> None:
         """Have `callback` called, inside a later call to this run, when a compaction is due. It may be async."""
-        _compactions.setdefault(self._link, _Compaction()).callback = callback
-        self._link.offer_compaction()
+        _compactions.setdefault(self._reporter, _Compaction()).callback = callback
+        self._reporter.offer_compaction()
 
     @property
     def compaction_requested(self) -> bool:
         """For code that cannot take a callback: poll this, compact, and call `compacted`."""
-        self._link.offer_compaction()
-        self._link.obey()
-        return self._link.compaction is not None
+        self._reporter.offer_compaction()
+        self._reporter.obey()
+        return self._reporter.compaction is not None
 
     def compacted(self) -> None:
         """Say that the context has been compacted."""
-        self._link.compacted()
+        self._reporter.compacted()
 
     def _emit(self, kind: str, **fields: Any) -> None:
-        self._link.emit(kind, step=self._step or in_step.get(), **fields)
+        self._reporter.emit(kind, step=self._step or in_step.get(), **fields)
 
     def _report(self, kind: str, **fields: Any) -> None:
         self._emit(kind, **fields)
         self._obey()
 
     def _obey(self) -> None:
-        self._link.obey()
-        verdict = self._link.compaction
-        compaction = _compactions.get(self._link) if verdict else None
+        self._reporter.obey()
+        verdict = self._reporter.compaction
+        compaction = _compactions.get(self._reporter) if verdict else None
         if verdict and compaction and compaction.callback and compaction.under_way.acquire(blocking=False):
             self._compact(compaction, compaction.callback, verdict_info(verdict))
 
@@ -172,8 +172,8 @@ class Run:
         def done(error: Exception | None) -> None:
             if error:
                 log.error("The on_compact callback failed, so the task will be requeued", exc_info=error)
-            if self._link.compaction:
-                self._link.compacted(f"its callback raised {type(error).__name__}" if error else None)
+            if self._reporter.compaction:
+                self._reporter.compacted(f"its callback raised {type(error).__name__}" if error else None)
             compaction.under_way.release()
 
         async def finish(pending: Awaitable[object]) -> None:
@@ -199,7 +199,7 @@ class Run:
 
 def current() -> Run:
     """The run of the task that is calling, from its own thread or from one that it started."""
-    return Run(find_link() or Link())
+    return Run(find_reporter() or Reporter())
 
 
 def current_step() -> str | None:

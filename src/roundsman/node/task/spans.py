@@ -12,7 +12,7 @@ from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Join, Kind, Parent
 from roundsman.core.events.redaction import redact
 from roundsman.core.state import lifecycle
-from roundsman.node.task.reporter import Link, in_step
+from roundsman.node.task.reporter import Reporter, in_step
 
 _T = TypeVar("_T")
 _Emit = Callable[..., None]
@@ -94,26 +94,26 @@ class Wait(_Span[None]):
 
 
 class Step(_Span[_T]):
-    def __init__(self, link: Link, name: str, within: str | None, run: _T) -> None:
-        self._link, self._name, self._within, self._run = link, name, within, run
+    def __init__(self, reporter: Reporter, name: str, within: str | None, run: _T) -> None:
+        self._reporter, self._name, self._within, self._run = reporter, name, within, run
         self._token: Token[str | None] | None = None
 
     def _begin(self) -> _T:
-        self._link.open_step(self._name, self._within or in_step.get())
+        self._reporter.open_step(self._name, self._within or in_step.get())
         self._token = in_step.set(self._name)
         return self._run
 
     def _end(self, error: BaseException | None) -> None:
         if self._token:
             in_step.reset(self._token)
-        self._link.close_step(self._name)
+        self._reporter.close_step(self._name)
 
 
 class Joining(_Span["Joining"]):
     """The wait lasts until `get` returns, `received` is called, or the block ends. The rest of it is processing."""
 
-    def __init__(self, emit: _Emit, obey: Callable[[], None], link: Link, child: Any) -> None:
-        self._link, self._child = link, child
+    def __init__(self, emit: _Emit, obey: Callable[[], None], reporter: Reporter, child: Any) -> None:
+        self._reporter, self._child = reporter, child
         self._child_id = str(getattr(child, "id", child))
         self._wait: Wait | None = Wait(emit, obey, f"for {self._child_id}", None)
         # The sidecar turns these monotonic times into Redis's.
@@ -141,7 +141,7 @@ class Joining(_Span["Joining"]):
     def _end(self, error: BaseException | None) -> None:
         if not error:
             self._join.result_processing_completed_at = time.monotonic()
-        parent = Parent(dispatch_id=self._link.dispatch_id, attempt=self._link.attempt)
-        self._link.emit(lifecycle.JOINED, dispatch_id=self._child_id, attempt=1, parent=parent, join=self._join)
+        parent = Parent(dispatch_id=self._reporter.dispatch_id, attempt=self._reporter.attempt)
+        self._reporter.emit(lifecycle.JOINED, dispatch_id=self._child_id, attempt=1, parent=parent, join=self._join)
         if self._wait:
             self._wait._end(error)

@@ -9,17 +9,17 @@ from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from roundsman.node import outages
-from roundsman.node.context import Site
+from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
-from roundsman.node.ledger_client import Away
-from roundsman.node.task.attempt import LiveAttempt
+from roundsman.node.ledger_client import LedgerAway
+from roundsman.node.task.attempt import RunningAttempt
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Ticket
-from roundsman.store.ledger.messages import Stamp
+from roundsman.store.ledger.claims import Delivery
+from roundsman.store.ledger.messages import MessageIdentity
 
 
 @dataclass
-class _Sender:
+class _Origin:
     """What next steps are sent on behalf of: the task itself, or the chord that it has completed."""
 
     origin: str
@@ -30,15 +30,15 @@ class _Sender:
 
 
 @dataclass(eq=False)
-class Passage:
+class Trace:
     """A live attempt, or the replay of an outcome."""
 
     task: Any
     request: dict[str, Any]
-    site: Site
-    ticket: Ticket
+    context: NodeContext
+    delivery: Delivery
     ask_ledger: Callable[[str], bool]
-    attempt: LiveAttempt | None = None
+    attempt: RunningAttempt | None = None
     replay: Callable[[], object] | None = None
     revived: bool = False
     entered: bool = False
@@ -50,7 +50,7 @@ class Passage:
     stored: bool = False
     backend_failed: bool = False
     _pid: int = field(default_factory=os.getpid)
-    _sender: _Sender = field(default_factory=lambda: _Sender(""))
+    _sender: _Origin = field(default_factory=lambda: _Origin(""))
 
     @property
     def steered(self) -> bool:
@@ -71,12 +71,12 @@ class Passage:
 
     def decide(self, *, failed: bool) -> None:
         """From here on, a replay of the outcome would publish the same messages, and the ledger runs each once."""
-        self.decided, ticket = True, self.ticket
+        self.decided, delivery = True, self.delivery
         # A task succeeds once at most. It may fail again after an operator's requeue, and its errbacks then run again.
-        self._sender = _Sender(f"{ticket.id} {ticket.use} {ticket.leg} {ticket.attempt if failed else 0}")
+        self._sender = _Origin(f"{delivery.id} {delivery.use} {delivery.leg} {delivery.attempt if failed else 0}")
         for name in ("callbacks", "errbacks"):
             if signatures := self.request.get(name):
-                seed = self._sender.origin if ticket.use else f"{ticket.id} {ticket.mark}"
+                seed = self._sender.origin if delivery.use else f"{delivery.id} {delivery.mark}"
                 with Guard("publishing"):
                     _fix_ids(signatures, f"{seed} {name}")
 
@@ -93,28 +93,30 @@ class Passage:
     @contextmanager
     def counting(self, group: str, *, repeating: bool) -> Iterator[None]:
         """Whatever is published as a member is counted is its chord's body."""
-        own, self._sender = self._sender, _Sender(f"{self._sender.origin} {group}", group, repeating)
+        own, self._sender = self._sender, _Origin(f"{self._sender.origin} {group}", group, repeating)
         try:
             yield
         finally:
             self._sender = own
 
-    def stamp_next_leg(self, retries: object) -> Stamp:
-        return Stamp.within(self.ticket.use, self.ticket.attempt, self.ticket.leg + 1, retries)
+    def identify_next_leg(self, retries: object) -> MessageIdentity:
+        return MessageIdentity.within(self.delivery.use, self.delivery.attempt, self.delivery.leg + 1, retries)
 
-    def stamp_next_step(self, task_id: object, retries: object) -> Stamp:
+    def identify_next_step(self, task_id: object, retries: object) -> MessageIdentity:
         sender = self._sender
-        if not self.ticket.use:
+        if not self.delivery.use:
             # Release 1 began this dispatch, and may have sent this step already, under this mark.
-            origin = self.request.get("group") if self.request.get("chord") else self.ticket.mark
-            return Stamp(uuid5(NAMESPACE_OID, f"{origin}").hex)
+            origin = self.request.get("group") if self.request.get("chord") else self.delivery.mark
+            return MessageIdentity(uuid5(NAMESPACE_OID, f"{origin}").hex)
         if group := sender.unasked_chord:
             sender.unasked_chord = None
-            with suppress(Away):
-                ask = self.site.reach.call
-                sender.origin = ask(claims.chord_origin, self.ticket, group, sender.origin, repeating=sender.repeating)
+            with suppress(LedgerAway):
+                ask = self.context.ledger.call
+                sender.origin = ask(
+                    claims.chord_origin, self.delivery, group, sender.origin, repeating=sender.repeating
+                )
         sender.sent[task_id] += 1
-        return Stamp.following(f"{sender.origin} {task_id} {sender.sent[task_id]}", retries)
+        return MessageIdentity.following(f"{sender.origin} {task_id} {sender.sent[task_id]}", retries)
 
 
 def _fix_ids(signatures: Any, seed: str) -> None:

@@ -17,7 +17,7 @@ from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.screens import Rules
 from roundsman.core.times import format_duration
 from roundsman.errors import BadInput
-from roundsman.runtimes.base import Postponed, Runtime, Sighting, Subject
+from roundsman.runtimes.base import Postponed, ProbeResult, Runtime, Subject
 from roundsman.runtimes.screen_rules import load_rules
 from roundsman.runtimes.terminals.compaction import Compaction, Steps
 from roundsman.runtimes.terminals.following import Followed, Seen, follow, probe_period
@@ -73,14 +73,14 @@ class TerminalRuntime(Runtime):
     def rules(self) -> Rules:
         return _recent_rules(tuple(self.store.settings.screen_rules), self.store.now() // _RULES_KEPT_FOR)
 
-    def probe(self, subjects: Sequence[Subject], now: float) -> list[Sighting]:
+    def probe(self, subjects: Sequence[Subject], now: float) -> list[ProbeResult]:
         running = [subject for subject in subjects if subject.row.phase == "running"]
         try:
             found = self._follow(running, now) if running else {}
             waiting = Probe(probed_at=now, status="not_started")
         except BadInput as error:
             found, waiting = {}, Probe(probed_at=now, status="unknown", stall_reason=str(error))
-        return [found.get(row.id) or Sighting(waiting, _next_tick(policy, now)) for row, policy in subjects]
+        return [found.get(row.id) or ProbeResult(waiting, _next_tick(policy, now)) for row, policy in subjects]
 
     def cannot_compact(self, row: Row) -> str | None:
         if _terminal_of(row):
@@ -110,7 +110,7 @@ class TerminalRuntime(Runtime):
     def notify(self, row: Row) -> None:
         """An agent that a usage limit stopped does not go on by itself, so its release tells it to."""
         fresh, terminal = read_row(self.store, row.id), _terminal_of(row)
-        if fresh is None or fresh.held or not row.account:
+        if fresh is None or fresh.suspended or not row.account:
             return
         with watches.steering(self.store, row.id) as ours:
             [released] = watches.recall(self.store, [row], "released")
@@ -155,15 +155,15 @@ class TerminalRuntime(Runtime):
             except TerminalError as error:
                 raise Postponed(str(error), RETRY_IN, "cannot_steer") from None
 
-    def _follow(self, subjects: Sequence[Subject], now: float) -> dict[str, Sighting]:
+    def _follow(self, subjects: Sequence[Subject], now: float) -> dict[str, ProbeResult]:
         store, rules, rows = self.store, self.rules(), [subject.row for subject in subjects]
         looks = self.look(rows)
         memories = zip(watches.recall(store, rows, "seen"), watches.recall(store, rows, "released"), strict=True)
-        sightings, remembered = {}, []
+        results, remembered = {}, []
         for (row, policy), look, (stored, released) in zip(subjects, looks, memories, strict=True):
             before = msgspec.json.decode(stored or b"{}", type=Seen)
             found = follow(look, before, now, policy, rules, float(released or 0))
-            if look.ending and row.held:
+            if look.ending and row.suspended:
                 found.probe.status, found.probe.stall_reason = (
                     "unknown",
                     f"it has {look.ending}; resume it to settle it",
@@ -173,9 +173,9 @@ class TerminalRuntime(Runtime):
                 found.seen.stalled_at *= now < found.seen.stalled_at + _LATE_NOTICE
             remembered.append((row, found.seen))
             next_at = found.doubted_until or _next_tick(policy, now)
-            sightings[row.id] = Sighting(found.probe, next_at, _events(row, look, found, now))
+            results[row.id] = ProbeResult(found.probe, next_at, _events(row, look, found, now))
         watches.remember(store, "seen", remembered)
-        return sightings
+        return results
 
     def _advance_compaction(
         self, row: Row, asked: Verdict
@@ -209,7 +209,7 @@ class TerminalRuntime(Runtime):
 
 
 def _events(row: Row, look: Look, found: Followed, now: float) -> list[Event]:
-    if look.ending and not row.held:
+    if look.ending and not row.suspended:
         kind, detail = f"dispatch.{look.ending}", found.probe.evidence
     elif found.active:
         kind, detail = Kind.ACTIVITY, None

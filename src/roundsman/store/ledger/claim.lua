@@ -1,20 +1,20 @@
 -- A task is about to start. Answers {'refuse'}, {'unknown'} or {'run', checkpoint, last verdict}.
 
-local ticket = cjson.decode(ARGV[2])
-local row = load_for(ticket)
-if not row or (row.attempt < ticket.attempt and not row.spent) then return {'unknown'} end
-if row.attempt == ticket.attempt and row.leg < ticket.leg and not row.fenced and not row.spent then return {'unknown'} end
+local delivery = cjson.decode(ARGV[2])
+local row = load_for(delivery)
+if not row or (row.attempt < delivery.attempt and not row.spent) then return {'unknown'} end
+if row.attempt == delivery.attempt and row.leg < delivery.leg and not row.fenced and not row.spent then return {'unknown'} end
 
-if row.ticket ~= ticket.token then
+if row.ticket ~= delivery.token then
   local waiting = row.phase == 'queued' or (row.phase == 'sending' and not row.held)
-  if not waiting or row.attempt ~= ticket.attempt or row.leg ~= ticket.leg then
-    local superseded = row.fenced or row.attempt > ticket.attempt
-    record_drop(row, ticket, superseded and 'its attempt has been superseded' or 'another copy has started')
-    return {ticket.observed and 'run' or 'refuse'}
+  if not waiting or row.attempt ~= delivery.attempt or row.leg ~= delivery.leg then
+    local superseded = row.fenced or row.attempt > delivery.attempt
+    record_drop(row, delivery, superseded and 'its attempt has been superseded' or 'another copy has started')
+    return {delivery.observed and 'run' or 'refuse'}
   end
   vacate(row)
-  row.phase, row.ticket, row.node, row.node_name = 'running', ticket.token, ticket.node, ticket.node_name
-  row.host, row.not_before, row.previous = ticket.host, nil, nil
+  row.phase, row.ticket, row.node, row.node_name = 'running', delivery.token, delivery.node, delivery.node_name
+  row.host, row.not_before, row.previous = delivery.host, nil, nil
   save(row, 'beat', stamp(now))
   announce(row, 'dispatch.spawned', {})
 elseif row.fenced then

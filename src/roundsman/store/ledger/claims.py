@@ -1,4 +1,4 @@
-"""The ledger as a node uses it. Every call may be repeated: a ticket's token makes the second one change nothing."""
+"""The ledger as a node uses it. Every call may be repeated: a delivery's token makes the second one change nothing."""
 
 from typing import Literal, NamedTuple
 
@@ -26,8 +26,8 @@ _TAKE_ANSWER = Script("ledger/take_answer", "ledger/row")
 _encode = msgspec.json.encode
 
 
-class Ticket(Record):
-    """One node's right to try one delivery. The ledger accepts at most one ticket for each leg of each attempt."""
+class Delivery(Record):
+    """One message, as one node has received it. The ledger lets one delivery at most claim each leg of each attempt."""
 
     id: str
     token: str
@@ -53,15 +53,15 @@ class Ticket(Record):
         return self.task_id or self.id
 
 
-class Delivery(Ticket, kw_only=True):
-    """A ticket, with what only the node's main process knows."""
+class DeliveryDetails(Delivery, kw_only=True):
+    """A delivery, with what only the node's main process knows."""
 
     seen: float
     probe_in: float
     patience: float
     """For how long an owner may be silent before a copy may take its place."""
     waited: float
-    stamped: bool = False
+    names_attempt: bool = False
     """The message itself names its attempt and leg."""
     fresh: bool = False
     """The broker vouches that it has never delivered this message before."""
@@ -84,8 +84,8 @@ class Delivery(Ticket, kw_only=True):
     throttled: bool = False
 
     @property
-    def ticket(self) -> Ticket:
-        return Ticket(*msgspec.structs.astuple(self)[: len(Ticket.__struct_fields__)])
+    def without_details(self) -> Delivery:
+        return Delivery(*msgspec.structs.astuple(self)[: len(Delivery.__struct_fields__)])
 
 
 class Receipt(NamedTuple):
@@ -96,7 +96,7 @@ class Receipt(NamedTuple):
     use: str | None
     why: str
     """It is refused, or in observe mode would have been."""
-    has_twin: bool
+    has_copy: bool
     """A copy of it was waiting on a node already."""
 
 
@@ -112,45 +112,45 @@ class OwedAnswer(NamedTuple):
     outcome: bytes
 
 
-def receive(store: Store, delivery: Delivery, message: bytes) -> Receipt:
-    decision, attempt, leg, dispatch_id, use, why, twin = _RECEIVE(store, _encode(delivery), message)
+def receive(store: Store, delivery: DeliveryDetails, message: bytes) -> Receipt:
+    decision, attempt, leg, dispatch_id, use, why, copy = _RECEIVE(store, _encode(delivery), message)
     return Receipt(
-        decision.decode(), attempt, leg, dispatch_id.decode(), use.decode() or None, why.decode(), bool(twin)
+        decision.decode(), attempt, leg, dispatch_id.decode(), use.decode() or None, why.decode(), bool(copy)
     )
 
 
-def claim(store: Store, ticket: Ticket) -> Claim:
-    decision, *rest = _CLAIM(store, _encode(ticket))
+def claim(store: Store, delivery: Delivery) -> Claim:
+    decision, *rest = _CLAIM(store, _encode(delivery))
     checkpoint, verdict = rest or (None, None)
     return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
 
 
-def confirm(store: Store, ticket: Ticket, step: str = "") -> bool:
-    return bool(_CONFIRM(store, _encode(ticket), step))
+def confirm(store: Store, delivery: Delivery, step: str = "") -> bool:
+    return bool(_CONFIRM(store, _encode(delivery), step))
 
 
-def commit(store: Store, ticket: Ticket, state: Ending, outcome: bytes) -> bool:
-    return bool(_COMMIT(store, _encode(ticket), state, outcome))
+def commit(store: Store, delivery: Delivery, state: Ending, outcome: bytes) -> bool:
+    return bool(_COMMIT(store, _encode(delivery), state, outcome))
 
 
-def chord_origin(store: Store, ticket: Ticket, group: str, origin: str, *, repeating: bool) -> str:
+def chord_origin(store: Store, delivery: Delivery, group: str, origin: str, *, repeating: bool) -> str:
     """What a chord's body is sent under, so that it is a copy only of the body of the same run of the chord."""
-    return str(_CHORD(store, _encode(ticket), group, origin, int(repeating)).decode())
+    return str(_CHORD(store, _encode(delivery), group, origin, int(repeating)).decode())
 
 
-def leave(store: Store, ticket: Ticket, how: Leaving, detail: str = "", outcome: str = "") -> bool | None:
-    """Whether the ticket owned the dispatch; None if the ledger does not know of it."""
-    return _owned(_LEAVE(store, _encode(ticket), how, detail, outcome))
+def leave(store: Store, delivery: Delivery, how: Leaving, detail: str = "", outcome: str = "") -> bool | None:
+    """Whether the delivery owned the dispatch; None if the ledger does not know of it."""
+    return _owned(_LEAVE(store, _encode(delivery), how, detail, outcome))
 
 
-def progress(store: Store, ticket: Ticket, mark: str, count: int, checkpoint: bytes) -> bool | None:
+def progress(store: Store, delivery: Delivery, mark: str, count: int, checkpoint: bytes) -> bool | None:
     """Answers as `leave` does."""
-    return _owned(_PROGRESS(store, _encode(ticket), mark, count, checkpoint))
+    return _owned(_PROGRESS(store, _encode(delivery), mark, count, checkpoint))
 
 
-def put(store: Store, ticket: Ticket, name: str, value: bytes) -> bool | None:
+def put(store: Store, delivery: Delivery, name: str, value: bytes) -> bool | None:
     """Answers as `leave` does."""
-    return _owned(_PUT(store, _encode(ticket), name, value))
+    return _owned(_PUT(store, _encode(delivery), name, value))
 
 
 def take_answer(store: Store, task: str, token: str, lease: float) -> OwedAnswer | None:

@@ -48,7 +48,7 @@ if how == 'handed' and row.replacing and row.task_id then
   how, news.detail = 'completed', 'it was replaced'
 elseif how == 'unsupervised' then
   if row.ticket ~= delivery.token and row.holder ~= delivery.token then return 0 end
-  -- With no ticket on it, the row stands in the way of nothing that the task does.
+  -- With no delivery on it, the row stands in the way of nothing that the task does.
   vacate(row)
   row.forgotten = true
   emit(row, 'dispatch.stopped', news)

@@ -12,7 +12,7 @@ import msgspec
 
 LARGEST_MESSAGE = 16 * 1024 * 1024
 HEADER = "roundsman"
-"""The one header that we add: the text of a `Stamp`."""
+"""The one header that we add: the text of a `MessageIdentity`."""
 SHARED = "~"
 """Begins a use that came while another use of its task id was live. Its dispatch id is the task id and the use."""
 
@@ -20,7 +20,7 @@ _STAMP = re.compile(r"(\d{1,9}) (\d{1,9}) ([ -~]{1,200})", re.ASCII)
 _MARK = re.compile(r"(\w+)/(~?\w*)/(\d{1,9})", re.ASCII)
 
 
-class Stamp(msgspec.Struct, frozen=True):
+class MessageIdentity(msgspec.Struct, frozen=True):
     """The identity of a message.
 
     `mark` is the same for every copy of one message. A use of a task id is one message that bears it, with the retries,
@@ -35,26 +35,26 @@ class Stamp(msgspec.Struct, frozen=True):
         return f"{self.attempt} {self.leg} {self.mark}"
 
     @classmethod
-    def read(cls, header: object, retries: object) -> "Stamp | None":
+    def read(cls, header: object, retries: object) -> "MessageIdentity | None":
         """A worker without `install` copies the header to the task's retry, which is another message."""
         found = _STAMP.fullmatch(header) if isinstance(header, str) else None
         if not found:
             return None
-        stamp, parts = cls(found[3], int(found[1]), int(found[2])), _MARK.fullmatch(found[3])
+        identity, parts = cls(found[3], int(found[1]), int(found[2])), _MARK.fullmatch(found[3])
         since = _count(retries) - int(parts[3]) if parts else 0
         if not parts or not since:
-            return stamp
-        if since < 0 or not stamp.attempt:
+            return identity
+        if since < 0 or not identity.attempt:
             return None
-        return cls(f"{parts[1]}/{parts[2]}/{retries}", stamp.attempt, stamp.leg + since)
+        return cls(f"{parts[1]}/{parts[2]}/{retries}", identity.attempt, identity.leg + since)
 
     @classmethod
-    def within(cls, use: str | None, attempt: int, leg: int, retries: object) -> "Stamp":
+    def within(cls, use: str | None, attempt: int, leg: int, retries: object) -> "MessageIdentity":
         """For a retry, replacement or resend."""
         return cls(f"{uuid4().hex}/{use or ''}/{_count(retries)}", attempt, leg)
 
     @classmethod
-    def following(cls, origin: str, retries: object) -> "Stamp":
+    def following(cls, origin: str, retries: object) -> "MessageIdentity":
         """For a next step. Whoever sends it again from the same `origin` sends a copy."""
         return cls(f"{_digest(origin, 16)}//{_count(retries)}")
 

@@ -1,12 +1,12 @@
 -- Saves a checkpoint, and refills the budget if this is progress that no earlier attempt had made. Answers 1 for the
 -- owner, and -1 if the ledger does not know of the attempt yet.
 
-local ticket, mark, count, checkpoint = cjson.decode(ARGV[2]), ARGV[3], tonumber(ARGV[4]), ARGV[5]
+local delivery, mark, count, checkpoint = cjson.decode(ARGV[2]), ARGV[3], tonumber(ARGV[4]), ARGV[5]
 local MOST_MARKS = 128
 
-local row = load_for(ticket)
-if row and not owns(row, ticket) then return 0 end
-if not row or row.ticket ~= ticket.token or row.phase == 'settled' then return -1 end
+local row = load_for(delivery)
+if row and not owns(row, delivery) then return 0 end
+if not row or row.ticket ~= delivery.token or row.phase == 'settled' then return -1 end
 local key = key_of(row.id)
 
 row.first_mark = row.first_mark or mark

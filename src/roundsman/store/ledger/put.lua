@@ -5,10 +5,10 @@
 --   pin          its next attempts must run on this host
 --   slot:NAME    a private value for later attempts
 
-local ticket, name, value = cjson.decode(ARGV[2]), ARGV[3], ARGV[4]
-local row = load_for(ticket)
-if row and not owns(row, ticket) then return 0 end
-if not row or row.ticket ~= ticket.token or row.phase == 'settled' then return -1 end
+local delivery, name, value = cjson.decode(ARGV[2]), ARGV[3], ARGV[4]
+local row = load_for(delivery)
+if row and not owns(row, delivery) then return 0 end
+if not row or row.ticket ~= delivery.token or row.phase == 'settled' then return -1 end
 
 if name == 'compactable' then
   row.compactable = true
@@ -25,7 +25,7 @@ elseif name == 'withdrawn' then
   emit(row, 'recovery', {recovery = {action = 'compact_and_resume', done = false, detail = value, reason = reason}})
   row.compaction = nil
 elseif name == 'pin' then
-  row.pin = ticket.host
+  row.pin = delivery.host
 else
   redis.call('HSET', key_of(row.id), name, value)
   return 1

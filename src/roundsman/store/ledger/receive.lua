@@ -13,16 +13,16 @@ local APART_FOR = 3600
 local delivery, message = cjson.decode(ARGV[2]), ARGV[3]
 local mark = 'mark:' .. delivery.mark
 local row = load(delivery.id)
-local would_drop, twin
+local would_drop, has_copy
 
 local function answer(decision, why)
   local about = row or delivery
-  return {decision, about.attempt, about.leg, about.id, about.use or '', why or would_drop or '', twin and 1 or 0}
+  return {decision, about.attempt, about.leg, about.id, about.use or '', why or would_drop or '', has_copy and 1 or 0}
 end
 
 local function refuse(why)
   -- Where two messages looked the same, this may be the other one.
-  if row and row.ambiguous and not delivery.stamped then return answer('plain') end
+  if row and row.ambiguous and not delivery.names_attempt then return answer('plain') end
   record_drop(row, delivery, why)
   return answer('refuse', why)
 end
@@ -99,7 +99,7 @@ local function other_use()
   if not row or row.phase == 'settled' then return begin() end
   if delivery.running or not delivery.shard_aside then return answer('plain') end
   local replaced = row.replacing or (not row.use and (row.handing or row.phase == 'handed'))
-  if replaced and not delivery.stamped and not row.fenced then
+  if replaced and not delivery.names_attempt and not row.fenced then
     -- The end of the canvas that took the task's place bears its id.
     spend(row, row.leg + 1)
     row.use, row.replacing = delivery.use, true
@@ -114,7 +114,7 @@ local function other_use()
 end
 
 local known = row and (not delivery.running or is_same_use(row, delivery)) and redis.call('HGET', key_of(row.id), mark)
-local same_use = known or (row and (row.use == delivery.use or (delivery.stamped and is_same_use(row, delivery))))
+local same_use = known or (row and (row.use == delivery.use or (delivery.names_attempt and is_same_use(row, delivery))))
 if not same_use then
   if not delivery.use or redis.call('EXISTS', key_of(delivery.id .. '~' .. delivery.use)) == 0 then return other_use() end
   if delivery.running then return answer('plain') end
@@ -179,7 +179,7 @@ if row.phase == 'queued' and row.holder == delivery.token and row.node and row.a
 end
 -- Copies of work that has not started may all wait: the first to claim it runs.
 if row.phase == 'queued' or row.phase == 'sending' then
-  twin = row.node and row.holder ~= delivery.token
+  has_copy = row.node and row.holder ~= delivery.token
   return hold()
 end
 if row.ticket == delivery.token then return answer('run') end

@@ -98,17 +98,17 @@ local function settle(row, state)
   unschedule(row)
 end
 
--- Whether the holder of a ticket may still act for the dispatch. An earlier leg of the attempt may finish handing on.
-local function owns(row, ticket)
+-- Whether a delivery may still act for the dispatch. An earlier leg of the attempt may finish handing on.
+local function owns(row, delivery)
   if row.observed then return true end
-  if row.fenced or row.attempt > ticket.attempt then return false end
+  if row.fenced or row.attempt > delivery.attempt then return false end
   -- An attempt that we do not know of is one that Redis has forgotten, unless it is from an earlier use of the id.
-  if row.reused and (row.spent or not ticket.use) and row.attempt < ticket.attempt then return false end
-  return row.ticket == ticket.token or row.ticket == nil or row.attempt < ticket.attempt or row.leg ~= ticket.leg
+  if row.reused and (row.spent or not delivery.use) and row.attempt < delivery.attempt then return false end
+  return row.ticket == delivery.token or row.ticket == nil or row.attempt < delivery.attempt or row.leg ~= delivery.leg
 end
 
--- Release 1 named no uses, so its rows and tickets go with any.
-local function is_same_use(row, ticket) return not row.use or not ticket.use or row.use == ticket.use end
+-- Release 1 named no uses, so its rows and deliveries go with any.
+local function is_same_use(row, delivery) return not row.use or not delivery.use or row.use == delivery.use end
 
 local function spent_key(id, use) return prefix .. 'spent:' .. use .. ':' .. id end
 
@@ -122,22 +122,22 @@ local function spend(row, leg)
 end
 
 -- It reads as a settled row, which no script changes.
-local function load_spent(ticket)
-  local stored = ticket.use and redis.call('GET', spent_key(ticket.id, ticket.use))
+local function load_spent(delivery)
+  local stored = delivery.use and redis.call('GET', spent_key(delivery.id, delivery.use))
   if not stored then return nil end
   local spent = cjson.decode(stored)
-  spent.id, spent.phase, spent.spent, spent.reused = ticket.id, 'settled', true, true
+  spent.id, spent.phase, spent.spent, spent.reused = delivery.id, 'settled', true, true
   return spent
 end
 
--- The row of a ticket's own use of its id; and after that the row of any other use that has the id.
-local function load_for(ticket)
-  local row = load(ticket.id)
-  if row and is_same_use(row, ticket) then return row end
-  return load_spent(ticket), row
+-- The row of a delivery's own use of its id; and after that the row of any other use that has the id.
+local function load_for(delivery)
+  local row = load(delivery.id)
+  if row and is_same_use(row, delivery) then return row end
+  return load_spent(delivery), row
 end
 
--- A new row for a delivery, which is a ticket with the facts that `store/ledger/claims.py` adds to it. It takes the place of
+-- A new row for a delivery, as `claims.py` describes it. It takes the place of
 -- `settled`, the row of the id's last use.
 local function open(delivery, settled)
   if settled then
@@ -154,13 +154,13 @@ local function open(delivery, settled)
 end
 
 -- Counts a message that is not run, or in observe mode would not have been, and puts that in the dispatch's timeline.
-local function record_drop(row, ticket, why)
-  local observed = ticket.observed and (not row or row.observed)
+local function record_drop(row, delivery, why)
+  local observed = delivery.observed and (not row or row.observed)
   redis.call('HINCRBY', prefix .. 'counts', observed and 'would_drop' or 'dropped', 1)
   redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)
   if not row or row.spent then return end
   -- An event about a dispatch that fleet state has let go of would bring it back.
   local shown_for = tonumber(redis.call('GET', prefix .. 'keep') or row.keep)
   if row.phase == 'settled' and now - (row.settled_at or row.entered) > 0.9 * shown_for then return end
-  emit(row, 'message.dropped', {detail = why, node = ticket.node_name, outcome = observed and 'observed' or nil})
+  emit(row, 'message.dropped', {detail = why, node = delivery.node_name, outcome = observed and 'observed' or nil})
 end

@@ -1,12 +1,13 @@
-"""What the ledger holds for a dispatch, and how it is read. `claims` and `ledger` change it."""
+"""What the ledger holds for a dispatch, and how it is read. `claims` and `recoveries` change it."""
 
 from collections.abc import Sequence
 
 import msgspec
+from msgspec import field
 
 from roundsman.core.events.records import Action, Record, Verdict
 from roundsman.core.rules.policy import Declared
-from roundsman.core.rules.requeue_or_fail import Standing
+from roundsman.core.rules.requeue_or_fail import RecoveryFacts
 from roundsman.store.connection import Store
 from roundsman.store.ledger.phases import Phase
 from roundsman.store.scripts import Script
@@ -24,71 +25,49 @@ class Failure(Record):
     reason: str | None = None
 
 
-class Row(Record, kw_only=True):
+class _Always(Record, kw_only=True):
+    """What the dispatch is, and where it stands. The classes that follow add the fields of one phase each.
+
+    They inherit from one another only because a row is stored flat.
+    """
+
     id: str
     shard: int
     runtime: str
     task: str
     keep: float
     """For how long the row outlives the dispatch."""
+    remember: float | None = None
+    """The same, if it completes at its first try: for as long as the broker could deliver it again."""
     task_id: str | None = None
     """Celery's, if that is not `id`, since another use of it was live when this one came."""
     use: str | None = None
-    """See `Stamp`. None in a row that release 1 opened."""
+    """See `MessageIdentity`. None in a row that release 1 opened."""
     reused: bool = False
     """An earlier use of its id had this row."""
     shared: bool = False
     """Another use of its task id has been live beside it."""
+    ambiguous: bool = False
+    """Two AMQP messages with its id looked the same, so a redelivery of either is not taken for a copy."""
+    opened: float | None = None
+    first_seen: float | None = None
+    """As `opened`, but by the clock of the node that first received it."""
     attempt: int = 1
     leg: int = 0
-    """How often the task has handed on to itself."""
+    """How often the task has retried or replaced itself."""
     phase: Phase = "running"
+    entered: float = 0.0
     revision: int = 0
     """Rises with every change. A job's order stands only if nothing has changed since the job looked."""
-    progress: int = 0
-    entered: float = 0.0
-    state: str | None = None
-    """The ending, once there is one."""
     policy: str | None = None
     observed: bool = False
+    note: str | None = None
+    """The last reason given for doing nothing, so that it is given once."""
 
-    target: str | None = None
-    """The runtime's own JSON: where a watched worker is."""
-    host: str | None = None
-    pin: str | None = None
-    """The host that later attempts must run on."""
-    queue: str | None = None
-    node: str | None = None
-    node_name: str | None = None
-    ticket: str | None = None
-    gone: str | None = None
-    """How its process died."""
-    replacing: bool = False
-    """It has called `replace`, and the message that bears its id has yet to come."""
-    excused: bool = False
-    """Celery itself ended that process, to hand the task back."""
-    beat: float | None = None
-    first_seen: float | None = None
-    """By the clock of the node that first received it."""
-    late: bool = False
-    """The task asks Celery to run it again if its worker is lost."""
-    throttled: bool = False
-    transport: str | None = None
-    """The options, as JSON, by which its node names the broker's keys."""
-    tag: str | None = None
-    """The delivery tag of its message, where the broker is Redis."""
-    taken: float | None = None
-    """When `node` took that message, by its own clock."""
-    stale_tag: str | None = None
-    """The tag of a superseded attempt's message, which the broker may still hold."""
-    sent_by_us: bool = False
-    """The message in the broker is our own, and no node has received it yet."""
-    forgotten: bool = False
-    """It ended only because nothing more was heard of it, so its message is still welcome."""
-    not_before: float | None = None
 
-    checkpointed: bool = False
-    compactable: bool = False
+class _Sending(_Always, kw_only=True):
+    """Set by a requeue, for the attempt that it opens."""
+
     requeues: int = 0
     """Charged since the last new progress."""
     free_requeues: int = 0
@@ -98,19 +77,104 @@ class Row(Record, kw_only=True):
     """Of the charged ones, those for which its whole node died."""
     apart: bool = False
     keeps_expiry: bool = False
+    not_before: float | None = None
+    suspended: bool = field(default=False, name="held")
+    account: str | None = None
+    """It is suspended until this account's usage limit resets."""
+    job: str | None = None
+    """The last trigger that acted, so that a second delivery of it does not."""
+    previous: Previous | None = None
+    last_verdict: str | None = None
+    stale_tag: str | None = None
+    """The tag of a superseded attempt's message, which the broker may still hold."""
+    revived: bool = False
+    """It had ended, and its waiters may have been told."""
+
+
+class _Queued(_Sending, kw_only=True):
+    """Set as its message is sent, and as a node receives it."""
+
+    sent_by_us: bool = False
+    """The message in the broker is our own, and no node has received it yet."""
+    queue: str | None = None
+    host: str | None = None
+    node: str | None = None
+    node_name: str | None = None
+    received_by: str | None = field(default=None, name="holder")
+    """The token of the latest delivery."""
+    returned_by: str | None = field(default=None, name="spent_ticket")
+    """The token of the last delivery that left without ending it."""
+    transport: str | None = None
+    """The options, as JSON, by which its node names the broker's keys."""
+    tag: str | None = None
+    """The delivery tag of its message, where the broker is Redis."""
+    taken: float | None = None
+    """When `node` took that message, by its own clock."""
+    late: bool = False
+    """The task asks Celery to run it again if its worker is lost."""
+    throttled: bool = False
+    nesting: int | None = None
+    """Celery's count of the replacements that led to it."""
+
+
+class _Running(_Queued, kw_only=True):
+    """Set by the claim, by what the attempt reports, and by a verdict on it."""
+
+    claimed_by: str | None = field(default=None, name="ticket")
+    """The token of the delivery that runs it."""
+    target: str | None = None
+    """The runtime's own JSON: where a watched worker is."""
+    beat: float | None = None
+    gone: str | None = None
+    """How its process died."""
+    excused: bool = False
+    """Celery itself ended that process, to hand the task back."""
+    sole_copy: bool = False
+    """The broker's copy has been dropped, so only the ledger's can bring the task back."""
+    pin: str | None = None
+    """The host that later attempts must run on."""
+    checkpointed: bool = False
+    compactable: bool = False
+    progress: int = 0
+    first_mark: str | None = None
+    last_mark: str | None = None
+    marks: int = 0
+    furthest: int = 0
+    started_over: bool = False
+    """By these five, `progress.lua` tells new progress from progress that an earlier attempt had made."""
     action: Action | None = None
     """Owed on `verdict`."""
     verdict: str | None = None
     compaction: str | None = None
     """The verdict that the attempt has been asked to compact on."""
-    held: bool = False
-    account: str | None = None
-    job: str | None = None
-    """The last trigger that acted, so that a second delivery of it does not."""
-    previous: Previous | None = None
-    fenced: bool = False
-    revived: bool = False
+
+
+class _Handed(_Running, kw_only=True):
+    """Set just before the task sends its own retry or replacement."""
+
+    handing: bool = False
+    replacing: bool = False
+    """It has called `replace`, and the message that bears its id has yet to come."""
+
+
+class _Ended(_Handed, kw_only=True):
+    """Set in `finishing`, `answering` and `settled`."""
+
+    state: str | None = None
     failure: Failure | None = None
+    fenced: bool = False
+    """It was ended from outside, so no attempt may store or publish for it."""
+    answerer: str | None = None
+    """The token of the node that is telling its waiters."""
+    forgotten: bool = False
+    """It ended only because nothing more was heard of it, so its message still runs if it comes."""
+    settled_at: float | None = None
+    spent: bool = False
+    """Never stored: a script sets it on what is left of an earlier use of the id."""
+
+
+class Row(_Ended, kw_only=True):
+    """Every field that a script reads or writes."""
 
     @property
     def declared(self) -> Declared | None:
@@ -129,9 +193,9 @@ class Row(Record, kw_only=True):
         """Whether a result that is stored under its task id can only be its own."""
         return not (self.revived or self.reused or self.shared)
 
-    def standing(self, *, free: bool = False) -> Standing:
+    def recovery_facts(self, *, free: bool = False) -> RecoveryFacts:
         """By the ledger alone, which takes work for unstarted until it hears otherwise."""
-        return Standing(
+        return RecoveryFacts(
             started=self.phase in ("running", "finishing"),
             finished=self.phase == "finishing",
             requeues=self.requeues,
@@ -173,7 +237,7 @@ def read_row(store: Store, dispatch_id: str) -> Row | None:
     return read_rows(store, [dispatch_id]).get(dispatch_id)
 
 
-def read_field(store: Store, dispatch_id: str, field: str) -> bytes | None:
+def read_field(store: Store, dispatch_id: str, name: str) -> bytes | None:
     """One of the large values beside the row: `message`, `checkpoint` or `slot:NAME`."""
-    value: bytes | None = store.redis.hget(store.keys.private("ledger", dispatch_id), field)
+    value: bytes | None = store.redis.hget(store.keys.private("ledger", dispatch_id), name)
     return value

@@ -26,7 +26,7 @@ class Listening(Struct, frozen=True):
     reducers: int = 0
 
     @property
-    def deaf_since(self) -> float | None:
+    def gap_since(self) -> float | None:
         """When the open gap began, if there is one; zero if nobody has ever listened."""
         return self.gaps[-1].start if self.gaps and self.gaps[-1].end >= self.now else None
 
@@ -42,7 +42,7 @@ def listening(store: Store) -> Listening:
 
 def not_listening(heard: Listening) -> str | None:
     """Why no verdict can be reached now, if none can."""
-    since = heard.deaf_since
+    since = heard.gap_since
     if since is None:
         return None
     lasted = f" for {duration(heard.now - since)}" if since else ""

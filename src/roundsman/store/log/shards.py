@@ -26,7 +26,7 @@ _HOLD = Script("log/hold_shard")
 log = logging.getLogger(__name__)
 
 
-class Superseded(Exception):
+class ShardLost(Exception):
     """A shard has another owner or position than we thought, so what we remember of it cannot be trusted."""
 
 
@@ -41,7 +41,7 @@ class Share(NamedTuple):
     """The position of each shard that has become ours just now."""
 
 
-class Link:
+class ReducerConnection:
     """A reducer's own connection, for the two commands that it sends even when idle.
 
     Going round redis-py's client and pool saves a third of an idle reducer's CPU time.
@@ -158,6 +158,6 @@ class Commit:
         conditions = [part for condition in self._conditions.items() for part in condition]
         reply = _COMMIT(self.store, len(self._conditions), *conditions, *self._commands)
         if not reply:
-            raise Superseded
+            raise ShardLost
         if isinstance(reply, bytes):
             log.error("Redis refused a write, %s; run `roundsman doctor`", reply.decode(errors="replace"))

@@ -7,7 +7,7 @@
 --   pins:HOST   set: queues that hold work for this host alone
 --   rulebook    string: the supervisor's [defaults] and [tasks]
 
-local node, tickets, lifetime = cjson.decode(ARGV[2]), cjson.decode(ARGV[3]), ARGV[4]
+local node, deliveries, lifetime = cjson.decode(ARGV[2]), cjson.decode(ARGV[3]), ARGV[4]
 
 if not node.frozen then
   node.beat = now
@@ -23,22 +23,22 @@ if not node.frozen then
 end
 
 local orders, heard = {}, stamp(now)
-for index, ticket in ipairs(tickets) do
-  local row, other_use = load_for(ticket)
+for index, delivery in ipairs(deliveries) do
+  local row, other_use = load_for(delivery)
   local order = ''
   if not row and other_use and other_use.phase ~= 'settled' then
     -- It began while the ledger was away, and another use has its id. It goes on unsupervised.
     order = 'over'
-  elseif row and not owns(row, ticket) then
+  elseif row and not owns(row, delivery) then
     order = row.state == 'stopped' and 'stop' or 'kill'
-  elseif not row or row.attempt < ticket.attempt or (row.attempt == ticket.attempt and row.leg < ticket.leg) then
+  elseif not row or row.attempt < delivery.attempt or (row.attempt == delivery.attempt and row.leg < delivery.leg) then
     order = 'register'
-  elseif row.ticket ~= ticket.token then
-    order = row.phase == 'queued' and row.leg == ticket.leg and row.attempt == ticket.attempt and 'register' or 'over'
+  elseif row.ticket ~= delivery.token then
+    order = row.phase == 'queued' and row.leg == delivery.leg and row.attempt == delivery.attempt and 'register' or 'over'
   elseif row.phase == 'settled' then
     order = 'over'
   else
-    if ticket.alive then redis.call('HSET', key_of(row.id), 'beat', heard) end
+    if delivery.alive then redis.call('HSET', key_of(row.id), 'beat', heard) end
     if row.held or row.compaction then order = string.format('look %d', row.revision) end
   end
   orders[index] = order

@@ -1,28 +1,22 @@
-"""Nodes: their heartbeats, and the line on which the supervisor asks one to report at once."""
+"""Nodes' heartbeats, and the settings that the reply to one carries."""
 
-import time
 from collections.abc import Collection, Iterable, Sequence
-from typing import Literal, NamedTuple
-from uuid import uuid4
-from zlib import crc32
+from typing import NamedTuple
 
 import msgspec
 
 from roundsman.core.events.records import Record
-from roundsman.core.rules.requeue_or_fail import Standing
+from roundsman.core.rules.requeue_or_fail import RecoveryFacts
 from roundsman.store.connection import Store
-from roundsman.store.ledger.claims import Ticket
+from roundsman.store.ledger.claims import Delivery
 from roundsman.store.ledger.rows import Row
 from roundsman.store.log.streams import most_events
 from roundsman.store.scripts import Script
 
 REMEMBERED_FOR = 24 * 3600
-CALL_LIFETIME = 60
 PONG_LASTS = 10.0
 KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "unacked_key", "unacked_index_key")
 """Options of the Redis transport that say where a message is kept."""
-STOP_WAIT = 5.0
-"""For how long a living node is waited for while a stopped attempt unwinds."""
 
 _BEAT = Script("nodes/beat", "ledger/row")
 _DEPART = Script("nodes/depart", "ledger/row")
@@ -79,8 +73,8 @@ class Beat(NamedTuple):
     """In each shard, by the supervisor's settings; zero if none has said."""
 
 
-def beat(store: Store, node: Node, attempts: Sequence[tuple[Ticket, bool]]) -> Beat:
-    """`attempts` pairs each ticket with whether its process is alive."""
+def beat(store: Store, node: Node, attempts: Sequence[tuple[Delivery, bool]]) -> Beat:
+    """`attempts` pairs each delivery with whether its process is alive."""
     listed = [
         {"id": each.id, "token": each.token, "attempt": each.attempt, "leg": each.leg, "alive": alive}
         | ({"use": each.use} if each.use else {})
@@ -104,10 +98,10 @@ def read_nodes(store: Store, tokens: Iterable[str] | None = None) -> dict[str, N
     return {node.token: node for node in nodes}
 
 
-def standing_after_loss(row: Row, owner: Node | None, now: float) -> Standing:
+def facts_after_loss(row: Row, owner: Node | None, now: float) -> RecoveryFacts:
     """A shutdown is nobody's fault. The death of a whole node may be that of any task on it."""
     shut_down = owner is not None and owner.draining and (owner.gone or not row.gone)
-    return msgspec.structs.replace(row.standing(free=shut_down), node_lost=owner is None or not owner.heard(now))
+    return msgspec.structs.replace(row.recovery_facts(free=shut_down), node_lost=owner is None or not owner.heard(now))
 
 
 def tokens_heard_since(store: Store, moment: float) -> list[str]:
@@ -130,63 +124,6 @@ def unanswered_ids(store: Store) -> list[str]:
     """Dispatches that have ended, and whose waiters a node has yet to tell."""
     tasks = (task.decode() for task in store.redis.smembers(store.keys.private("answers")))
     return [each.decode() for task in tasks for each in store.redis.zrange(store.keys.private("answers", task), 0, -1)]
-
-
-def call(store: Store, tokens: Collection[str], wait: float = 0.0, *, stopping: str | None = None) -> set[str]:
-    """Have nodes hand in their reports, beat, and carry out what the ledger wants. Those that did so in time.
-
-    With `stopping`, a node answers only once its fenced attempt of that dispatch has unwound or been killed.
-    """
-    reply = store.keys.private("reply", uuid4().hex + (f":{subject('stop', stopping)}" if stopping else ""))
-    pipe = store.redis.pipeline(transaction=False)
-    for token in tokens:
-        calls = store.keys.private("calls", token)
-        pipe.rpush(calls, reply if wait else "").ltrim(calls, -1000, -1).expire(calls, CALL_LIFETIME)
-    pipe.execute()
-    answered: set[str] = set()
-    deadline = time.monotonic() + wait
-    while len(answered) < len(tokens) and (left := deadline - time.monotonic()) > 0.01:
-        if popped := store.redis.blpop([reply], timeout=min(left, 1.0)):
-            answered.add(popped[1].decode())
-    return answered
-
-
-def ask_to_restate(store: Store, token: str, dispatch_id: str) -> None:
-    """Have a node say again what its attempt of a dispatch has reported, and still has open."""
-    calls, reply = store.keys.private("calls", token), store.keys.private("reply", subject("restate", dispatch_id))
-    store.redis.pipeline(transaction=False).rpush(calls, reply).expire(calls, CALL_LIFETIME).execute()
-
-
-def subject(purpose: Literal["stop", "restate"], dispatch_id: str) -> str:
-    """What a call is about. It ends the reply's key, where a node of any release can take it."""
-    return f"{purpose}-{crc32(dispatch_id.encode(errors='replace')):08x}"
-
-
-def subject_of(caller: bytes) -> str:
-    return caller.rpartition(b":")[2].decode(errors="replace")
-
-
-def next_call(store: Store, token: str, wait: float) -> bytes | None:
-    """Where to reply, which may be nowhere; None if nobody called."""
-    popped = store.redis.blpop([store.keys.private("calls", token)], timeout=wait)
-    return popped[1] if popped else None
-
-
-def reply(store: Store, token: str, callers: Iterable[bytes]) -> None:
-    pipe = store.redis.pipeline(transaction=False)
-    for key in filter(None, callers):
-        pipe.rpush(key, token).expire(key, CALL_LIFETIME)
-    pipe.execute()
-
-
-def pinned_queue(namespace: str, host: str, queue: str) -> str:
-    return f"{namespace}.pinned.{host}.{queue}"
-
-
-def pin(store: Store, host: str, queue: str) -> None:
-    """Have the nodes of a host that serve `queue` serve its pinned twin as well."""
-    pins = store.keys.private("pins", host)
-    store.redis.pipeline().sadd(pins, queue).expire(pins, REMEMBERED_FOR).execute()
 
 
 def publish_settings(store: Store) -> bool:

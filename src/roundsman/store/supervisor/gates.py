@@ -1,4 +1,4 @@
-"""What decides who may go next: the brake's trials, the pace of resends, and an account's scout after a reset."""
+"""What decides who may go next: the brake's trials, the pace of resends, and who is first after a reset."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ BRAKE_LAPSES = 30
 """The brake is off once nothing has been held by it, or been on trial, for so many seconds."""
 TRIAL_LASTS = 1800
 """After this a trial gives its place to another, so that a few hopeless tasks cannot hold back all the rest."""
-SCOUT_LASTS = 600
+FIRST_AFTER_RESET_LASTS = 600
 RESENDS_PER_SECOND = 25
 RESENDS_AT_ONCE = 100
 
@@ -18,7 +18,7 @@ _TRIAL = Script("supervisor/trial")
 _PACE = Script("supervisor/pace")
 
 
-class Scout(NamedTuple):
+class FirstAfterReset(NamedTuple):
     dispatch_id: str
     since: float
 
@@ -62,10 +62,10 @@ def account_resets_at(store: Store, account: str) -> float:
     return float(store.redis.zscore(store.keys.private("limits"), account) or 0.0)
 
 
-def scout_of(store: Store, account: str, candidate: Scout) -> Scout:
+def first_after_reset(store: Store, account: str, candidate: FirstAfterReset) -> FirstAfterReset:
     """The one dispatch that goes first after a reset. The candidate is it, if there is none yet."""
     key = store.keys.private("scout", account)
     text = f"{candidate.since} {candidate.dispatch_id}"
-    _, stored = store.redis.pipeline().set(key, text, nx=True, ex=SCOUT_LASTS).get(key).execute()
+    _, stored = store.redis.pipeline().set(key, text, nx=True, ex=FIRST_AFTER_RESET_LASTS).get(key).execute()
     since, dispatch_id = stored.decode().split(" ", 1)
-    return Scout(dispatch_id, float(since))
+    return FirstAfterReset(dispatch_id, float(since))

@@ -10,7 +10,7 @@ QUIET_AFTER = 4.5
 BEHIND_AFTER = 2.0
 
 
-class Vitals(NamedTuple):
+class SupervisorStatus(NamedTuple):
     listening: Listening
     present: dict[tuple[str, str], float]
     """By part and host: when it last said so."""
@@ -42,14 +42,14 @@ class Served(NamedTuple):
     """The node's name."""
 
 
-def read_vitals(store: Store) -> Vitals:
+def read_status(store: Store) -> SupervisorStatus:
     pipe = store.redis.pipeline(transaction=False).get(store.keys.private("beat"))
     beat, members = pipe.zrange(store.keys.private("presence"), 0, -1, withscores=True).execute()
     present = {}
     for member, at in members:
         part, _, host = member.decode().partition(" ")
         present[part, host] = at
-    return Vitals(listening(store), present, float(beat or 0))
+    return SupervisorStatus(listening(store), present, float(beat or 0))
 
 
 def overdue(store: Store, duty: str, now: float) -> float:

@@ -16,14 +16,14 @@ from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import Row
 from roundsman.store.log import streams
 from roundsman.store.log.listening import Listening, listening
-from roundsman.store.nodes import heartbeats
+from roundsman.store.nodes import wakeups
 from roundsman.store.supervisor import due, gates
 from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.jobs import facts as casework
 from roundsman.supervisor.jobs.brake import Brake
-from roundsman.supervisor.jobs.decisions import choose_action, dismiss, is_same_trouble
-from roundsman.supervisor.jobs.facts import Case
+from roundsman.supervisor.jobs.decisions import choose_action, dismiss, is_same_finding
+from roundsman.supervisor.jobs.facts import DispatchFacts
 from roundsman.supervisor.jobs.probes import record_round
 
 SOON = 0.25
@@ -50,12 +50,12 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
     results = {case.id: _first_look(context, case, heard) for case in cases}
     in_hand = {case.id: waiting for case in cases if (waiting := _just_judged(case, heard.now))}
     results |= in_hand
-    suspects: list[tuple[Case, str]] = [
+    suspects: list[tuple[DispatchFacts, str]] = [
         (case, found.reason) for case in cases if case.id not in in_hand and (found := results[case.id].verdict)
     ]
     for case, _ in suspects:
         results[case.id] = Checked(
-            heard.now + (SOON if heard.deaf_since is None else 4 * SOON),
+            heard.now + (SOON if heard.gap_since is None else 4 * SOON),
             detail="it looks stuck, but not all reports are in",
         )
     suspects = _take_turns(context, suspects, results)
@@ -72,15 +72,15 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
     return results
 
 
-def _just_judged(case: Case, now: float) -> Checked | None:
+def _just_judged(case: DispatchFacts, now: float) -> Checked | None:
     """A verdict's own event makes a check fall due, which would only get in the way of the job that acts on it."""
     owed = case.row.owed_verdict if case.row else None
     return Checked(owed.at + 2 * SOON, owed, owed.summary) if owed and 0 <= now - owed.at < 2 * SOON else None
 
 
 def _take_turns(
-    context: Context, suspects: Sequence[tuple[Case, str]], results: dict[str, Checked]
-) -> list[tuple[Case, str]]:
+    context: Context, suspects: Sequence[tuple[DispatchFacts, str]], results: dict[str, Checked]
+) -> list[tuple[DispatchFacts, str]]:
     """A dead node may have held thousands of tasks for their eta. Their jobs must not delay those of running work."""
     unstarted = [case.id for case, reason in suspects if reason == "not_started" and case.row and not case.row.action]
     later = gates.defer_resends(context.store, unstarted) if unstarted else {}
@@ -89,8 +89,8 @@ def _take_turns(
 
 
 def _pass_on(
-    context: Context, suspects: Sequence[tuple[Case, str]], results: dict[str, Checked], now: float
-) -> list[tuple[Case, str]]:
+    context: Context, suspects: Sequence[tuple[DispatchFacts, str]], results: dict[str, Checked], now: float
+) -> list[tuple[DispatchFacts, str]]:
     """No verdict without a fresh probe, which only its own host can take. Gives those that can be judged here."""
     away = {case.id: case.row.host or "" for case, _ in suspects if case.row and context.is_elsewhere(case.row)}
     for host in set(away.values()) & (context.served_hosts() if away else set()):
@@ -100,25 +100,25 @@ def _pass_on(
     return [(case, reason) for case, reason in suspects if case.id not in away]
 
 
-def _first_look(context: Context, case: Case, heard: Listening) -> Checked:
+def _first_look(context: Context, case: DispatchFacts, heard: Listening) -> Checked:
     row, now = case.row, heard.now
-    waiting = row and (row.phase in ("sending", "answering") or (row.held and row.account))
+    waiting = row and (row.phase in ("sending", "answering") or (row.suspended and row.account))
     if row and waiting and (owed := _follow_up(context, row, now)):
         return owed
     if not case.in_step or (row and row.ended and case.dispatch and not case.dispatch.ended):
         return _bring_in_step(context, case, heard)
-    judgement = casework.judge_case(context, case, heard)
+    judgement = casework.judge_dispatch(context, case, heard)
     if judgement.alarm:
         raise_alarm(context.store, judgement.alarm.code, judgement.alarm.subject, judgement.alarm.message, case.id)
     next_at = min(judgement.next_at, max(row.not_before or 0.0, now + 1) if row and row.account else NEVER)
-    if heard.deaf_since is not None:
+    if heard.gap_since is not None:
         next_at = max(next_at, now + 4 * SOON)
     return Checked(next_at, judgement.verdict or (row.owed_verdict if row else None))
 
 
 def _follow_up(context: Context, row: Row, now: float) -> Checked | None:
     """The ledger owes this dispatch a step that a job left unfinished, or whose time has now come."""
-    waits_until = NEVER if row.held and not row.account else row.not_before or 0.0
+    waits_until = NEVER if row.suspended and not row.account else row.not_before or 0.0
     if waits_until < row.entered + SOON:
         # The job that changed the row is most likely still at it.
         waits_until = row.entered + AGAIN / 2
@@ -130,7 +130,7 @@ def _follow_up(context: Context, row: Row, now: float) -> Checked | None:
     return Checked(waits_until if waits_until > now else now + patience, detail=f"the ledger has it as {row.phase}")
 
 
-def _bring_in_step(context: Context, case: Case, heard: Listening) -> Checked:
+def _bring_in_step(context: Context, case: DispatchFacts, heard: Listening) -> Checked:
     """Most often the reducer is a moment behind. If it is not, events were lost, and the ledger says again what is."""
     row, now = case.row, heard.now
     if row is None or (row.ended and case.dispatch is None):
@@ -143,9 +143,9 @@ def _bring_in_step(context: Context, case: Case, heard: Listening) -> Checked:
     if heard.heard_until[shard_of(row.id)] - row.entered > 5:
         streams.append(context.store, _restated(row, now))
         if row.node and row.phase == "running":
-            heartbeats.ask_to_restate(context.store, row.node, row.id)
+            wakeups.ask_to_repeat_reports(context.store, row.node, row.id)
         return Checked(now + 10 * AGAIN, detail="fleet state had lost track of it")
-    return Checked(now + (SOON if heard.deaf_since is None else 4 * SOON), detail="fleet state is catching up")
+    return Checked(now + (SOON if heard.gap_since is None else 4 * SOON), detail="fleet state is catching up")
 
 
 def _restated(row: Row, now: float) -> list[Event]:
@@ -157,7 +157,7 @@ def _restated(row: Row, now: float) -> list[Event]:
     # A task that is not known to report has promised nothing, and our loss must not make the promise for it.
     silent = not (row.progress or row.compactable)
     events = [said, event(event_id=uuid4().hex, ts=now + 0.001, kind=Kind.REPORTS_LOST, passive=silent)]
-    if row.held:
+    if row.suspended:
         suspended = lifecycle.KIND_OF_STATE["suspended"]
         events.append(
             event(event_id=uuid4().hex, ts=now + 0.002, kind=suspended, ledger=True, not_before=row.not_before)
@@ -165,13 +165,13 @@ def _restated(row: Row, now: float) -> list[Event]:
     return events
 
 
-def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, worker: str | None) -> Checked:
+def _conclude(context: Context, case: DispatchFacts, judgement: Judgement, brake: Brake, worker: str | None) -> Checked:
     assert case.dispatch is not None
     row, found, now = case.row, judgement.verdict, context.store.now()
     owed = row.owed_verdict if row else None
-    if row and owed and not (found and is_same_trouble(owed, found)):
+    if row and owed and not (found and is_same_finding(owed, found)):
         return Checked(now, detail=dismiss(context, row, owed).detail)
-    if row and case.fate == "elsewhere":
+    if row and case.message_state == "elsewhere":
         detail = "a worker without roundsman.install serves its queue and may have it, so it is left alone"
         recoveries.end(context.store, row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True)
         return Checked(now + AGAIN, detail=detail)
@@ -197,7 +197,7 @@ def _conclude(context: Context, case: Case, judgement: Judgement, brake: Brake, 
     return Checked(now + AGAIN, verdict, verdict.summary)
 
 
-def _tell(context: Context, case: Case, verdict: Verdict, worker: str | None) -> None:
+def _tell(context: Context, case: DispatchFacts, verdict: Verdict, worker: str | None) -> None:
     facts = {"event": "verdict", "dispatch_id": case.id, "reason": verdict.reason, "action": verdict.action}
     log.warning("%s: %s: %s", case.id, verdict.reason, verdict.summary, extra=facts)
     if verdict.observed:

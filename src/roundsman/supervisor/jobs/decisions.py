@@ -8,10 +8,10 @@ from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import Row
 from roundsman.store.nodes import heartbeats
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.jobs.facts import Case
+from roundsman.supervisor.jobs.facts import DispatchFacts
 
 
-def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool = False) -> Verdict:
+def choose_action(context: Context, case: DispatchFacts, verdict: Verdict, *, free: bool = False) -> Verdict:
     row, action, summary = case.row, verdict.action, verdict.summary
     if row is None:
         # Known only from reports: there is nothing to steer it by.
@@ -31,28 +31,35 @@ def choose_action(context: Context, case: Case, verdict: Verdict, *, free: bool 
 
 
 def decide(
-    context: Context, case: Case, row: Row, reason: str, why: str, *, free: bool = False, jitter: float | None = None
+    context: Context,
+    case: DispatchFacts,
+    row: Row,
+    reason: str,
+    why: str,
+    *,
+    free: bool = False,
+    jitter: float | None = None,
 ) -> requeue_or_fail.Requeue | requeue_or_fail.Fail:
-    """Gathers what the ladder needs to know."""
-    policy, standing = case.policy, row.standing()
+    """Gathers what `requeue_or_fail.decide` needs to know."""
+    policy, recovery_facts = case.policy, row.recovery_facts()
     if not context.runtime(row).has_waiters and policy.rerun is None:
         # Whoever gave a watch the means to restart its worker has consented.
         policy = msgspec.structs.replace(policy, rerun=True)
     if reason == "lost" and row.node:
         owner = heartbeats.read_nodes(context.store, [row.node]).get(row.node)
-        standing = heartbeats.standing_after_loss(row, owner, context.store.now())
-    if case.fate == "removed":
+        recovery_facts = heartbeats.facts_after_loss(row, owner, context.store.now())
+    if case.message_state == "removed":
         why = "its message was removed from the broker before any node received it"
-    elif case.fate == "unknown" and not standing.started:
+    elif case.message_state == "unknown" and not recovery_facts.started:
         why = f"{why}, and nothing proves that it never started"
-    started = standing.started or case.fate == "unknown"
-    standing = msgspec.structs.replace(
-        standing, started=started, removed=case.fate == "removed", free=free or standing.free
+    started = recovery_facts.started or case.message_state == "unknown"
+    recovery_facts = msgspec.structs.replace(
+        recovery_facts, started=started, removed=case.message_state == "removed", free=free or recovery_facts.free
     )
-    return requeue_or_fail.decide(policy, standing, row.task, reason, why, jitter)
+    return requeue_or_fail.decide(policy, recovery_facts, row.task, reason, why, jitter)
 
 
-def is_same_trouble(owed: Verdict, found: Verdict) -> bool:
+def is_same_finding(owed: Verdict, found: Verdict) -> bool:
     """A hung attempt that has since died, say, still needs what it was owed."""
     return not found.observed and (owed.reason == found.reason or (owed.action, found.action) == ("requeue", "requeue"))
 

@@ -10,7 +10,7 @@ from roundsman.core.events.records import Event, Kind, Probe
 from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.stuck import Judgement, judge
 from roundsman.core.state.dispatches import Dispatch
-from roundsman.runtimes.base import Fate, Sighting, Subject
+from roundsman.runtimes.base import MessageState, ProbeResult, Subject
 from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger.rows import Row, read_rows
@@ -24,16 +24,16 @@ _NO_VERDICT = ("waiting", "elsewhere")
 
 
 @dataclass
-class Case:
+class DispatchFacts:
     id: str
     row: Row | None
     """None for a dispatch that we know only from reports."""
     dispatch: Dispatch | None
     policy: Policy
-    sighting: Sighting | None = None
+    result: ProbeResult | None = None
     changed: bool = False
     """The probe's result differs from the last."""
-    fate: Fate | None = None
+    message_state: MessageState | None = None
     """Known only after a second look, and only if it seems lost or not started."""
 
     @property
@@ -54,51 +54,51 @@ class Case:
         return dispatch.attempt.number == row.attempt and same_phase and (row.ended or not dispatch.ended)
 
 
-def gather(context: Context, ids: Sequence[str]) -> list[Case]:
+def gather(context: Context, ids: Sequence[str]) -> list[DispatchFacts]:
     context.settings()
     rows, dispatches = read_rows(context.store, ids), fleet_state.read_dispatches(context.store, ids)
     cases = []
     for each in ids:
         row, dispatch = rows.get(each), dispatches.get(each)
         policy = context.policy(row) if row else context.policies.of(dispatch) if dispatch else Policy()
-        cases.append(Case(each, row, dispatch, policy))
+        cases.append(DispatchFacts(each, row, dispatch, policy))
     return cases
 
 
-def probe(context: Context, cases: Iterable[Case], now: float) -> None:
+def probe(context: Context, cases: Iterable[DispatchFacts], now: float) -> None:
     """Look at each that is live and within reach. What has changed goes into the log, and into the case."""
-    by_runtime: dict[str, list[tuple[Case, Subject]]] = defaultdict(list)
+    by_runtime: dict[str, list[tuple[DispatchFacts, Subject]]] = defaultdict(list)
     for case in cases:
         if case.row and not case.row.ended and not context.is_elsewhere(case.row):
             by_runtime[case.row.runtime].append((case, Subject(case.row, case.policy)))
     events: list[Event] = []
     for pairs in by_runtime.values():
-        sightings = context.runtime(pairs[0][1].row).probe([subject for _, subject in pairs], now)
-        for (case, _), sighting in zip(pairs, sightings, strict=True):
-            events += take_in(case, sighting)
+        results = context.runtime(pairs[0][1].row).probe([subject for _, subject in pairs], now)
+        for (case, _), result in zip(pairs, results, strict=True):
+            events += take_in(case, result)
     if events:
         streams.append(context.store, events)
 
 
-def take_in(case: Case, sighting: Sighting) -> list[Event]:
-    """The events to append for a sighting."""
+def take_in(case: DispatchFacts, result: ProbeResult) -> list[Event]:
+    """The events to append for a probe's result."""
     assert case.row is not None
-    found, last = sighting.probe, last_probe(case)
-    case.sighting, case.changed = sighting, last is None or _gist(last) != _gist(found)
+    found, last = result.probe, last_probe(case)
+    case.result, case.changed = result, last is None or _gist(last) != _gist(found)
     if not case.changed:
-        return list(sighting.events)
+        return list(result.events)
     if case.dispatch and case.in_step:
         case.dispatch.attempt.probe = found
     event = Event(event_id=uuid4().hex, ts=found.probed_at, kind=Kind.PROBE, dispatch_id=case.id, probe=found)
     event.attempt = case.row.attempt
-    return [*sighting.events, event]
+    return [*result.events, event]
 
 
-def last_probe(case: Case) -> Probe | None:
+def last_probe(case: DispatchFacts) -> Probe | None:
     return case.dispatch.attempt.probe if case.dispatch and case.in_step else None
 
 
-def judge_case(context: Context, case: Case, heard: Listening) -> Judgement:
+def judge_dispatch(context: Context, case: DispatchFacts, heard: Listening) -> Judgement:
     assert case.dispatch is not None
     judgement = judge(case.dispatch, case.policy, heard.now, heard.gaps)
     if judgement.verdict and judgement.verdict.reason == "inactivity":
@@ -109,12 +109,14 @@ def judge_case(context: Context, case: Case, heard: Listening) -> Judgement:
     return judgement
 
 
-def _children(context: Context, case: Case) -> list[str]:
+def _children(context: Context, case: DispatchFacts) -> list[str]:
     """A child names its parent by task id."""
     return fleet_state.children_of(context.store, case.row.celery_id if case.row else case.id)
 
 
-def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[tuple[Case, Judgement]]:
+def look_again(
+    context: Context, suspects: Sequence[tuple[DispatchFacts, str]]
+) -> list[tuple[DispatchFacts, Judgement]]:
     """Judge afresh, from everything that has happened up to this moment. `suspects` pairs each with its reason.
 
     A case is left out if that cannot be had: its node or the reducer is behind, or supervision is paused.
@@ -132,7 +134,7 @@ def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[t
     heard = _await_reducer(context, ids)
     cases = gather(context, ids) if heard else []
     probe(context, cases, heard.now if heard else 0.0)
-    if any(case.sighting and case.sighting.events for case in cases):
+    if any(case.result and case.result.events for case in cases):
         heard = _await_reducer(context, ids)
         cases = gather(context, ids)
     if heard is None:
@@ -140,23 +142,25 @@ def look_again(context: Context, suspects: Sequence[tuple[Case, str]]) -> list[t
     # What the ledger did after we began to wait is not in fleet state yet.
     revisions = {case.id: case.row and case.row.revision for case, _ in suspects}
     steady = [case for case in cases if case.in_step and revisions[case.id] == (case.row and case.row.revision)]
-    judged = [(case, judge_case(context, case, heard)) for case in steady]
+    judged = [(case, judge_dispatch(context, case, heard)) for case in steady]
     judged = [(case, found) for case, found in judged if case.id not in behind or _is_lost(found)]
     _find(context, [case for case, found in judged if found.verdict and found.verdict.reason in _MISSING])
-    return [(case, _wait_for(case, heard.now) if case.fate in _NO_VERDICT else found) for case, found in judged]
+    return [
+        (case, _wait_for(case, heard.now) if case.message_state in _NO_VERDICT else found) for case, found in judged
+    ]
 
 
-def _find(context: Context, cases: Sequence[Case]) -> None:
+def _find(context: Context, cases: Sequence[DispatchFacts]) -> None:
     rows = [case.row for case in cases if case.row and not case.row.observed]
-    fates: dict[str, Fate] = {}
+    states: dict[str, MessageState] = {}
     for name in {row.runtime for row in rows}:
         there = [row for row in rows if row.runtime == name]
-        fates |= context.runtime(there[0]).find(there)
+        states |= context.runtime(there[0]).find(there)
     for case in cases:
-        case.fate = fates.get(case.id)
+        case.message_state = states.get(case.id)
 
 
-def _wait_for(case: Case, now: float) -> Judgement:
+def _wait_for(case: DispatchFacts, now: float) -> Judgement:
     """Ever less often, since it may lie in a long queue for hours."""
     waited = now - case.row.entered if case.row else 0.0
     return Judgement(next_at=now + min(max(waited / 10, 1.0), 60.0))
@@ -167,7 +171,7 @@ def _await_reducer(context: Context, ids: Sequence[str]) -> Listening | None:
     shards = {shard_of(each) for each in ids}
     first = heard = listening(context.store)
     deadline = time.monotonic() + REDUCER_WAIT
-    while heard.deaf_since is None and not heard.paused and time.monotonic() < deadline:
+    while heard.gap_since is None and not heard.paused and time.monotonic() < deadline:
         if all(heard.heard_until[shard] >= first.now for shard in shards):
             return first
         time.sleep(0.003)

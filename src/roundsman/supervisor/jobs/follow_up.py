@@ -13,7 +13,7 @@ from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor.context import Context, unserved
 
 ANSWER_WAIT = 5.0
-SCOUT_WAIT = 0.5
+RELEASE_WAIT = 0.5
 
 
 def follow_up(context: Context, dispatch_id: str) -> str:
@@ -25,11 +25,11 @@ def follow_up(context: Context, dispatch_id: str) -> str:
             _steer(context, row)
         except Postponed as postponed:
             return _postpone(context, row, postponed)
-    if row and row.held and row.account and _release(context, row, row.account):
+    if row and row.suspended and row.account and _release(context, row, row.account):
         row = read_row(store, dispatch_id)
     if row and row.phase == "answering":
         return _have_answered(context, row)
-    if row is None or row.phase != "sending" or row.held:
+    if row is None or row.phase != "sending" or row.suspended:
         return "nothing is owed for now"
     if (row.not_before or 0.0) > store.now():
         due.make_due(store, "check", {row.id: row.not_before or 0.0})
@@ -93,7 +93,7 @@ def _release(context: Context, row: Row, account: str) -> bool:
     store, now = context.store, context.store.now()
     resets_at = max(gates.account_resets_at(store, account), row.not_before or 0.0)
     if resets_at > now or not _way_is_clear(context, row, account, now):
-        due.make_due(store, "check", {row.id: max(resets_at, now + SCOUT_WAIT)})
+        due.make_due(store, "check", {row.id: max(resets_at, now + RELEASE_WAIT)})
         return False
     recovery = Recovery(action="resume", done=True, detail=f"the limit of {account} has reset", reason="usage_limit")
     released = recoveries.let_go(store, row, recovery)
@@ -102,11 +102,11 @@ def _release(context: Context, row: Row, account: str) -> bool:
 
 
 def _way_is_clear(context: Context, row: Row, account: str, now: float) -> bool:
-    scout = gates.scout_of(context.store, account, gates.Scout(row.id, now))
-    ahead = None if scout.dispatch_id == row.id else read_row(context.store, scout.dispatch_id)
+    first = gates.first_after_reset(context.store, account, gates.FirstAfterReset(row.id, now))
+    ahead = None if first.dispatch_id == row.id else read_row(context.store, first.dispatch_id)
     if ahead is None or ahead.ended:
         return True
-    if ahead.phase != "running" or ahead.held or ahead.action:
+    if ahead.phase != "running" or ahead.suspended or ahead.action:
         return False
     proving = min(context.policy(ahead).heartbeat_timeout, 30.0)
-    return now - max(ahead.entered, scout.since) > proving
+    return now - max(ahead.entered, first.since) > proving

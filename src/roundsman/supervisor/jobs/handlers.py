@@ -18,7 +18,7 @@ from roundsman.supervisor.context import Context
 from roundsman.supervisor.jobs import facts as casework
 from roundsman.supervisor.jobs import recovery
 from roundsman.supervisor.jobs.checks import run_checks
-from roundsman.supervisor.jobs.facts import Case
+from roundsman.supervisor.jobs.facts import DispatchFacts
 from roundsman.supervisor.jobs.follow_up import follow_up as do_follow_up
 from roundsman.supervisor.jobs.probes import run_probes
 from roundsman.supervisor.jobs.recovery import Act, Order, declined
@@ -49,9 +49,9 @@ def probe(job: Job, dispatch_id: Id) -> Answer:
     return describe_probe(job.context, case)
 
 
-def describe_probe(context: Context, case: Case) -> Answer:
+def describe_probe(context: Context, case: DispatchFacts) -> Answer:
     _require_known(case)
-    found = case.sighting.probe if case.sighting else casework.last_probe(case)
+    found = case.result.probe if case.result else casework.last_probe(case)
     ended = case.row.ended if case.row else case.dispatch and case.dispatch.ended
     if ended or found is None:
         why = "it is known only from its reports" if case.row is None else "it has not been probed yet"
@@ -117,7 +117,9 @@ def _acting(name: str, act: Act, summary: str) -> Callable[..., Answer]:
     return trigger
 
 
-def _try(job: Job, name: str, act: Act, case: Case, attempt: int, note: str | None, *, judged: bool) -> Recovery | None:
+def _try(
+    job: Job, name: str, act: Act, case: DispatchFacts, attempt: int, note: str | None, *, judged: bool
+) -> Recovery | None:
     context, row = job.context, _require_known(case).row
     if row is None:
         ended = case.dispatch is not None and case.dispatch.ended
@@ -159,13 +161,13 @@ def _go_to_its_host(context: Context, dispatch_id: str) -> None:
         raise Elsewhere(context.queue_for(row))
 
 
-def _require_known(case: Case) -> Case:
+def _require_known(case: DispatchFacts) -> DispatchFacts:
     if case.row is None and case.dispatch is None:
         raise UnknownDispatch.of(case.id)
     return case
 
 
-def _attempt_of(case: Case) -> int:
+def _attempt_of(case: DispatchFacts) -> int:
     return case.row.attempt if case.row else case.dispatch.attempt.number if case.dispatch else 1
 
 

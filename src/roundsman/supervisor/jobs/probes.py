@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from roundsman.core.events.records import Event, Kind, Probe, Recovery
 from roundsman.core.times import NEVER
-from roundsman.runtimes.base import Sighting
+from roundsman.runtimes.base import ProbeResult
 from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import Row
 from roundsman.store.log import streams
@@ -15,10 +15,10 @@ from roundsman.store.supervisor.alarms import clear_alarm
 from roundsman.supervisor.app import host_queue
 from roundsman.supervisor.context import Context, unserved
 from roundsman.supervisor.jobs import facts as casework
-from roundsman.supervisor.jobs.facts import Case
+from roundsman.supervisor.jobs.facts import DispatchFacts
 
 
-def run_probes(context: Context, ids: Sequence[str]) -> list[Case]:
+def run_probes(context: Context, ids: Sequence[str]) -> list[DispatchFacts]:
     store, now = context.store, context.store.now()
     cases = casework.gather(context, ids)
     was_unknown = {case.id for case in cases if has_failed(casework.last_probe(case))}
@@ -30,11 +30,11 @@ def run_probes(context: Context, ids: Sequence[str]) -> list[Case]:
             recoveries.end(
                 store, case.row, "stopped", Recovery(action="forget", done=True, detail=detail), quietly=True
             )
-        if case.row and case.sighting and case.id in was_unknown and not has_failed(case.sighting.probe):
+        if case.row and case.result and case.id in was_unknown and not has_failed(case.result.probe):
             clear_alarm(store, "unknown", case.row.runtime)
     due.make_due(store, "check", {case.id: now for case in cases if case.changed})
     here = [case for case in cases if case.id not in forwarded]
-    due.finish(store, "probe", {case.id: case.sighting.next_at if case.sighting else NEVER for case in here})
+    due.finish(store, "probe", {case.id: case.result.next_at if case.result else NEVER for case in here})
     record_round(context, "probe", sum(not case.changed for case in here), now)
     return cases
 
@@ -47,9 +47,9 @@ def record_round(context: Context, duty: str, unchanged: int, now: float) -> Non
         )
 
 
-def _forward(context: Context, cases: list[Case], now: float) -> set[str]:
+def _forward(context: Context, cases: list[DispatchFacts], now: float) -> set[str]:
     """Pass on what only another host can see. With nothing of ours running there, that is the probe's result."""
-    by_host: dict[str, list[Case]] = defaultdict(list)
+    by_host: dict[str, list[DispatchFacts]] = defaultdict(list)
     for case in cases:
         if case.row and not case.row.ended and context.is_elsewhere(case.row):
             by_host[case.row.host or ""].append(case)
@@ -60,8 +60,8 @@ def _forward(context: Context, cases: list[Case], now: float) -> set[str]:
             continue
         for case in there:
             unknown = Probe(probed_at=now, status="unknown", stall_reason=unserved(host))
-            sighting = Sighting(unknown, now + min(case.policy.heartbeat_timeout, 30.0))
-            streams.append(context.store, casework.take_in(case, sighting))
+            result = ProbeResult(unknown, now + min(case.policy.heartbeat_timeout, 30.0))
+            streams.append(context.store, casework.take_in(case, result))
     return {case.id for host in served for case in by_host.get(host, ())}
 
 
@@ -69,13 +69,13 @@ def has_failed(found: Probe | None) -> bool:
     return found is not None and found.status == "unknown" and found.screen is None and not found.silent
 
 
-def _is_abandoned(case: Case, row: Row, now: float) -> bool:
+def _is_abandoned(case: DispatchFacts, row: Row, now: float) -> bool:
     """Work that we may not recover, or that has passed to a worker that we cannot see."""
-    if row.ended or row.held:
+    if row.ended or row.suspended:
         return False
     if row.target:
         last = casework.last_probe(case)
         return last is not None and last.status == "gone" and now - last.probed_at > row.keep
     out_of_sight = row.phase == "handed" or (row.phase == "queued" and not row.node and not row.sent_by_us)
-    heard = (case.sighting and case.sighting.probe.heartbeat_at) or max(row.entered, row.not_before or 0.0)
+    heard = (case.result and case.result.probe.heartbeat_at) or max(row.entered, row.not_before or 0.0)
     return (out_of_sight or case.policy.mode != "recover") and now - heard > row.keep

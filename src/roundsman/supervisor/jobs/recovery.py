@@ -15,8 +15,8 @@ from roundsman.store.ledger.rows import Row
 from roundsman.store.supervisor import due, gates
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.jobs import facts as casework
-from roundsman.supervisor.jobs.decisions import choose_action, decide, dismiss, is_same_trouble
-from roundsman.supervisor.jobs.facts import Case
+from roundsman.supervisor.jobs.decisions import choose_action, decide, dismiss, is_same_finding
+from roundsman.supervisor.jobs.facts import DispatchFacts
 from roundsman.supervisor.jobs.follow_up import follow_up
 from roundsman.supervisor.jobs.veto import is_vetoed
 
@@ -27,7 +27,7 @@ class Order(NamedTuple):
     """One job's view of the dispatch that it is to act on."""
 
     context: Context
-    case: Case
+    case: DispatchFacts
     row: Row
     job: str | None
     verdict: Verdict | None = None
@@ -47,7 +47,7 @@ Act = Callable[[Order], Recovery | None]
 """Gives None if the row changed under it."""
 
 
-def on_verdict(context: Context, case: Case, row: Row, action: str) -> Recovery:
+def on_verdict(context: Context, case: DispatchFacts, row: Row, action: str) -> Recovery:
     """Carry out what is owed, if on a second look it still is."""
     owed = row.owed_verdict
     if owed is None:
@@ -56,7 +56,7 @@ def on_verdict(context: Context, case: Case, row: Row, action: str) -> Recovery:
         found, row = judgement.verdict, fresh.row or row
         if row.owed_verdict != owed:
             break
-        if found is None or not is_same_trouble(owed, found):
+        if found is None or not is_same_finding(owed, found):
             return dismiss(context, row, owed)
         verdict = choose_action(context, fresh, found, free=_on_trial(context, row))
         if verdict.action not in _ACTS:
@@ -69,7 +69,7 @@ def on_verdict(context: Context, case: Case, row: Row, action: str) -> Recovery:
 def compact_and_resume(order: Order) -> Recovery | None:
     context, row = order.context, order.row
     runtime = context.runtime(row)
-    why_not = "it is not running" if row.phase != "running" or row.held else runtime.cannot_compact(row)
+    why_not = "it is not running" if row.phase != "running" or row.suspended else runtime.cannot_compact(row)
     why_not = why_not or ("it has been asked to compact already" if row.compaction else runtime.in_the_way(row))
     if why_not:
         return declined("compact_and_resume", why_not)
@@ -124,7 +124,7 @@ def cancel(order: Order) -> Recovery | None:
 
 def suspend(order: Order) -> Recovery | None:
     context, row = order.context, order.row
-    if row.held and not row.account:
+    if row.suspended and not row.account:
         return declined("suspend", "it is suspended already")
     running = row.phase in ("running", "finishing")
     detail = f"suspended; {context.runtime(row).when_suspended}" if running else "suspended before its start"
@@ -137,7 +137,7 @@ def suspend(order: Order) -> Recovery | None:
 
 def resume(order: Order) -> Recovery | None:
     context, row = order.context, order.row
-    if not row.held:
+    if not row.suspended:
         return declined("resume", "it is not suspended")
     recovery = Recovery(action="resume", done=True, detail="resumed", reason=BY_OPERATOR)
     if not recoveries.let_go(context.store, row, recovery):
@@ -151,13 +151,13 @@ def park(order: Order) -> Recovery | None:
     """A task that may run again gives up its slot until the reset. Any other is held where it is."""
     context, row, verdict, policy = order.context, order.row, order.verdict, order.case.policy
     assert verdict is not None
-    now, account, standing = context.store.now(), verdict.account or row.task, row.standing()
+    now, account, recovery_facts = context.store.now(), verdict.account or row.task, row.recovery_facts()
     # Expect to be refused once more just after the stated time, and then do not hurry back.
     delay = (verdict.resets_at or now) - now
     delay = delay if delay > 0 else max(LEAST_PARKING, policy.backoff)
     gates.limit_account(context.store, account, now + delay)
-    if context.runtime(row).has_waiters and requeue_or_fail.may_park(policy, standing):
-        plan = requeue_or_fail.plan_park(policy, standing, verdict.summary, account, delay)
+    if context.runtime(row).has_waiters and requeue_or_fail.may_park(policy, recovery_facts):
+        plan = requeue_or_fail.plan_park(policy, recovery_facts, verdict.summary, account, delay)
         done, recovery = recoveries.requeue(context.store, row, plan), plan.recovery
     else:
         detail = f"held where it is for {format_duration(delay)}, until the limit of {account} resets"
@@ -193,7 +193,7 @@ def _halt(order: Order, action: str, state: str) -> Recovery | None:
 
 def _end(order: Order, state: str, recovery: Recovery) -> Recovery | None:
     # It is failed only for want of its message. Should that turn up after all, it runs.
-    missing = order.reason == "not_started" and order.case.fate in ("unknown", "removed")
+    missing = order.reason == "not_started" and order.case.message_state in ("unknown", "removed")
     if not recoveries.end(order.context.store, order.row, state, recovery, if_missing=missing):
         return None
     follow_up(order.context, order.row.id)

@@ -9,7 +9,7 @@ from roundsman.core.events.records import Verdict
 from roundsman.core.views import dispatch_view
 from roundsman.errors import SettingsError
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.jobs.facts import Case
+from roundsman.supervisor.jobs.facts import DispatchFacts
 
 PATIENCE = 10.0
 
@@ -28,7 +28,7 @@ def load_hook(name: str) -> Callable[..., object]:
     return hook
 
 
-def is_vetoed(context: Context, case: Case, verdict: Verdict) -> bool:
+def is_vetoed(context: Context, case: DispatchFacts, verdict: Verdict) -> bool:
     """Only a plain False is a veto. A function that raises or hangs must not leave stuck work where it is."""
     name = context.settings().before_requeue
     if not name or case.dispatch is None:

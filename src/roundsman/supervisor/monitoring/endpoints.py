@@ -18,7 +18,7 @@ from roundsman.errors import BadInput
 from roundsman.node.context import host_name
 from roundsman.runtimes.broker import queue_length
 from roundsman.store.connection import Store
-from roundsman.store.supervisor.status import BEHIND_AFTER, QUIET_AFTER, read_vitals
+from roundsman.store.supervisor.status import BEHIND_AFTER, QUIET_AFTER, read_status
 from roundsman.supervisor.app import App, jobs_queue
 from roundsman.supervisor.monitoring.metrics import FleetCollector
 
@@ -63,16 +63,16 @@ class Endpoints(ThreadingTCPServer):
         if self._began is None:
             return ["it waits for Redis or the broker"]
         try:
-            vitals = read_vitals(self._store)
+            status = read_status(self._store)
         except redis.RedisError:
             return ["Redis does not answer"]
-        recently, ended = max(self._began, vitals.now - QUIET_AFTER), self._ended()
+        recently, ended = max(self._began, status.now - QUIET_AFTER), self._ended()
         problems = [
             f"{part} is not at work"
             for part in self._parts
-            if part in ended or vitals.last_seen(part, self._host) < recently or not vitals.runs(part)
+            if part in ended or status.last_seen(part, self._host) < recently or not status.runs(part)
         ]
-        if "reducer" in self._parts and vitals.lag > BEHIND_AFTER:
+        if "reducer" in self._parts and status.lag > BEHIND_AFTER:
             problems.append("the reducer is behind")
         if list(self._parts) != ["reducer"] and queue_length(self._app, jobs_queue(self._app.settings)) is None:
             problems.append("the broker does not answer")

@@ -22,7 +22,7 @@ from roundsman.store.log.changes import ChangeReader
 from roundsman.store.nodes import faults, heartbeats
 from roundsman.store.supervisor import gates, notices
 from roundsman.store.supervisor.alarms import open_alarms
-from roundsman.store.supervisor.status import Vitals, overdue, read_vitals
+from roundsman.store.supervisor.status import SupervisorStatus, overdue, read_status
 from roundsman.supervisor.monitoring.notices.targets import targets_of
 from roundsman.supervisor.monitoring.watchdog.processes import STOPPED
 
@@ -49,19 +49,19 @@ class FleetCollector(Collector):
     def collect(self) -> list[Metric]:
         metrics: list[Metric] = []
         with self._lock, suppress(redis.RedisError, Unreachable):
-            vitals = read_vitals(self._store)
-            metrics = [*self._of_supervisor(vitals), *self._of_fleet(vitals.now), *self._counted()]
+            status = read_status(self._store)
+            metrics = [*self._of_supervisor(status), *self._of_fleet(status.now), *self._counted()]
         return [_gauge("redis_up", "Whether Redis answered this scrape.", bool(metrics)), *metrics]
 
-    def _of_supervisor(self, vitals: Vitals) -> Iterator[Metric]:
-        store, heard = self._store, vitals.listening
-        running = {part: vitals.runs(part) for part in STOPPED}
+    def _of_supervisor(self, status: SupervisorStatus) -> Iterator[Metric]:
+        store, heard = self._store, status.listening
+        running = {part: status.runs(part) for part in STOPPED}
         yield _gauge("part_up", "Whether this part of the supervisor is at work anywhere.", running, "part")
-        yield _gauge("listening", "Whether verdicts can be reached.", heard.deaf_since is None)
+        yield _gauge("listening", "Whether verdicts can be reached.", heard.gap_since is None)
         yield _gauge("paused", "Whether an operator has paused supervision.", heard.paused)
         yield _gauge("brake_on", "Whether the brake holds recoveries back.", gates.brake_is_on(store))
-        yield _gauge("reducer_lag_seconds", "Age of the oldest event that is not folded.", vitals.lag)
-        late = {duty: overdue(store, duty, vitals.now) for duty in ("probe", "check")}
+        yield _gauge("reducer_lag_seconds", "Age of the oldest event that is not folded.", status.lag)
+        late = {duty: overdue(store, duty, status.now) for duty in ("probe", "check")}
         yield _gauge("overdue_seconds", "How long the oldest due probe or check has waited for beat.", late, "duty")
         counts = rejected.read_counts(store)
         unused = {cause: getattr(counts, cause) for cause in counts.__struct_fields__}

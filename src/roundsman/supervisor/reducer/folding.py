@@ -23,7 +23,7 @@ from roundsman.store.fleet.journals import DISPATCHES, SESSIONS, Listing
 from roundsman.store.keys import shard_of
 from roundsman.store.log import streams
 from roundsman.store.log.rejected import Rejected
-from roundsman.store.log.shards import Superseded
+from roundsman.store.log.shards import ShardLost
 from roundsman.store.log.streams import Entry
 
 S = TypeVar("S")
@@ -31,7 +31,7 @@ S = TypeVar("S")
 MOST_REMEMBERED = 2500
 """Dispatches, and as many sessions, that stay in memory for each shard. Any other is loaded when it has an event."""
 
-_OUTSIDE_TROUBLE = (RedisError, Superseded)
+_NOT_THE_EVENTS_FAULT = (RedisError, ShardLost)
 """Any other error is a mistake in the rules, and one dispatch must not bring the whole fleet's reducer down."""
 
 
@@ -151,7 +151,7 @@ class ShardFolder:
         journal = memory.journals.pop(subject_id, None) or Journal.begin(memory.subject, subject_id, rows[0])
         try:
             folded = journal.take(rows, self._fetch, self.store.settings.lateness)
-        except _OUTSIDE_TROUBLE:
+        except _NOT_THE_EVENTS_FAULT:
             raise
         except Exception:
             log.exception("an event of %r cannot be folded", subject_id)
@@ -173,7 +173,7 @@ class ShardFolder:
             trial = journal.copy() if journal else Journal.begin(memory.subject, subject_id, row)
             try:
                 folded = trial.take([row], self._fetch, self.store.settings.lateness)
-            except _OUTSIDE_TROUBLE:
+            except _NOT_THE_EVENTS_FAULT:
                 raise
             except Exception as error:
                 batch.rejects.append(self._reject(row[2], f"folding it raised {type(error).__name__}; see the log", 0))

@@ -27,7 +27,7 @@ from roundsman.store.connection import QuickStore
 from roundsman.store.fleet import fleet_state, journals, retention
 from roundsman.store.log import rejected, shards
 from roundsman.store.log.listening import PULSE
-from roundsman.store.log.shards import Commit, Superseded
+from roundsman.store.log.shards import Commit, ShardLost
 from roundsman.store.log.streams import Entry, most_events, place_of
 from roundsman.store.supervisor import due
 from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
@@ -72,7 +72,7 @@ class Reducer:
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
         self.store = QuickStore(settings())
-        self._link = shards.Link(self.store)
+        self._connection = shards.ReducerConnection(self.store)
         self.name = f"{host_name()}-{os.getpid()}-{uuid4().hex[:6]}"
         self._group = ""
         self._folders: dict[int, ShardFolder] = {}
@@ -89,10 +89,10 @@ class Reducer:
         with self.store.explained():
             try:
                 return self._step(wait)
-            except (Superseded, redis.RedisError) as error:
+            except (ShardLost, redis.RedisError) as error:
                 self._group, self._folders, self._pulsed_at = "", {}, -float("inf")
                 # The last two are what a read gets when its group has gone to another reducer.
-                if isinstance(error, Superseded) or str(error).startswith(("NOGROUP", "UNBLOCKED")):
+                if isinstance(error, ShardLost) or str(error).startswith(("NOGROUP", "UNBLOCKED")):
                     return True
                 # After a failover, only a new connection finds the new master.
                 self.store.close()
@@ -119,7 +119,7 @@ class Reducer:
             return False
         if wait and (rest := self._worked_at + self._breath - time.monotonic()) > 0:
             time.sleep(rest)
-        arrived = self._link.read_new(self._group, streams, FIRST_READ, wait)
+        arrived = self._connection.read_new(self._group, streams, FIRST_READ, wait)
         if not arrived:
             return False
         self._worked_at = time.monotonic()
@@ -140,7 +140,7 @@ class Reducer:
         """Pulse if it is time to, and take on or let go of shards as told. Long work calls this as it goes."""
         if time.monotonic() - self._pulsed_at < PULSE - 0.005:
             return
-        share = self._link.pulse(self.name, self._group)
+        share = self._connection.pulse(self.name, self._group)
         self._pulsed_at = time.monotonic()
         self._clock_offset = share.now - self._pulsed_at
         inbox_mended, self._routes_inbox = share.routes_inbox and not self._routes_inbox, share.routes_inbox
@@ -234,13 +234,13 @@ class Reducer:
                 break
             self._keep_alive()
             asked, key = min(inbox.next_count(entries), most), self.store.keys.inbox
-            entries = self._link.read_new(self._group, [key], asked).get(key, [])
+            entries = self._connection.read_new(self._group, [key], asked).get(key, [])
 
     def _catch_up(self, folder: ShardFolder, entries: list[Entry]) -> None:
         self._keep_alive()
         key = self.store.keys.events(folder.shard)
         with _collector_paused():
-            entries += self._link.read_new(self._group, [key], LARGEST_BATCH).get(key, [])
+            entries += self._connection.read_new(self._group, [key], LARGEST_BATCH).get(key, [])
             self._note_trimming(folder)
             self._fold([(folder, entries)])
             entries.clear()

@@ -17,7 +17,7 @@ from roundsman.store.fleet.fleet_state import in_batches
 from roundsman.store.fleet.journals import DISPATCHES, SESSIONS
 from roundsman.store.keys import SHARDS
 from roundsman.store.log import shards, streams
-from roundsman.store.log.shards import Commit, Superseded
+from roundsman.store.log.shards import Commit, ShardLost
 from roundsman.store.log.streams import START, Entry
 from roundsman.store.supervisor import due
 from roundsman.supervisor.reducer.folding import ShardFolder
@@ -42,7 +42,7 @@ def rebuild(store: Store) -> Rebuilt:
     for shard in range(SHARDS):
         try:
             _ShardRebuild(store, shard, name, total).run()
-        except Superseded:
+        except ShardLost:
             raise RoundsmanError("another rebuild is running, or this one was held up; run it again later") from None
     return total
 
@@ -60,7 +60,7 @@ class _ShardRebuild:
                 self._skip_to_end()
             self._rebuild()
         finally:
-            with suppress(Superseded, redis.RedisError):
+            with suppress(ShardLost, redis.RedisError):
                 commit = self._commit()
                 commit.note(self._shard, {"held": 0})
                 commit.run()
@@ -130,11 +130,11 @@ class _ShardRebuild:
 
     def _keep_alive(self) -> None:
         if time.monotonic() > self._renew_at and self._hold() != self._position:
-            raise Superseded
+            raise ShardLost
 
     def _hold(self) -> bytes:
         self._renew_at = time.monotonic() + HOLD / 10
         position = shards.hold(self._store, self._shard, self._name, HOLD)
         if position is None:
-            raise Superseded
+            raise ShardLost
         return position

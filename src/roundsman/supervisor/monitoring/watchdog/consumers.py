@@ -10,11 +10,11 @@ from roundsman.store.fleet import fleet_state
 from roundsman.store.ledger.rows import read_rows
 from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.heartbeats import Node
-from roundsman.store.supervisor.status import Served, Vitals, holds_unstarted, served_queues
+from roundsman.store.supervisor.status import Served, SupervisorStatus, holds_unstarted, served_queues
 from roundsman.supervisor.app import jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.monitoring.backlogs import Backlogs
-from roundsman.supervisor.monitoring.watchdog.base import Trouble, Watch
+from roundsman.supervisor.monitoring.watchdog.base import Monitor, Problem
 
 MOST_QUEUES = 200
 """Of those that no node serves, so many are looked at, the most recently served first."""
@@ -36,7 +36,7 @@ def our_broker(settings: Settings) -> str:
     return broker_address(settings.broker_url or settings.redis_url)
 
 
-def on_other_brokers(heard: Iterable[Node], settings: Settings) -> Iterator[Trouble]:
+def on_other_brokers(heard: Iterable[Node], settings: Settings) -> Iterator[Problem]:
     """One for each broker, since a whole fleet is likely to share the mistake."""
     ours, names = our_broker(settings), defaultdict(list)
     for node in heard:
@@ -44,14 +44,14 @@ def on_other_brokers(heard: Iterable[Node], settings: Settings) -> Iterator[Trou
             names[node.broker].append(node.name)
     for broker, there in names.items():
         message = f"the broker of {some_of(there)} is {broker} and ours is {ours}, so requeued tasks will not arrive"
-        yield Trouble("other_broker", broker, f"{message}; set broker_url to the fleet's broker, spelled the same way")
+        yield Problem("other_broker", broker, f"{message}; set broker_url to the fleet's broker, spelled the same way")
 
 
 def some_of(names: Iterable[str]) -> str:
     return wording.some_of(sorted(names), 5)
 
 
-class ConsumerWatch(Watch):
+class ConsumerMonitor(Monitor):
     codes = ("broker_unreachable", "jobs_behind", "no_consumer", "not_consuming", "other_broker")
 
     def __init__(self, context: Context) -> None:
@@ -64,7 +64,7 @@ class ConsumerWatch(Watch):
     def judged(self, *, excused: bool) -> tuple[str, ...]:
         return ("broker_unreachable",) if excused or self._away_since else self.codes
 
-    def troubles(self, vitals: Vitals) -> list[Trouble]:
+    def problems(self, status: SupervisorStatus) -> list[Problem]:
         lengths: dict[str, int] = {}
 
         def backlog(queue: str) -> int:
@@ -73,23 +73,23 @@ class ConsumerWatch(Watch):
             return lengths[queue]
 
         try:
-            found = list(self._look(vitals, backlog))
+            found = list(self._look(status, backlog))
         except ConnectionError:
-            self._away_since = self._away_since or vitals.now
+            self._away_since = self._away_since or status.now
             where = our_broker(self.context.settings())
             message = f"the broker at {where} does not answer, so nothing is checked or recovered; start it"
-            return [Trouble("broker_unreachable", "broker", message)]
+            return [Problem("broker_unreachable", "broker", message)]
         if self._away_since is not None:
-            self.excuse(vitals.now, vitals.now - self._away_since)
+            self.excuse(status.now, status.now - self._away_since)
         self._away_since, self._lengths = None, lengths
         return found
 
-    def _look(self, vitals: Vitals, backlog: Backlog) -> Iterator[Trouble]:
-        settings, now = self.context.settings(), vitals.now
+    def _look(self, status: SupervisorStatus, backlog: Backlog) -> Iterator[Problem]:
+        settings, now = self.context.settings(), status.now
         for part, queue in (("jobs", jobs_queue(settings)), ("rounds", rounds_queue(settings))):
-            if self._stands_still(queue, backlog) and vitals.runs(part):
+            if self._stands_still(queue, backlog) and status.runs(part):
                 message = f"the {part} worker runs, but {backlog(queue)} jobs wait in {queue}; restart it, or add one"
-                yield Trouble("jobs_behind", queue, message)
+                yield Problem("jobs_behind", queue, message)
 
         heard = [node for node in heartbeats.read_nodes(self.store).values() if node.heard(now)]
         yield from on_other_brokers(heard, settings)
@@ -101,23 +101,23 @@ class ConsumerWatch(Watch):
         yield from stalled
 
         served = {queue for node in ready for queue in node.queues}
-        blamed = {trouble.subject for trouble in stalled}
+        blamed = {problem.subject for problem in stalled}
         for queue in [queue for queue in known if queue not in served][:MOST_QUEUES]:
             last = known[queue]
             if not (last and last.by in blamed) and self._stands_still(queue, backlog):
                 history = f" (the last was {last.by})" if last else ""
                 message = f"no node consumes the queue {queue}{history}, and it holds {backlog(queue)} waiting"
-                yield Trouble("no_consumer", queue, f"{message}; start a worker for it, or purge it")
+                yield Problem("no_consumer", queue, f"{message}; start a worker for it, or purge it")
 
     def _stands_still(self, queue: str, backlog: Backlog) -> bool:
         """A backlog that shrinks has a consumer, though it may be a worker that we cannot see."""
         return backlog(queue) >= max(1, self._lengths.get(queue, 0))
 
-    def _stalled(self, node: Node, known: dict[str, Served | None], backlog: Backlog) -> Trouble | None:
+    def _stalled(self, node: Node, known: dict[str, Served | None], backlog: Backlog) -> Problem | None:
         if not node.queues:
             left = some_of(queue for queue, last in known.items() if last and last.by == node.name)
             message = f"{node.name} is up, but consumes no queue{f' (it has left {left})' if left else ''}"
-            return Trouble("not_consuming", node.name, f"{message}; restart it, or stop it")
+            return Problem("not_consuming", node.name, f"{message}; restart it, or stop it")
         # Outside prefork, one task can keep the whole process from taking another.
         has_room = node.busy < (node.slots if node.pool == "prefork" else 1) and not node.other_work
         if not has_room or node.received != self._received.get(node.token, node.received):
@@ -127,4 +127,4 @@ class ConsumerWatch(Watch):
         if not waiting or holds_unstarted(self.store, node.token):
             return None
         message = f"{node.name} is up and has a free slot, but takes none of the work that waits in {some_of(waiting)}"
-        return Trouble("not_consuming", node.name, f"{message}; restart it")
+        return Problem("not_consuming", node.name, f"{message}; restart it")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from roundsman.errors import Unreachable
 from roundsman.node.consumer.policies import SLOWEST_PACE
 from roundsman.store.nodes import faults, heartbeats
-from roundsman.store.supervisor.status import Vitals
+from roundsman.store.supervisor.status import SupervisorStatus
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.monitoring.watchdog.base import Trouble, Watch, patience_of
+from roundsman.supervisor.monitoring.watchdog.base import Monitor, Problem, patience_of
 
 GIVE_UP_AFTER = 600.0
 """A node that has given no sign of life for so long is not asked again."""
@@ -38,20 +38,20 @@ def ping_silent_nodes(context: Context) -> float:
     return max(_FASTEST_PACE, min((node.pace for node in known), default=SLOWEST_PACE) / 2)
 
 
-class NodeWatch(Watch):
+class NodeMonitor(Monitor):
     codes = ("node_cut_off", "node_fault")
 
-    def troubles(self, vitals: Vitals) -> Iterator[Trouble]:
+    def problems(self, status: SupervisorStatus) -> Iterator[Problem]:
         pongs = heartbeats.read_pongs(self.store)
         for node in heartbeats.read_nodes(self.store, pongs).values():
-            if node.is_cut_off(pongs[node.token], vitals.now):
+            if node.is_cut_off(pongs[node.token], status.now):
                 message = (
                     f"{node.name} answers through the broker but sends no heartbeat, so its tasks run unsupervised"
                 )
-                yield Trouble("node_cut_off", node.name, f"{message}; check its way to redis_url", node.beat)
+                yield Problem("node_cut_off", node.name, f"{message}; check its way to redis_url", node.beat)
         for each in faults.recent(self.store):
             if each.last_at - each.first_at >= patience_of(self.context.settings()):
                 message = (
                     f"{each.node_name} keeps meeting a fault of Roundsman's ({each.latest}), and runs tasks without it"
                 )
-                yield Trouble("node_fault", each.node_name, f"{message}; the traceback is in its log", each.first_at)
+                yield Problem("node_fault", each.node_name, f"{message}; the traceback is in its log", each.first_at)
