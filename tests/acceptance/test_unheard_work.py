@@ -173,3 +173,21 @@ def test_with_the_ledger_away_a_redelivery_still_waits_for_its_living_twin(own_f
 
     until(lambda: "is a copy of work" in node.output())
     assert len(fleet.notes("started")) == 1
+
+
+def test_a_countdown_task_that_its_worker_dropped_on_reconnecting_still_runs(own_fleet, other_redis):
+    fleet = own_fleet(broker_url=other_redis.url, backend_url=other_redis.url)
+    fleet.site.up()
+    node = fleet.node()
+    sent = fleet.task("prompt", 1).apply_async(countdown=4)
+    fleet.received(sent)
+    if fleet.site.rabbit:
+        fleet.site.rabbit.close_connections_of(node.pid)
+    else:
+        other_redis.client.client_kill_filter(_type="normal", skipme=True)
+    until(lambda: node.output().count("] Connected to") > 1, "the node to connect again")
+    fleet.outlast(7)
+    if not fleet.site.rabbit:
+        fleet.deliver_again(sent)
+
+    assert (fleet.result(sent), ran(fleet)) == (1, [1])

@@ -94,3 +94,25 @@ def test_the_scripts_use_no_field_that_the_row_lacks():
 
     assert "phase" in used
     assert used <= set(Row.__struct_encode_fields__)
+
+
+def test_a_node_may_still_start_what_was_given_up_on_while_it_had_it(store):
+    delivery = delivery_of("stalled", "token", "mark", use="u")
+    claims.receive(store, delivery, b"message")
+    forget = Recovery(action="forget", done=True, detail="")
+    recoveries.end(store, read_row(store, "stalled"), "stopped", forget, quietly=True)
+
+    assert claims.claim(store, delivery).decision == "run"
+    assert (read_row(store, "stalled").phase, store.redis.ttl(store.keys.private("ledger", "stalled"))) == (
+        "running",
+        -1,
+    )
+
+
+def test_two_amqp_messages_that_look_the_same_both_run_when_both_are_redelivered(store):
+    def receive(token, **facts):
+        return claims.receive(store, delivery_of("same", token, "crc", use="crc", **facts), b"message").decision
+
+    assert [receive(token, fresh=True, fresh_use=token) for token in ("a", "b")] == ["run", "plain"]
+    claims.leave(store, delivery_of("same", "a", "crc", use="a"), "returned")
+    assert [receive(token) for token in ("c", "d")] == ["run", "plain"]

@@ -38,7 +38,7 @@ def check_leaving(store: Store, app: Any) -> Iterator[Finding]:
 def _check_owed(store: Store) -> Iterator[Finding]:
     ids = [*fleet_state.live_dispatch_ids(store), *heartbeats.unanswered_ids(store)]
     rows = [row for row in read_rows(store, ids).values() if row.runtime == "celery"]
-    owed = [row.id for row in rows if row.phase in ("sending", "answering") or row.suspended or row.gone]
+    owed = [row.id for row in rows if _needs_us(row)]
     if owed:
         message = f"{len(owed)} wait to be sent, resumed or answered, which only Roundsman can do: {some_of(owed)}"
         yield broken("leaving", message, "resume supervision until they have been, or requeue or fail them yourself")
@@ -46,10 +46,16 @@ def _check_owed(store: Store) -> Iterator[Finding]:
         yield fine("leaving", "nothing waits to be sent, resumed or answered")
 
 
+def _needs_us(row: Row) -> bool:
+    """Only a node with `install` consumes a host's pinned queue."""
+    pinned = row.phase == "queued" and row.pin is not None
+    return row.phase in ("sending", "answering") or row.suspended or bool(row.gone) or pinned
+
+
 def _check_copies(store: Store, messages: Iterator[dict[str, Any]]) -> Finding:
     copies: list[str] = []
     for _ in range(MOST_MESSAGES // _AT_ONCE):
-        batch = [_identity(message) for message in islice(messages, _AT_ONCE)]
+        batch = [each for message in islice(messages, _AT_ONCE) for each in _candidates(message)]
         if not batch:
             break
         rows = read_rows(store, [dispatch_id for dispatch_id, _ in batch])
@@ -70,12 +76,13 @@ def _check_backlogs(broker: Broker, queues: list[str]) -> Finding:
     return fine("leaving", "the queues are empty, so no old copy waits in them")
 
 
-def _identity(message: dict[str, Any]) -> tuple[str, MessageIdentity]:
+def _candidates(message: dict[str, Any]) -> list[tuple[str, MessageIdentity]]:
+    """Its dispatch has its task id; or that and its use, if the id was in use when it came."""
     headers = message.get("headers") or {}
     tag = str((message.get("properties") or {}).get("delivery_tag"))
     identity = MessageIdentity.read(headers.get(HEADER), headers.get("retries")) or MessageIdentity(tag)
-    use = identity.use or ""
-    return f"{headers.get('id')}{use if use.startswith(SHARED) else ''}", identity
+    use = (identity.use or "").removeprefix(SHARED)
+    return [(f"{headers.get('id')}{suffix}", identity) for suffix in ("", SHARED + use)]
 
 
 def _is_copy(store: Store, row: Row, identity: MessageIdentity) -> bool:

@@ -1,6 +1,5 @@
 """The fleet's broker, seen as the nodes see it: under their key prefix, with their priority steps."""
 
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from roundsman.node.resending import receipt_key
 REPLY_WAIT = 1.0
 MOST_SEARCHED = 1000
 """Of the messages in one list, at each of its ends."""
-_WORKERS_KNOWN_FOR = 5.0
 
 
 class Backlog(NamedTuple):
@@ -32,7 +30,6 @@ class Broker:
         ours = app.settings.celery.get("broker_transport_options", {})
         self._options: dict[str, Any] = msgspec.json.decode(transport) if transport else ours
         self.app = app.with_transport(self._options)
-        self._workers: tuple[float, dict[str, list[str]]] = (0.0, {})
 
     def backlog(self, queue: str) -> Backlog:
         return _backlog(self.app, queue)
@@ -43,14 +40,6 @@ class Broker:
             to: dict[str, Any] = {"destination": list(names), "limit": len(names)} if names else {}
             replies = self.app.control.broadcast(command, arguments, reply=True, timeout=REPLY_WAIT, **to)
         return {name: answer for reply in replies or () for name, answer in reply.items()}
-
-    def workers_of(self, queue: str) -> set[str]:
-        """Supervised or not."""
-        if time.monotonic() > self._workers[0]:
-            replies = {name: each for name, each in self.ask("active_queues", None).items() if isinstance(each, list)}
-            served = {name: [each.get("name") for each in queues] for name, queues in replies.items()}
-            self._workers = (time.monotonic() + _WORKERS_KNOWN_FOR, served)
-        return {name for name, queues in self._workers[1].items() if queue in queues}
 
     # The rest is for Redis alone.
 

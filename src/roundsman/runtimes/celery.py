@@ -100,7 +100,7 @@ class CeleryRuntime(Runtime):
 
     def discard_stale_copy(self, row: Row) -> None:
         """It would be refused when it came back, but only by a worker that has `install`."""
-        if row.stale_tag:
+        if row.stale_tag and not row.forgotten:
             try:
                 self.broker(row.transport).discard(row.stale_tag)
             except Unreachable as error:

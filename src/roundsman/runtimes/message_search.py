@@ -13,6 +13,7 @@ from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import Row
 from roundsman.store.nodes import heartbeats, pins, wakeups
 from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import open_alarms
 
 IDLE_AFTER = 1.0
 """A node with a free slot that has received nothing for this long would have taken what was in its queue."""
@@ -30,19 +31,24 @@ class Search:
         if row.phase != "queued":
             return self._of_lost_attempt(row)
         holder = self._nodes.get(row.node or "")
-        if row.use is None or row.queue is None or (row.tag and not self._broker.records_deliveries):
+        if row.use is None or (row.tag and not self._broker.records_deliveries):
             # There is nothing to look for it by. Release 1 took such work for unstarted, and may have promised that.
             return "unstarted" if row.use is None or (holder and holder.heard(self._now)) else "unknown"
         if holder and self._is_cut_off(holder):
             return "waiting"
         if holder and holder.heard(self._now) and (message_state := self._by_its_holder(row)):
             return message_state
-        return self._on_redis(row, row.queue, row.tag) if row.tag else self._on_amqp(row, row.queue)
+        # Behind some exchanges a node cannot tell which of its queues a message came from.
+        queue = row.queue or max(holder.queues if holder else (), key=self._backlog, default=None)
+        if queue is None:
+            return "waiting"
+        return self._on_redis(row, queue, row.tag) if row.tag else self._on_amqp(row, queue)
 
     def _of_lost_attempt(self, row: Row) -> MessageState:
         """AMQP redelivers a dead node's late-ack task at once, and a worker without `install` would run it."""
         owner = self._nodes.get(row.node or "")
-        redelivered = row.late and not row.tag and row.phase == "running" and not (owner and owner.heard(self._now))
+        redelivered = row.late and not row.tag and not row.sole_copy and row.phase == "running"
+        redelivered = redelivered and not (owner and owner.heard(self._now))
         return "elsewhere" if redelivered and row.queue and self._has_unsupervised_workers(row.queue) else "unknown"
 
     def _by_its_holder(self, row: Row) -> MessageState | None:
@@ -60,8 +66,11 @@ class Search:
     def _on_redis(self, row: Row, queue: str, tag: str) -> MessageState:
         taken_at = self._broker.taken_at(tag)
         if taken_at is not None and row.node and taken_at <= (row.taken or 0.0) + _CLOCK_GRAIN:
-            # A living holder that no longer has it has run it, and Redis has gone back to before that.
-            return "unknown" if row.node_name in self._holders_replies and not row.late else self._unless_late(row)
+            if row.node_name not in self._holders_replies:
+                return self._unless_late(row)
+            # Its living holder no longer has it. It ran it, and Redis has gone back to before that; or it dropped it on
+            # reconnecting, and the broker will deliver it again.
+            return "unknown" if any(alarm.code == "data_lost" for alarm in open_alarms(self._store)) else "waiting"
         if taken_at is not None:
             if self._has_unsupervised_workers(queue):
                 return "elsewhere"
@@ -83,6 +92,9 @@ class Search:
             return "elsewhere"
         waits_for_eta = (row.not_before or 0.0) > self._now
         if messages or waits_for_eta or consumers > len(able) or not any(node.idle_for >= IDLE_AFTER for node in able):
+            return "waiting"
+        # A solo pool reads nothing during a task, so the broker may have given it the message unknown to the ledger.
+        if any(node.idle_for < IDLE_AFTER and queue not in self._queues_by_worker.get(node.name, ()) for node in able):
             return "waiting"
         return self._of_missing(row, queue, lost_by_broker=not row.sent_by_us)
 
@@ -118,8 +130,7 @@ class Search:
 
     def _has_unsupervised_workers(self, queue: str) -> bool:
         """Whether a worker without `install` serves the queue."""
-        ours = {node.name for node in self._nodes.values() if node.heard(self._now) or self._is_cut_off(node)}
-        return bool(self._broker.workers_of(queue) - ours)
+        return any(queue in self._queues_by_worker[name] for name in self._unsupervised_workers)
 
     def _is_cut_off_node_on(self, queue: str) -> bool:
         return any(queue in node.queues and self._is_cut_off(node) for node in self._nodes.values())
@@ -130,6 +141,23 @@ class Search:
     @cached_property
     def _nodes(self) -> dict[str, Node]:
         return heartbeats.read_nodes(self._store)
+
+    @cached_property
+    def _queues_by_worker(self) -> dict[str, list[str]]:
+        """Of every worker that answers, supervised or not."""
+        replies = self._broker.ask("active_queues", None)
+        return {name: [each["name"] for each in reply] for name, reply in replies.items() if isinstance(reply, list)}
+
+    @cached_property
+    def _unsupervised_workers(self) -> set[str]:
+        answered = set(self._queues_by_worker)
+        # Read again, since a node may have started while the workers were being asked.
+        known = [*self._nodes.values(), *heartbeats.read_nodes(self._store).values()]
+        others = answered - {node.name for node in known if node.heard(self._now)}
+        # One with a silent node's name is that node, or was started in its place without `install`.
+        doubtful = others & {node.name for node in known if not node.gone}
+        replies = self._broker.ask("roundsman_ping", doubtful) if doubtful else {}
+        return others - {name for name, reply in replies.items() if reply.get("token")}
 
     @cached_property
     def _pongs(self) -> dict[str, float]:

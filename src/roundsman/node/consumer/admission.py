@@ -126,7 +126,7 @@ class Admission:
             said = "Task %s[%s] runs, in observe mode; it would have been dropped, since %s"
             log.warning(said, task.name, delivery.celery_id, receipt.why)
         _adopt(delivery, receipt)
-        admitted.has_copy, admitted.revived = receipt.has_copy, receipt.decision == "revived"
+        admitted.revived = receipt.decision == "revived"
         if admitted.revived:
             outcomes.withdraw_failure(task, delivery.celery_id)
         elif delivery.attempt > 1 and not delivery.observed and (state := _finished_unheard(store, task, delivery)):

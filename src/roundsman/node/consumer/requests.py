@@ -41,13 +41,12 @@ class Admitted:
     """Whether the task's mode is still `recover`."""
     on_lost: Callable[[Delivery], None]
     """Called when its process has died, and it is left to be recovered."""
-    has_copy: bool = False
     revived: bool = False
     request: Callable[[], "FencedRequest | None"] = lambda: None
     """A weak reference, so that a finished request and its message are freed at once."""
 
     def claim_request(self) -> ClaimRequest:
-        resent = not self.delivery.observed and (self.has_copy or self.delivery.attempt > 1)
+        resent = not self.delivery.observed and self.delivery.attempt > 1
         return ClaimRequest(self.delivery.without_details, resent, self.revived)
 
     def leave(self, how: Leaving, detail: str, outcome: str = "") -> None:

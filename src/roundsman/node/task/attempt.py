@@ -72,7 +72,7 @@ class RunningAttempt(Reporter):
         self._lock = threading.RLock()
 
     def claim(self, *, resent: bool) -> bool:
-        """With the ledger away a first delivery goes ahead, and one that may have a copy that is running waits."""
+        """With the ledger away a first attempt goes ahead, and a later one waits."""
         claim = None
         while claim is None:
             try:

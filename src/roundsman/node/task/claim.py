@@ -30,7 +30,7 @@ class ClaimRequest(msgspec.Struct):
 
     delivery: Delivery
     resent: bool
-    """It may have a copy that is running, so it waits for the ledger where a first delivery would not."""
+    """An earlier attempt may still be running, so it waits for the ledger where a first delivery would not."""
     revived: bool = False
 
 

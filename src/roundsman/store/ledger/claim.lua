@@ -6,17 +6,23 @@ if not row or (row.attempt < delivery.attempt and not row.spent) then return {'u
 if row.attempt == delivery.attempt and row.leg < delivery.leg and not row.fenced and not row.spent then return {'unknown'} end
 
 if row.ticket ~= delivery.token then
-  local waiting = row.phase == 'queued' or (row.phase == 'sending' and not row.held)
+  -- We had given up on this very message, which a node had all along.
+  local welcome = row.forgotten and not row.spent and row.attempt == delivery.attempt and row.leg == delivery.leg
+  local waiting = welcome or row.phase == 'queued' or (row.phase == 'sending' and not row.held)
   if not waiting or row.attempt ~= delivery.attempt or row.leg ~= delivery.leg then
     local superseded = row.fenced or row.attempt > delivery.attempt
     record_drop(row, delivery, superseded and 'its attempt has been superseded' or 'another copy has started')
     return {delivery.observed and 'run' or 'refuse'}
   end
+  if welcome then
+    reopen(row)
+    schedule(row, 'probe', now + 1)
+  end
   vacate(row)
   row.phase, row.ticket, row.node, row.node_name = 'running', delivery.token, delivery.node, delivery.node_name
   row.host, row.not_before, row.previous = delivery.host, nil, nil
   save(row, 'beat', stamp(now))
-  announce(row, 'dispatch.spawned', {})
+  announce(row, 'dispatch.spawned', {name = welcome and 'new' or nil})
 elseif row.fenced then
   return {'refuse'}
 end

@@ -96,8 +96,6 @@ class Receipt(NamedTuple):
     use: str | None
     why: str
     """It is refused, or in observe mode would have been."""
-    has_copy: bool
-    """A copy of it was waiting on a node already."""
 
 
 class Claim(NamedTuple):
@@ -113,10 +111,8 @@ class OwedAnswer(NamedTuple):
 
 
 def receive(store: Store, delivery: DeliveryDetails, message: bytes) -> Receipt:
-    decision, attempt, leg, dispatch_id, use, why, copy = _RECEIVE(store, _encode(delivery), message)
-    return Receipt(
-        decision.decode(), attempt, leg, dispatch_id.decode(), use.decode() or None, why.decode(), bool(copy)
-    )
+    decision, attempt, leg, dispatch_id, use, why = _RECEIVE(store, _encode(delivery), message)
+    return Receipt(decision.decode(), attempt, leg, dispatch_id.decode(), use.decode() or None, why.decode())
 
 
 def claim(store: Store, delivery: Delivery) -> Claim:

@@ -35,6 +35,7 @@ TRANSITIONS = (
     Transition("receive", ("running", "handed"), ("sending",), "It receives the retry of a suspended task"),
     Transition("enrol", (None, "settled"), ("running",), "A terminal is watched"),
     Transition("claim", ("sending", "queued"), ("running",), "The task is about to start"),
+    Transition("claim", ("answering", "settled"), ("running",), "A node starts a task that we had given up on"),
     Transition("commit", ("running",), ("finishing",), "Its body has ended"),
     Transition("leave", (None, "settled", *_LIVE), ("settled",), "Its node has stored the outcome"),
     Transition("leave", (None, "settled", *_LIVE[:3]), ("handed",), "It has sent its own retry or replacement"),

@@ -1,5 +1,5 @@
 -- A node has a message in hand. Decides whether it may run, and keeps it in case the node is lost.
--- Answers {decision, attempt, leg, dispatch id, use, why, 1 if another node may hold a copy}:
+-- Answers {decision, attempt, leg, dispatch id, use, why}:
 --   run      go ahead, subject to `claim`. With a why, in observe mode, it would have been refused
 --   revived  the same, for a failure that is pending again
 --   refuse   it is provably a copy of work that is done, superseded, or in living hands
@@ -8,16 +8,16 @@
 --   plain    it cannot be told from another message, so it runs unsupervised
 --   apart:NODE  string: the one dispatch, of those that must run apart, that the node may run now
 
-local APART_FOR = 3600
+local APART_FOR = 30 * 86400
 
 local delivery, message = cjson.decode(ARGV[2]), ARGV[3]
 local mark = 'mark:' .. delivery.mark
 local row = load(delivery.id)
-local would_drop, has_copy
+local would_drop
 
 local function answer(decision, why)
   local about = row or delivery
-  return {decision, about.attempt, about.leg, about.id, about.use or '', why or would_drop or '', has_copy and 1 or 0}
+  return {decision, about.attempt, about.leg, about.id, about.use or '', why or would_drop or ''}
 end
 
 local function refuse(why)
@@ -179,7 +179,7 @@ if row.phase == 'queued' and row.holder == delivery.token and row.node and row.a
 end
 -- Copies of work that has not started may all wait: the first to claim it runs.
 if row.phase == 'queued' or row.phase == 'sending' then
-  has_copy = row.node and row.holder ~= delivery.token
+  if row.ambiguous and not delivery.names_attempt and row.node and row.holder ~= delivery.token then return answer('plain') end
   return hold()
 end
 if row.ticket == delivery.token then return answer('run') end
