@@ -1,0 +1,71 @@
+"""One of the two fleets that are compared: a Redis, two workers and, if it is installed, `roundsman up`."""
+
+from contextlib import ExitStack, contextmanager
+
+from tests.support.fleet import Fleet, Site
+from tests.support.servers import RedisServer
+from tests.support.waiting import until
+
+WORKERS, SLOTS = 2, 4
+PATIENCE = 120
+"""Seconds for a round to end."""
+LOOKS = 4
+"""How often in a row the workers must be found idle, with nothing received in between. A message that Redis has handed
+over is nowhere to be seen until its worker reads the socket. After the first look nothing runs that could send one,
+after the second all have been handed over, and a worker reads its sockets by the end of the third."""
+
+
+class Side:
+    def __init__(self, name, fleet, installed):
+        self.name, self.fleet, self.installed = name, fleet, installed
+
+    def wait_until_ready(self):
+        if self.installed:
+            self.fleet.site.up()
+        until(self._workloads, f"the {self.name} workers to start", PATIENCE)
+        if self.installed:
+            until(lambda: all(map(self.fleet.heartbeat, self.fleet.nodes)), "the workers to be supervised")
+
+    def wait_until_idle(self):
+        until(self._is_idle, f"the {self.name} fleet to finish its messages", PATIENCE)
+
+    def _is_idle(self):
+        self._check_processes()
+        if self.fleet.site.redis.client.exists(self.fleet.queue, "unacked"):
+            return False
+        first = self._workloads()
+        if not first or any(each["unfinished"] for each in first.values()):
+            return False
+        return all(self._workloads() == first for _ in range(LOOKS - 1))
+
+    def _workloads(self):
+        """By worker, or None unless all answer."""
+        self._check_processes()
+        replies = self.fleet.app.control.broadcast("workload", reply=True, limit=WORKERS, timeout=1)
+        workloads = {name: each for reply in replies for name, each in reply.items()}
+        assert not any("error" in each for each in workloads.values()), workloads
+        return workloads if len(workloads) == WORKERS else None
+
+    def _check_processes(self):
+        for process in self.fleet.site.processes:
+            status = process.popen.poll()
+            assert status is None, f"{process.log} ends with exit status {status}:\n{process.output()[-3000:]}"
+
+
+@contextmanager
+def started(name, folder, *, installed):
+    """Its workers are still starting, so that both sides start together."""
+    folder.mkdir()
+    with ExitStack() as stack:
+        redis = RedisServer(folder).start()
+        stack.callback(redis.kill)
+        site = Site(folder, redis, settings="")
+        stack.callback(site.close)
+        fleet = Fleet(site, folder)
+        stack.callback(fleet.close)
+        env = {"FLEET_BARE": "" if installed else "yes"}
+        # On a busy machine the default of 3 s could pass while Celery reads the results of a nested header.
+        conf = {"result_chord_join_timeout": 30, "worker_prefetch_multiplier": 16}
+        for _ in range(WORKERS):
+            fleet.node("prefork", SLOTS, app="tests.differential.tasks", env=env, wait=False, **conf)
+        yield Side(name, fleet, installed)
