@@ -1,5 +1,6 @@
 """Runs the same cases on two fleets, and says where they differ."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from textwrap import indent
 
@@ -44,6 +45,7 @@ def compare(folder, seed, numbers, *, installed=True, progress=lambda _done: Non
         for start in range(0, len(cases), AT_ONCE):
             _run_together({side: each[start : start + AT_ONCE] for side, each in programs.items()})
             progress(min(start + AT_ONCE, len(cases)))
+        other.check_supervision()
         # Read last of all, so that a body which runs again long after its case has ended is counted too.
         outcomes = {side.name: read_outcomes(side.fleet, programs[side]) for side in (bare, other)}
     differences = [
@@ -73,6 +75,10 @@ def differences_between(outcomes):
     for body in sorted(first.bodies | second.bodies):
         if first.bodies[body] != second.bodies[body]:
             yield f"runs of {body}: {first.bodies[body]} {first_name}, {second.bodies[body]} {second_name}"
+    # Results that share an id differ alike, and get one line.
+    places = defaultdict(list)
     for where in first.answers | second.answers:
         if first.answers.get(where) != second.answers.get(where):
-            yield f"{where}: {first.answers.get(where)} {first_name}, {second.answers.get(where)} {second_name}"
+            places[first.answers.get(where), second.answers.get(where)].append(where)
+    for (one, other), (where, *more) in places.items():
+        yield f"{where}{f' and {len(more)} more' if more else ''}: {one} {first_name}, {other} {second_name}"

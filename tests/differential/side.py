@@ -1,11 +1,14 @@
 """One of the two fleets that are compared: a Redis, two workers and, if it is installed, `roundsman up`."""
 
+import json
+import re
 from contextlib import ExitStack, contextmanager
 
 from tests.support.fleet import Fleet, Site
 from tests.support.servers import RedisServer
 from tests.support.waiting import until
 
+LABEL = re.compile(r"'label': '(\d+)\.")
 WORKERS, SLOTS = 2, 4
 PATIENCE = 120
 """Seconds for a round to end."""
@@ -27,7 +30,21 @@ class Side:
             until(lambda: all(map(self.fleet.heartbeat, self.fleet.nodes)), "the workers to be supervised")
 
     def wait_until_idle(self):
-        until(self._is_idle, f"the {self.name} fleet to finish its messages", PATIENCE)
+        try:
+            until(self._is_idle, f"the {self.name} fleet to finish its messages", PATIENCE)
+        except AssertionError as error:
+            error.add_note(f"Cases with a message that is not acknowledged: {self._unacknowledged_cases()}")
+            raise
+
+    def check_supervision(self):
+        """A fleet that left every task unsupervised would show no difference either."""
+        if self.installed and self.fleet.notes("ran"):
+            until(lambda: self.fleet.client.dispatches(limit=1).dispatches, "the supervisor to know of a task")
+
+    def _unacknowledged_cases(self):
+        messages = [json.loads(each)[0] for each in self.fleet.site.redis.client.hvals("unacked")]
+        labels = [LABEL.search(message["headers"]["kwargsrepr"]) for message in messages]
+        return sorted({int(label[1]) for label in labels if label})
 
     def _is_idle(self):
         self._check_processes()
