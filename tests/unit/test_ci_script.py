@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-TIERS = ["", "agents", "browser", "deployment", "packaging", "chaos --short"]
+TIERS = ["", "agents", "browser", "deployment", "packaging", "chaos --short", "matrix --short"]
 
 
 @pytest.mark.parametrize("failing", [None, "", "browser"])
