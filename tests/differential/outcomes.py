@@ -40,6 +40,9 @@ def read_outcomes(fleet, programs):
             for index, task_ids in enumerate(results, 1)
             for position, task_id in enumerate(task_ids, 1)
         }
+    for program in programs:
+        if program.refusals:
+            outcomes[program.case.number].answers["sending"] = ", ".join(program.refusals)
     return outcomes
 
 

@@ -12,6 +12,8 @@ class Program:
         self.case, self._app = case, app
         self.watched = []
         """For each result that the program got, its task ids."""
+        self.refusals = []
+        """What Celery raised in place of sending a canvas."""
         functions = [self.task, self.send, self.watch, link, link_error, in_seconds]
         self._names = {"chain": chain, "group": group, "chord": chord} | {each.__name__: each for each in functions}
 
@@ -32,7 +34,15 @@ class Program:
         return self._app.signature(name, kwargs={"label": label, **behaviour})
 
     def send(self, canvas, *args, **options):
-        self.watch(canvas.apply_async(args, **options))
+        try:
+            result = canvas.apply_async(args, **options)
+        except TypeError as error:
+            # Celery 5.4 passes the callback of some chains on to the group at their head, which takes none.
+            if "Cannot add link to group" not in str(error):
+                raise
+            self.refusals.append(repr(error))
+        else:
+            self.watch(result)
 
     def watch(self, result):
         self.watched.append(task_ids(result))
