@@ -81,7 +81,11 @@ class Canvases:
         return self._linked(f"task({arguments})" + (f".set({options})" if options else ""), limits)
 
     def chain(self, limits):
-        return self._linked(f"chain({self._several(self._part, limits, 2)})", limits)
+        steps = []
+        for _ in range(self.random.randint(2, 3)):
+            write = self.task if _only_tasks_may_follow("".join(steps)) else self._part
+            steps.append(write(_inside(limits)))
+        return self._linked(f"chain({', '.join(steps)})", limits)
 
     def group(self, limits):
         return self._linked(f"group({self._members(limits)})", limits)
@@ -142,6 +146,13 @@ class Canvases:
             errback = self.random.choice(["task('errback', {!r})", "task('early', {!r}).set(immutable=True)"])
             source = f"link_error({source}, {errback.format(self.label())})"
         return source
+
+
+def _only_tasks_may_follow(steps):
+    """Takes the source of a chain's first steps. Two groups in a row are a chord whose body is a group. Celery runs a
+    canvas after such a chord once for each member of that group, and the runs of a chord in it share one counter."""
+    groups, chords = steps.count("group("), steps.count("chord(")
+    return groups > 0 and groups + chords > 1
 
 
 def _inside(limits):

@@ -55,7 +55,9 @@ def _answer(backend, task_id, returned):
     meta = backend.get_task_meta(task_id, cache=False)
     state, result = meta["status"], meta["result"]
     if isinstance(result, BaseException):
-        return UUID.sub("<id>", f"{state} {result!r}")
+        # An id that has expired once is called revoked from then on, but only by the worker that saw it expire.
+        described = f"{state} {result!r}".replace("TaskRevokedError('expired')", "TaskRevokedError('revoked')")
+        return UUID.sub("<id>", described)
     value = json.dumps(in_fixed_order(result))
     # Of several tasks with one id, any may be the one whose value stays.
     return f"{state} {' or '.join(sorted(returned)) if value in returned else value}"
