@@ -13,7 +13,9 @@ HEALTHY = ["a log record", "a wait begins", "a call begins in a step"]
 def shorten_auto(fleet, seconds):
     """It is ten minutes, and no setting."""
     (folder := fleet.folder / "impatient").mkdir()
-    (folder / "sitecustomize.py").write_text(f"from roundsman.core import policy\npolicy.AUTO_TIMEOUT = {seconds}\n")
+    (folder / "sitecustomize.py").write_text(
+        f"from roundsman.core.rules import policy\npolicy.AUTO_TIMEOUT = {seconds}\n"
+    )
     fleet.site.env["PYTHONPATH"] += f":{folder}"
 
 

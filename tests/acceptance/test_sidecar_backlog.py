@@ -34,7 +34,7 @@ def test_heartbeats_go_on_while_a_backlog_of_reports_is_sent(fleet, link):
 
 def test_finished_work_is_not_lost_while_its_ending_waits_behind_others(fleet, link):
     fleet.node(slots=3, app=APP, env={"ROUNDSMAN_REDIS_URL": link.url})
-    finished, running = fleet.send("waits", "finish"), fleet.send("waits", "gate")
+    finished, running = fleet.send("waits_at", "finish"), fleet.send("waits_at", "gate")
     fleet.ended(finished, "running")
     fleet.ended(running, "running")
     link.cut = True
@@ -56,12 +56,12 @@ def test_an_error_in_a_step_of_the_sidecar_is_logged_once_and_heartbeats_go_on(f
     (folder := fleet.folder / "faulty").mkdir()
     (folder / "sitecustomize.py").write_text(
         "import sys\n"
-        "if 'roundsman.node.sidecar.heartbeat' in sys.orig_argv:\n"
-        "    from roundsman.node import wards\n"
-        "    wards.Wards.note_lineage = lambda self: 1 / 0\n"
+        "if 'roundsman.node.sidecar' in sys.orig_argv:\n"
+        "    from roundsman.node.sidecar.local_attempts import LocalAttempts\n"
+        "    LocalAttempts.note_lineage = lambda self: 1 / 0\n"
     )
     node = fleet.node(app=APP, env={"PYTHONPATH": f"{folder}:{fleet.site.env['PYTHONPATH']}"})
-    sent = fleet.send("waits", "gate")
+    sent = fleet.send("waits_at", "gate")
     fleet.ended(sent, "running")
     began = fleet.site.store.now()
 

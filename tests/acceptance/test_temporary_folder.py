@@ -64,14 +64,19 @@ def test_a_task_that_gets_no_slot_is_neither_lost_nor_inactive_and_its_death_is_
 
 def test_files_descriptors_and_slots_do_not_grow_as_pool_processes_come_and_go(fleet):
     node = fleet.node(slots=1, app=APP, env={"FLEET_SLOTS": "3"})
-    [sidecar] = [each for each in node.family() if "roundsman.node.sidecar.heartbeat" in each.cmdline()]
+    [sidecar] = [each for each in node.family() if "roundsman.node.sidecar" in each.cmdline()]
 
     def run_tasks(count):
         for _ in range(count):
             fleet.result(fleet.send("replaces_its_process"))
         until(lambda: len(list(fleet.folder.glob("roundsman-*/*"))) == 2, "one file for each process")
+
+    def descriptors():
         return psutil.Process(node.pid).num_fds() + sidecar.num_fds()
 
-    descriptors = run_tasks(1)
-    assert run_tasks(3) <= descriptors
+    # Connections are opened as they are first needed, and some files for a moment.
+    run_tasks(2)
+    before = descriptors()
+    run_tasks(3)
+    until(lambda: descriptors() <= before, "no more descriptors to be open than before")
     assert "no shared memory left" not in node.output()

@@ -76,7 +76,7 @@ def starting():
     """What a hook pays once: importing, and compiling the patterns that an ordinary call needs."""
     script = (
         "from time import process_time as now; import json, typing, roundsman.core; a = now();"
-        "from roundsman.core.calls import describe_call; b = now();"
+        "from roundsman.core.events.calls import describe_call; b = now();"
         "describe_call('Bash', {'command': 'cd app && pytest -q'}, '1 failed in 3s', finished=True);"
         "print(json.dumps([a, b - a, now() - b]))"
     )

@@ -4,15 +4,14 @@ Every message bears one task id. Nothing is ever taken back: any message may be 
 any node wake up.
 """
 
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import count
+from random import Random
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from roundsman.core.events.records import Verdict
 from roundsman.core.rules import requeue_or_fail
@@ -30,7 +29,24 @@ from tests.support.deliveries import delivery_of
 
 POLICY = Policy(rerun=True, max_requeues=2)
 ID = "task-id"
-index = st.integers(0, 5)
+SEEDS = int(os.environ.get("TEST_SEEDS", 60))
+
+
+RECENT, BOTH = (0, 0, 0, 0, 1, 1, 2, 3, 5), (False, True)
+STEPS, INVARIANTS = [], []
+
+
+def step(is_possible, **choices):
+    def add(method):
+        STEPS.append((method, is_possible, choices))
+        return method
+
+    return add
+
+
+def invariant(method):
+    INVARIANTS.append(method)
+    return method
 
 
 @dataclass(frozen=True)
@@ -46,9 +62,8 @@ def pick(items, number):
     return items[-1 - number % len(items)]
 
 
-class Ledger(RuleBasedStateMachine):
+class Ledger:
     def __init__(self, store, monkeypatch, seen, *, observed, most_sendings):
-        super().__init__()
         store.redis.flushdb()
         self.store, self.observed, self.most_sendings = store, observed, most_sendings
         self.takeover = Takeover(None, None, None, SimpleNamespace(by_task={"t": SimpleNamespace(policy=POLICY)}))
@@ -84,13 +99,12 @@ class Ledger(RuleBasedStateMachine):
     def work(self, delivery):
         return self.message_of[delivery.token].work
 
-    @precondition(lambda self: self.sendings < self.most_sendings)
-    @rule()
+    @step(lambda self: self.sendings < self.most_sendings)
     def send(self):
         self.sendings += 1
         self.messages.append(Message(MessageIdentity(f"tag{next(self.numbers)}"), self.sendings))
 
-    @rule(which=index, patient=st.booleans())
+    @step(lambda self: True, which=RECENT, patient=BOTH)
     def deliver(self, which, patient):
         message = pick(self.messages, which)
         identity, use = message.identity, message.identity.use
@@ -124,8 +138,7 @@ class Ledger(RuleBasedStateMachine):
                 self.nesting_of[message.work], self.charged[message.work] = message.nesting, 0
                 self.progress[message.work].clear()
 
-    @precondition(lambda self: self.received)
-    @rule(which=index)
+    @step(lambda self: self.received, which=RECENT)
     def claim(self, which):
         delivery = pick(self.received, which)
         claim = claims.claim(self.store, delivery)
@@ -143,16 +156,14 @@ class Ledger(RuleBasedStateMachine):
         delivery = pick(self.running, which)
         return None if delivery.token in self.handed_on or delivery.token in self.committed else delivery
 
-    @precondition(lambda self: self.running)
-    @rule(which=index, mark=st.sampled_from("abc"))
+    @step(lambda self: self.running, which=RECENT, mark="abc")
     def make_progress(self, which, mark):
         if (delivery := self._in_its_body(which)) and claims.progress(self.store, delivery, mark, 2, mark.encode()):
             if mark not in self.progress[self.work(delivery)]:
                 self.charged[self.work(delivery)] = 0
             self.progress[self.work(delivery)].add(mark)
 
-    @precondition(lambda self: self.running)
-    @rule(which=index, how=st.sampled_from(["completed", "gone", "untold"]))
+    @step(lambda self: self.running, which=RECENT, how=["completed", "gone", "untold"])
     def finish(self, which, how):
         if delivery := self._in_its_body(which):
             owner = claims.commit(self.store, delivery, "completed", b"outcome")
@@ -161,14 +172,12 @@ class Ledger(RuleBasedStateMachine):
                 self.committed[delivery.token] = self.work(delivery)
                 claims.leave(self.store, delivery, "completed" if self.observed else how, "it died")
 
-    @precondition(lambda self: self.running)
-    @rule(which=index)
+    @step(lambda self: self.running, which=RECENT)
     def die(self, which):
         if delivery := self._in_its_body(which):
             claims.leave(self.store, delivery, "gone", "it died")
 
-    @precondition(lambda self: self.running)
-    @rule(which=index, how=st.sampled_from(["retry", "replace", "canvas"]))
+    @step(lambda self: self.running, which=RECENT, how=["retry", "replace", "canvas"])
     def hand_on(self, which, how):
         delivery = self._in_its_body(which)
         if delivery and claims.confirm(self.store, delivery, "handing" if how == "retry" else "replacing"):
@@ -183,15 +192,13 @@ class Ledger(RuleBasedStateMachine):
             self.handed_on.add(delivery.token)
             claims.leave(self.store, delivery, "handed")
 
-    @precondition(lambda self: not self.observed and self.rows_in("queued", "running", "finishing"))
-    @rule(which=index)
+    @step(lambda self: not self.observed and self.rows_in("queued", "running", "finishing"), which=RECENT)
     def judge(self, which):
         row = pick(self.rows_in("queued", "running", "finishing"), which)
         recoveries.owe(self.store, row, Verdict(reason="lost", action="requeue", at=1, summary="lost"))
         self.jobs.append(self.rows[row.id])
 
-    @precondition(lambda self: self.jobs)
-    @rule(which=index)
+    @step(lambda self: self.jobs, which=RECENT)
     def run_job(self, which):
         """It acts on the row as it saw it, however long ago that was, and dies before it has sent anything."""
         seen = pick(self.jobs, which)
@@ -205,8 +212,7 @@ class Ledger(RuleBasedStateMachine):
                 self.charged[self.work_of[seen.use]] = seen.requeues + 1
         assert not done or now.use == seen.use, "a job acted on another use of the id"
 
-    @precondition(lambda self: self.rows_in("sending"))
-    @rule(which=index, crashes=st.booleans())
+    @step(lambda self: self.rows_in("sending"), which=RECENT, crashes=BOTH)
     def resend(self, which, crashes):
         row = pick(self.rows_in("sending"), which)
         work = self.work_of[row.use]
@@ -216,8 +222,7 @@ class Ledger(RuleBasedStateMachine):
         if not crashes:
             recoveries.sent(self.store, row)
 
-    @precondition(lambda self: self.rows_in("answering"))
-    @rule()
+    @step(lambda self: self.rows_in("answering"))
     def answer(self):
         owed = claims.take_answer(self.store, "t", "answerer", 0)
         assert owed.message == b"message"
@@ -225,31 +230,31 @@ class Ledger(RuleBasedStateMachine):
         assert (owed.outcome == b"outcome") == has_committed == (owed.row.failure is None)
         assert recoveries.answered(self.store, owed.row)
 
-    @invariant()
+    @invariant
     def each_leg_of_each_attempt_starts_once_and_one_outcome_is_committed(self):
         if not self.observed:
             assert max(self.started.values(), default=0) <= 1
             assert max(Counter(self.committed.values()).values(), default=0) <= 1
 
-    @invariant()
+    @invariant
     def the_budget_is_never_passed_and_only_new_progress_or_a_replacement_refills_it(self):
         for row in self.rows.values():
             assert row.requeues <= POLICY.max_requeues
             assert row.replacing or row.phase == "settled" or row.requeues == self.charged[self.work_of[row.use]]
 
-    @invariant()
+    @invariant
     def an_ending_is_final(self):
         for row in () if self.observed else self.rows.values():
             if row.ended or row.phase == "finishing" or row.use in self.endings:
                 assert self.endings.setdefault(row.use, (row.attempt, row.state)) == (row.attempt, row.state)
 
-    @invariant()
+    @invariant
     def every_drop_is_counted(self):
         counts = read_counts(self.store)
         assert (counts.would_drop if self.observed else counts.dropped) >= self.drops
         assert not (counts.dropped if self.observed else counts.would_drop)
 
-    @invariant()
+    @invariant
     def nothing_is_stranded_or_kept_for_ever(self):
         keys, redis = self.store.keys, self.store.redis
         for row in self.rows.values():
@@ -259,8 +264,7 @@ class Ledger(RuleBasedStateMachine):
                 (row.phase, row.state) != ("settled", "completed")
             )
 
-    def teardown(self):
-        """The log tells the same story as each row."""
+    def the_log_agrees_with_each_row(self):
         for row in self.rows.values():
             dispatch = fold(list(LogReader(self.store, row.id).read()))[0][row.id]
             assert dispatch.attempt.number == row.attempt
@@ -272,10 +276,16 @@ class Ledger(RuleBasedStateMachine):
 )
 def test_the_rules_hold_in_any_order(store, monkeypatch, observed, most_sendings):
     seen = set()
-    run_state_machine_as_test(
-        lambda: Ledger(store, monkeypatch, seen, observed=observed, most_sendings=most_sendings),
-        settings=settings(max_examples=40, stateful_step_count=50),
-    )
+    for seed in range(SEEDS):
+        ledger, random = Ledger(store, monkeypatch, seen, observed=observed, most_sendings=most_sendings), Random(seed)
+        for _ in range(40):
+            method, _, choices = random.choice([each for each in STEPS if each[1](ledger)])
+            arguments = {name: random.choice(values) for name, values in choices.items()}
+            print(seed, method.__name__, arguments)
+            method(ledger, **arguments)
+            for check in INVARIANTS:
+                check(ledger)
+        ledger.the_log_agrees_with_each_row()
 
     assert {("receive", "handed", "queued"), ("leave", "finishing", "settled")} <= seen
     assert observed or ("requeue", "running", "queued") in seen

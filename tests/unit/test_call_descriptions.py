@@ -264,7 +264,8 @@ def test_any_plain_value_is_described_in_full_and_briefly(tool, value):
 
 def test_another_process_gives_the_same_description_with_the_standard_library_alone():
     script = (
-        "import json, sys; from roundsman.core.calls import describe_call; assert 'msgspec' not in sys.modules;"
+        "import json, sys; from roundsman.core.events.calls import describe_call;"
+        "assert 'msgspec' not in sys.modules;"
         "print(json.dumps(describe_call('t', {'a', 'b', 'c'}, {'x': {1.5, 'y'}}, finished=True)))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "7"})

@@ -26,7 +26,7 @@ def brief():
     note("brief")
 
 
-@task("waits")
+@task("waits_at")
 def waits(gate):
     note("started")
     wait_for(gate)

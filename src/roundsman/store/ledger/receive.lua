@@ -155,7 +155,8 @@ local copy = (attempt < row.attempt and 'its attempt has been superseded')
 
 -- A copy that one of our own recoveries left behind is refused in any mode.
 if delivery.observed and (row.observed or (attempt >= row.attempt and not row.fenced)) then
-  if (not copy and row.phase ~= 'running' and row.phase ~= 'finishing') or leg > row.leg then
+  if row.phase == 'settled' and not copy then return begin() end
+  if (not copy and row.phase ~= 'running' and row.phase ~= 'finishing') or (leg > row.leg and not has_ended(row)) then
     return next_leg(math.max(attempt, row.attempt), math.max(leg, row.leg))
   end
   if row.ticket == delivery.token then return answer('run') end
