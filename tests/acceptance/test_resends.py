@@ -48,6 +48,8 @@ def test_with_no_supervisor_a_node_answers_for_its_dead_processes_or_recovers_th
 
 def test_running_work_is_recovered_before_the_eta_tasks_of_a_dead_node(own_fleet):
     fleet = own_fleet()
+    if fleet.site.rabbit:
+        pytest.skip("RabbitMQ puts a dead node's messages back by itself")
     fleet.site.up()
     doomed = fleet.node()
     held = [fleet.task("notes").apply_async(countdown=3600, ignore_result=True) for _ in range(400)]
@@ -62,7 +64,7 @@ def test_running_work_is_recovered_before_the_eta_tasks_of_a_dead_node(own_fleet
 
     assert fleet.result(running) == ["done", 2]
     assert resent() < 300
-    until(lambda: resent() == 400 or fleet.site.rabbit, "the eta tasks to follow")
+    until(lambda: resent() == 400, "the eta tasks to follow")
 
 
 def test_a_resend_arrives_under_the_fleets_own_key_prefix_and_priority_steps(own_fleet):

@@ -16,26 +16,21 @@ def notes(value=None, *_):
     return value
 
 
-@task("waits")
 def waits(value=None, gate="gate"):
     note("started", value=value)
     wait_for(gate)
     return value
 
 
-@task("waits_late", acks_late=True)
-def waits_late():
-    return waits()
-
-
-@task("waits_observed", acks_late=True, roundsman={"mode": "observe"})
-def waits_observed():
-    return waits()
+task("waits")(waits)
+task("waits_late", acks_late=True)(waits)
+task("waits_observed", acks_late=True, roundsman={"mode": "observe"})(waits)
 
 
 @task("prompt", roundsman={"start_timeout": 1})
 def prompt(value=None):
-    return notes(value)
+    note("ran", value=value)
+    return value
 
 
 @task("waits_prompt", roundsman={"start_timeout": 1, **RERUN})
