@@ -58,6 +58,7 @@ environment() {
 # Celery 5.4 with redis-py 6.4 in .venv-oldest, and Redis 6.2 as the tests' server.
 use_oldest() {
     from_conda redis-6.2 redis-server=6.2
-    environment oldest "$PWD/.venv/bin/python" 'celery==5.4.*' 'kombu==5.4.*' 'redis==6.4.*'
+    environment oldest "$PWD/.venv/bin/python" 'celery==5.4.*' 'kombu==5.4.*' 'redis==6.4.*' \
+        'pydantic==2.7.*' 'pydantic-settings==2.2.*'
     export TEST_REDIS_SERVER=$tools/redis-6.2/bin/redis-server
 }
