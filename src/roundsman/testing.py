@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 from roundsman.core.events.records import Event, Kind, Probe, Reason, Verdict
 from roundsman.core.rules import requeue_or_fail, stuck
-from roundsman.core.rules.policy import Declared, Policy, check_options
+from roundsman.core.rules.policy import Declared, Policy
 from roundsman.core.state import dispatches
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import BadInput, DispatchFailed
@@ -20,6 +20,7 @@ from roundsman.node.install import installed
 from roundsman.node.task.reporter import Reporter, Superseded, in_context, in_process
 from roundsman.node.task.run import Duration, Run, VerdictInfo, verdict_info
 from roundsman.settings import load_settings
+from roundsman.settings.validation import check_options
 
 __all__ = ["Harness", "Stopped"]
 

@@ -3,11 +3,12 @@
 import json
 
 from roundsman.core.events.intake import read_event
-from roundsman.core.rules.policy import Rulebook, check_options
+from roundsman.core.rules.policy import Rulebook
 from roundsman.core.rules.replay import replay
 from roundsman.core.state.fleet import fold
 from roundsman.core.times import format_time, parse_time
 from roundsman.core.views import fleet_view
+from roundsman.settings.validation import check_options
 
 START = parse_time("2026-03-01T10:00:00Z")
 

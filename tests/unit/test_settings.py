@@ -140,3 +140,34 @@ def test_other_outsize_values_are_refused_in_one_line(tmp_path, text, said):
 def test_screen_rules_have_the_same_limits():
     with pytest.raises(BadInput, match="over 16 parts"):
         Rules().extended("a." * 2000 + "a = 1")
+
+
+def test_variables_may_be_empty_unknown_or_one_string_for_a_list(config, monkeypatch):
+    config.write_text("namespace = 'filed'\nredis_url = 'set by a variable'\n")
+    variables = {
+        "NAMESPACE": "",
+        "REDIS_URL": "redis://elsewhere",
+        "BRAKE__PEDAL": "{",
+        "NOTICES__WEBHOOKS": "https://example.org",
+        "RETENTION__MAX_EVENTS": "1e3",
+    }
+    for name, text in variables.items():
+        monkeypatch.setenv(f"ROUNDSMAN_{name}", text)
+    settings = load_settings()
+
+    assert (settings.namespace, settings.redis_url) == ("filed", "redis://elsewhere")
+    assert (settings.notices.webhooks, settings.retention.max_events) == (["https://example.org"], 1000)
+
+
+def test_an_error_names_its_source_even_when_a_higher_one_overrides_it(config, monkeypatch):
+    monkeypatch.setenv("ROUNDSMAN_BRAKE__TRIALS", "true")
+
+    with pytest.raises(SettingsError, match=r"^trials in \[brake\] of ROUNDSMAN_BRAKE__TRIALS: .*\Z"):
+        load_settings(brake={"trials": 1})
+
+
+@pytest.mark.parametrize("keywords", [{"redis_url": "me:hunter2@host"}, {"broker_url": ["amqp://me:hunter2@host"]}])
+def test_an_error_shows_no_password(config, keywords):
+    with pytest.raises(SettingsError) as refusal:
+        load_settings(**keywords)
+    assert "hunter2" not in str(refusal.value)

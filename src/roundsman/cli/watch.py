@@ -7,8 +7,8 @@ import click
 
 from roundsman.cli.options import config_option, json_option
 from roundsman.cli.triggers import trigger
-from roundsman.core.rules.policy import check_options
 from roundsman.node.context import host_name
+from roundsman.settings.validation import check_options
 
 
 @click.command()

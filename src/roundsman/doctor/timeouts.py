@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from roundsman.core.rules.policy import Declared, Policy, check_options
+from roundsman.core.rules.policy import Declared, Policy
 from roundsman.core.times import NEVER, format_duration
 from roundsman.doctor.findings import Finding, fine, refused, warning
 from roundsman.doctor.workers import Worker
 from roundsman.errors import SettingsError
 from roundsman.node.install import installed
 from roundsman.settings import Settings
+from roundsman.settings.validation import check_options
 from roundsman.supervisor.monitoring.watchdog.consumers import our_broker, some_of
 
 VISIBILITY_TIMEOUT = 3600.0

@@ -1,14 +1,14 @@
 """What is expected of a task, and what may be done to it: the options, and how their sources combine."""
 
-from collections.abc import Callable, Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import fields
 
 from roundsman.core.times import NEVER, parse_duration
-from roundsman.errors import BadInput, SettingsError
+from roundsman.errors import BadInput
 
 AUTO_TIMEOUT = 600.0
 """What "auto" stands for, once the attempt has shown that it reports."""
@@ -17,81 +17,6 @@ SHORTEST_HEARTBEAT_TIMEOUT = 0.5
 
 Options = dict[str, Any]
 """Some of a policy's fields, checked, in a form that JSON can hold."""
-
-
-class Policy(Struct, frozen=True, kw_only=True):
-    """Durations are seconds, and `NEVER` where they are off. None stands for "auto"."""
-
-    mode: Literal["recover", "observe", "off"] = "recover"
-    heartbeat_timeout: float = 30.0
-    start_timeout: float = 600.0
-    inactivity_timeout: float | None = None
-    progress_timeout: float | None = None
-    tool_timeout: float = 3600.0
-    compact_timeout: float = 600.0
-    poll_allowance: float = 3600.0
-    input_timeout: float = NEVER
-    max_runtime: float = NEVER
-    max_compactions: int = 1
-    max_requeues: int = 6
-    backoff: float = 10.0
-    rerun: bool | None = None
-    relocate: bool = False
-    max_cost_usd: float = NEVER
-    account: str | None = None
-
-
-class Declared(Struct, frozen=True, omit_defaults=True):
-    """What a dispatch's own side says of its policy. It travels with the dispatch; `Rulebook.policy` ranks it."""
-
-    site: Options = {}
-    """The `[defaults]` of the node's own file and environment."""
-    app: Options = {}
-    """Keywords of `install`, and the node's own `[tasks]` tables."""
-    task: Options = {}
-    """The task's own `roundsman` option."""
-
-
-class Rulebook(Struct, frozen=True):
-    """The `[defaults]` and `[tasks."glob"]` tables of one configuration."""
-
-    defaults: Options = {}
-    tasks: dict[str, Options] = {}
-
-    def matching(self, task: str | None) -> Options:
-        """The `[tasks]` tables that apply. Where several do, the most specific pattern wins."""
-        patterns = [pattern for pattern in self.tasks if task and fnmatchcase(task, pattern)]
-        patterns.sort(key=lambda pattern: (pattern == task, len(pattern.replace("*", ""))))
-        return {name: value for pattern in patterns for name, value in self.tasks[pattern].items()}
-
-    def policy(self, task: str | None, declared: Declared | None = None) -> Policy:
-        own = declared or Declared()
-        options = own.site | self.defaults | own.app | self.matching(task) | own.task
-        # A newer node may declare options that this release does not know.
-        return Policy(**{name: _READERS[name](value) for name, value in options.items() if name in _READERS})
-
-
-def check_options(options: object, where: str) -> Options:
-    """Refuse unknown names and unusable values. `where` is how the message points at them."""
-    if not isinstance(options, Mapping):
-        raise SettingsError(f"{where} must be a table of options, not {options!r:.40}")
-    checked = {}
-    for name, value in options.items():
-        if name not in _READERS:
-            raise unknown_name(str(name), _READERS, where)
-        try:
-            read = _READERS[name](value)
-        except BadInput as error:
-            raise SettingsError(f"{name} in {where}: {error}") from None
-        checked[name] = "auto" if read is None else "off" if read == NEVER else read
-    return checked
-
-
-def unknown_name(name: str, known: Iterable[str], where: str) -> SettingsError:
-    names = sorted(known)
-    close = get_close_matches(name, names, n=1)
-    hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"
-    return SettingsError(f"unknown setting {name!r:.60} in {where}; {hint}")
 
 
 def _mode(value: object) -> object:
@@ -152,23 +77,58 @@ def _or_auto(read: Callable[[object], object]) -> Callable[[object], object]:
     return lambda value: None if value == "auto" else read(value)
 
 
-_READERS: dict[str, Callable[[object], Any]] = {
-    "mode": _mode,
-    "heartbeat_timeout": _heartbeat_timeout,
-    "start_timeout": _timeout,
-    "inactivity_timeout": _or_auto(_timeout),
-    "progress_timeout": _or_auto(_timeout),
-    "tool_timeout": _timeout,
-    "compact_timeout": _timeout,
-    "poll_allowance": parse_duration,
-    "input_timeout": _timeout,
-    "max_runtime": _timeout,
-    "max_compactions": _count,
-    "max_requeues": _count,
-    "backoff": _backoff,
-    "rerun": _or_auto(_flag),
-    "relocate": _flag,
-    "max_cost_usd": _dollars,
-    "account": _or_auto(_name),
-}
-OPTION_NAMES = frozenset(_READERS)
+class Policy(Struct, frozen=True, kw_only=True):
+    """Durations are seconds, and `NEVER` where they are off. None stands for "auto". Each field names its reader."""
+
+    mode: Annotated[Literal["recover", "observe", "off"], _mode] = "recover"
+    heartbeat_timeout: Annotated[float, _heartbeat_timeout] = 30.0
+    start_timeout: Annotated[float, _timeout] = 600.0
+    inactivity_timeout: Annotated[float | None, _or_auto(_timeout)] = None
+    progress_timeout: Annotated[float | None, _or_auto(_timeout)] = None
+    tool_timeout: Annotated[float, _timeout] = 3600.0
+    compact_timeout: Annotated[float, _timeout] = 600.0
+    poll_allowance: Annotated[float, parse_duration] = 3600.0
+    input_timeout: Annotated[float, _timeout] = NEVER
+    max_runtime: Annotated[float, _timeout] = NEVER
+    max_compactions: Annotated[int, _count] = 1
+    max_requeues: Annotated[int, _count] = 6
+    backoff: Annotated[float, _backoff] = 10.0
+    rerun: Annotated[bool | None, _or_auto(_flag)] = None
+    relocate: Annotated[bool, _flag] = False
+    max_cost_usd: Annotated[float, _dollars] = NEVER
+    account: Annotated[str | None, _or_auto(_name)] = None
+
+
+READERS: dict[str, Callable[[object], Any]] = {each.name: each.type.__metadata__[0] for each in fields(Policy)}
+"""Plain functions, since the reducer reads the options that events carry with them too."""
+OPTION_NAMES = frozenset(READERS)
+
+
+class Declared(Struct, frozen=True, omit_defaults=True):
+    """What a dispatch's own side says of its policy. It travels with the dispatch; `Rulebook.policy` ranks it."""
+
+    site: Options = {}
+    """The `[defaults]` of the node's own file and environment."""
+    app: Options = {}
+    """Keywords of `install`, and the node's own `[tasks]` tables."""
+    task: Options = {}
+    """The task's own `roundsman` option."""
+
+
+class Rulebook(Struct, frozen=True):
+    """The `[defaults]` and `[tasks."glob"]` tables of one configuration."""
+
+    defaults: Options = {}
+    tasks: dict[str, Options] = {}
+
+    def matching(self, task: str | None) -> Options:
+        """The `[tasks]` tables that apply. Where several do, the most specific pattern wins."""
+        patterns = [pattern for pattern in self.tasks if task and fnmatchcase(task, pattern)]
+        patterns.sort(key=lambda pattern: (pattern == task, len(pattern.replace("*", ""))))
+        return {name: value for pattern in patterns for name, value in self.tasks[pattern].items()}
+
+    def policy(self, task: str | None, declared: Declared | None = None) -> Policy:
+        own = declared or Declared()
+        options = own.site | self.defaults | own.app | self.matching(task) | own.task
+        # A newer node may declare options that this release does not know.
+        return Policy(**{name: READERS[name](value) for name, value in options.items() if name in READERS})

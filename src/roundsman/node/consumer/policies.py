@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from roundsman.core.rules.policy import Declared, Options, Policy, Rulebook, check_options
+from roundsman.core.rules.policy import Declared, Options, Policy, Rulebook
 from roundsman.errors import SettingsError
 from roundsman.settings import Settings
+from roundsman.settings.validation import check_options
 
 SLOWEST_PACE = 5.0
 _SAFE_TO_RERUN = ("celery.accumulate", "celery.chord_unlock", "celery.backend_cleanup")

@@ -8,13 +8,14 @@ from msgspec import Meta
 
 from roundsman.agents import find_agent
 from roundsman.core.events.records import Recovery
-from roundsman.core.rules.policy import Declared, check_options
+from roundsman.core.rules.policy import Declared
 from roundsman.core.views import Answer
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.runtimes.orca import OrcaRuntime
 from roundsman.runtimes.terminals.restart_commands import not_allowed, with_home
 from roundsman.runtimes.terminals.runtime import Target
 from roundsman.runtimes.tmux import PaneTarget, TmuxRuntime
+from roundsman.settings.validation import check_options
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import recoveries, watches
 from roundsman.store.ledger.rows import Row, read_row
