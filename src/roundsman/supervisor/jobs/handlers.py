@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import msgspec
-from msgspec import Meta
+from pydantic import BeforeValidator, Field, StrictFloat
 
 from roundsman.core.events.records import Probe, Recovery
 from roundsman.core.events.redaction import redact
 from roundsman.core.times import parse_duration
 from roundsman.core.views import Answer, probe_view, verdict_view
 from roundsman.errors import UnknownDispatch
+from roundsman.settings.validation import read_number
 from roundsman.store.fleet import fleet_state
 from roundsman.store.ledger.rows import Row, read_row
 from roundsman.store.supervisor import due
@@ -24,8 +25,9 @@ from roundsman.supervisor.jobs.probes import run_probes
 from roundsman.supervisor.jobs.recovery import Act, Order, declined
 from roundsman.supervisor.monitoring.health import read_schedule, report_from_history
 
-Id = Annotated[str, Meta(min_length=1, max_length=255)]
-Attempt = Annotated[int, Meta(ge=1)]
+Id = Annotated[str, Field(min_length=1, max_length=255)]
+Attempt = Annotated[int, Field(ge=1), BeforeValidator(read_number)]
+When = StrictFloat | str
 
 CHECK_AT_ONCE = 500
 """`check` with no id checks so many itself, and leaves any more to beat."""
@@ -91,7 +93,7 @@ def follow_up(job: Job, dispatch_id: Id) -> Answer:
 
 
 def health_report(
-    job: Job, window: float | str = "24h", task: str | None = None, schedules: dict[str, float | str] | None = None
+    job: Job, window: When = "24h", task: str | None = None, schedules: dict[str, When] | None = None
 ) -> Answer:
     """How each task has fared over a window of time. `schedules` gives tasks an interval, or a cron line in UTC."""
     due_when = [read_schedule(name, when) for name, when in (schedules or {}).items()]

@@ -4,12 +4,13 @@ import inspect
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import Any, get_type_hints
+from functools import cache
+from typing import Annotated, Any
 
-import msgspec
 import redis
 from celery.exceptions import TimeoutError as ResultTimeout
 from kombu.exceptions import OperationalError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model
 
 from roundsman.core.views import Answer
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
@@ -24,6 +25,8 @@ ANSWER_WAIT = 30.0
 _AMQP_REFUSALS = (403, 530)
 """ACCESS_REFUSED and NOT_ALLOWED: a wrong password or virtual host."""
 _ERRORS: dict[str, type[RoundsmanError]] = {"unknown_dispatch": UnknownDispatch, "unreachable": Unreachable}
+_NULL = Annotated[None, BeforeValidator(lambda value: None if str(value).lower() == "null" else value)]
+"""For senders that have only text. Where an argument takes text, "null" stays text."""
 
 log = logging.getLogger(__name__)
 
@@ -105,16 +108,24 @@ def _broker_unreachable(app: App, cause: str = "no connection") -> Unreachable:
     )
 
 
+@cache
+def _model_of(function: Callable[..., Answer]) -> type[BaseModel]:
+    _job, *parameters = inspect.signature(function).parameters.values()
+    fields: dict[str, Any] = {
+        each.name: (each.annotation | _NULL if each.default is None else each.annotation, each.default)
+        for each in parameters
+    }
+    return create_model(function.__name__, __config__=ConfigDict(regex_engine="python-re"), **fields)
+
+
 def _read_arguments(function: Callable[..., Answer], args: tuple[object, ...], kwargs: dict[str, object]) -> Answer:
-    signature, hints = inspect.signature(function), get_type_hints(function, include_extras=True)
-    takes = f"roundsman.{function.__name__} takes {', '.join(list(signature.parameters)[1:])}"
+    model = _model_of(function)
+    takes = f"roundsman.{function.__name__} takes {', '.join(model.model_fields)}"
     try:
-        given = dict(list(signature.bind(None, *args, **kwargs).arguments.items())[1:])
+        return dict(model.model_validate(inspect.signature(function).bind(None, *args, **kwargs).arguments))
     except TypeError as error:
         raise BadInput(f"{error!s:.120}; {takes}") from None
-    for name, value in given.items():
-        try:
-            given[name] = msgspec.convert(value, hints[name], strict=False)
-        except msgspec.ValidationError as error:
-            raise BadInput(f"{name} cannot be used: {error!s:.120}; {takes}") from None
-    return given
+    except ValidationError as error:
+        fault = error.errors()[0]
+        why = fault["msg"].removeprefix("Value error, ")
+        raise BadInput(f"{fault['loc'][0]} cannot be used: {why:.120}; {takes}") from None

@@ -4,7 +4,7 @@ import shlex
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from pydantic import Field
 
 from roundsman.agents import find_agent
 from roundsman.core.events.records import Recovery
@@ -27,7 +27,7 @@ from roundsman.supervisor.jobs.recovery import declined
 LONGEST_COMMAND = 8000
 """Bytes. tmux takes 16 KiB in all."""
 
-Name = Annotated[str, Meta(max_length=255, pattern=r"^[^-\s\x00][^\x00\n]*$")]
+Name = Annotated[str, Field(max_length=255, pattern=r"^[^-\s\x00][^\x00\n]*$")]
 """What a program cannot take for an option."""
 
 
