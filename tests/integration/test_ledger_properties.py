@@ -73,6 +73,7 @@ class Ledger:
         self.started, self.committed, self.handed_on = Counter(), {}, set()
         self.progress, self.charged, self.endings = defaultdict(set), Counter(), {}
         self.sendings = self.drops = 0
+        self.was_recovered = False
         self.numbers, self.rows = count(), {}
         self.send()
         self._watch_transitions(monkeypatch, seen)
@@ -87,6 +88,7 @@ class Ledger:
                 change = script.name, before[dispatch_id].phase if dispatch_id in before else None, row.phase
                 assert phases.is_legal(*change), change
                 seen.add(change)
+                self.was_recovered |= script.name in ("requeue", "end")
             return reply
 
         monkeypatch.undo()
@@ -124,8 +126,8 @@ class Ledger:
             receipt = claims.receive(self.store, delivery, b"message")
 
         runs = receipt.decision in ("run", "revived")
-        first_of_its_work = not identity.attempt and message not in self.delivered
-        assert runs or not (self.observed or first_of_its_work), receipt
+        is_no_copy = message not in self.delivered and not (identity.attempt and self.was_recovered)
+        assert runs or not (self.observed or is_no_copy), receipt
         self.delivered.add(message)
         self.drops += bool(receipt.why)
         if runs:
@@ -187,6 +189,7 @@ class Ledger:
                 self.send()
                 self.charged[was.work] = 0
             else:
+                claims.confirm(self.store, delivery, "handing")
                 identity = MessageIdentity.within(delivery.use, delivery.attempt, delivery.leg + 1, 0)
                 self.messages.append(Message(identity, was.work, was.nesting + (how == "replace")))
             self.handed_on.add(delivery.token)

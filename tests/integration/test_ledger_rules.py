@@ -116,3 +116,15 @@ def test_two_amqp_messages_that_look_the_same_both_run_when_both_are_redelivered
     assert [receive(token, fresh=True, fresh_use=token) for token in ("a", "b")] == ["run", "plain"]
     claims.leave(store, delivery_of("same", "a", "crc", use="a"), "returned")
     assert [receive(token) for token in ("c", "d")] == ["run", "plain"]
+
+
+def test_a_replacement_runs_though_another_use_of_its_id_came_just_as_it_was_sent(store):
+    first = delivery_of("shared", "first", "m1", use="a", shard_aside=0)
+    claims.receive(store, first, b"message")
+    claims.claim(store, first)
+    claims.confirm(store, first, "replacing")
+    other = delivery_of("shared", "other", "m2", use="b", shard_aside=0)
+    replacement = delivery_of("shared", "replacement", "m3", attempt=1, leg=1, use="a", shard_aside=0)
+
+    assert [claims.receive(store, each, b"message").decision for each in (other, replacement)] == ["run", "run"]
+    assert claims.receive(store, delivery_of("shared", "copy", "m1", use="a", shard_aside=0), b"").decision == "refuse"

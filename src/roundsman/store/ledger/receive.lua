@@ -89,9 +89,15 @@ local function step_aside()
   row = load(delivery.id)
 end
 
+-- A retry or replacement that no node has had is no copy, however the leg that sent it came to end.
+local function goes_on_from(ended, last_leg)
+  return delivery.names_attempt and not ended.fenced and delivery.attempt == ended.attempt and delivery.leg > last_leg
+end
+
 -- A message of a use that has no row.
 local function other_use()
-  if not delivery.fresh and load_spent(delivery) then
+  local spent = not delivery.fresh and load_spent(delivery)
+  if spent and not goes_on_from(spent, spent.last_leg) then
     would_drop = 'it belongs to an earlier use of the id, which has ended'
     if not delivery.observed then return refuse(would_drop) end
     record_drop(row, delivery, would_drop)
@@ -148,6 +154,8 @@ if row.forgotten and attempt == row.attempt and leg >= row.leg then
   row.leg = leg
   return hold('new')
 end
+
+if row.phase == 'settled' and goes_on_from(row, row.leg) then return begin() end
 
 local copy = (attempt < row.attempt and 'its attempt has been superseded')
   or (attempt == row.attempt and has_ended(row) and 'its dispatch has ended')

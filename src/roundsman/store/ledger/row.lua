@@ -117,6 +117,7 @@ local function spend(row, leg)
   if not row.use or row.forgotten then return end
   local left = redis.call('TTL', key_of(row.id))
   local spent = {attempt = row.attempt, leg = leg, fenced = row.fenced, observed = row.observed, state = row.state}
+  spent.last_leg = row.leg
   left = string.format('%d', left > 0 and left or math.ceil(row.keep))
   redis.call('SET', spent_key(row.id, row.use), cjson.encode(spent), 'EX', left)
 end
