@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from roundsman.agents import find_agent
 from roundsman.agents.base import UNDER_RUN_AGENT
 from roundsman.agents.reports import Report, table
+from roundsman.core.text import decode_text
 from roundsman.errors import BadInput, RoundsmanError
 from roundsman.store.bare_socket import BareRedis, Command
 from roundsman.store.keys import Keys
@@ -64,16 +65,12 @@ def _run(args: list[str]) -> None:
     print(agent.hook_reply, end="", flush=True)
     if os.environ.get(UNDER_RUN_AGENT):
         return
-    payload = table(json.loads(_decoded(raw), strict=False))
+    payload = table(json.loads(decode_text(raw, "replace"), strict=False))
     if reports := agent.read_hook(payload):
         settings = _settings(args[2] if args[1:2] == ["--config"] else None)
         transport = settings.get("celery", {}).get("broker_transport_options")
         with closing(BareRedis(settings["redis_url"], REDIS_TIMEOUT, transport)) as redis:
             _append(redis, Keys(settings["namespace"]), payload, reports)
-
-
-def _decoded(raw: bytes) -> str:
-    return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
 def _settings(named: str | None) -> dict[str, Any]:
@@ -84,7 +81,7 @@ def _settings(named: str | None) -> dict[str, Any]:
         from roundsman.core.toml_text import parse_toml
 
         with open(named or "roundsman.toml", "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
-            settings |= parse_toml(_decoded(file.read(LARGEST_PAYLOAD)))
+            settings |= parse_toml(decode_text(file.read(LARGEST_PAYLOAD), "replace"))
     for name in ("redis_url", "namespace"):
         settings[name] = os.environ.get(f"ROUNDSMAN_{name.upper()}") or settings[name]
     return settings

@@ -106,6 +106,7 @@ class GeminiCompaction(Compaction):
         from pathlib import Path
 
         from roundsman.agents.settings_text import SettingsText
+        from roundsman.core.text import decode_text
 
         super().__init__(_command(args, session_id), _PAUSE)
         real, copy = Path(home, ".gemini"), Path(scratch, ".gemini")
@@ -115,7 +116,7 @@ class GeminiCompaction(Compaction):
                 if entry.name != own:
                     (target / entry.name).symlink_to(entry.absolute())
         file = real / "settings.json"
-        self._settings = SettingsText(file.read_text("utf-8-sig") if file.exists() else "").values
+        self._settings = SettingsText(decode_text(file.read_bytes()) if file.exists() else "").values
         self._copy = copy / "settings.json"
         self._set(maxSessionTurns=1)
         self._turn_closed = False

@@ -1,6 +1,5 @@
 """`roundsman hooks install` and `uninstall`: our entries in an agent CLI's settings file, and nothing else in it."""
 
-import json
 import os
 import re
 import shlex
@@ -19,6 +18,7 @@ from roundsman.agents import find_agent
 from roundsman.agents.base import Agent
 from roundsman.agents.settings_text import SettingsText
 from roundsman.cli.options import config_option, json_option, plain, print_json
+from roundsman.core.text import decode_text, encoding_of
 from roundsman.errors import BadInput
 from roundsman.settings import config_path, load_settings
 
@@ -93,8 +93,7 @@ def _rewrite(file: Path, agent: Agent, command: str | None) -> bool:
             raw = stream.read(LARGEST_FILE + 1)
         if len(raw) > LARGEST_FILE:
             raise ValueError("it is over 4 MiB")
-        encoding = json.detect_encoding(raw)
-        settings = SettingsText(raw.decode(encoding))
+        settings = SettingsText(decode_text(raw))
         present = settings.values.get("hooks") or {}
         wanted = _with_ours(present, agent, command)
         if wanted == present:
@@ -103,7 +102,7 @@ def _rewrite(file: Path, agent: Agent, command: str | None) -> bool:
             settings = SettingsText(settings.with_member(member, settings.values.get(member, value)))
         # Cursor refuses a file that has a version and no hooks.
         text = settings.with_member("hooks", wanted if wanted or agent.hook_file_header else None)
-        _replace(file.resolve(), text.encode(encoding))
+        _replace(file.resolve(), text.encode(encoding_of(raw)))
     except OSError as error:
         raise BadInput(f"cannot change {file}: {error.strerror}; check the path and its permissions") from None
     except (ValueError, RecursionError) as error:

@@ -1,7 +1,6 @@
 """Reads a log of events, one JSON object a line, however it was saved."""
 
 import io
-import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import BinaryIO, cast
 from roundsman.core.events.intake import read_event
 from roundsman.core.events.records import Event
 from roundsman.core.json_text import LARGEST_EVENT, NotJson
+from roundsman.core.text import decode_stream
 from roundsman.errors import BadInput
 
 _PADDING = " \t\n\x00\x1a\xa0\ufeff"
@@ -47,11 +47,9 @@ def _events(stream: BinaryIO, name: str, warn: Callable[[str], None]) -> Iterato
 def _lines(stream: BinaryIO, name: str) -> Iterator[tuple[int, str, bool]]:
     """Each line that is not blank, with its number and whether it has its line end."""
     buffered = io.BufferedReader(cast("io.RawIOBase", stream))
-    head = buffered.peek(4)[:4]
-    if head.startswith(b"\x1f\x8b"):
+    if buffered.peek(2).startswith(b"\x1f\x8b"):
         raise BadInput(f"{name} is compressed; read it with `gzip -dc FILE | roundsman replay -`")
-    encoding = json.detect_encoding(head)
-    with io.TextIOWrapper(buffered, encoding, errors="surrogateescape" if "8" in encoding else "replace") as text:
+    with decode_stream(buffered) as text:
         # The limit keeps a file with no line ends out of memory, and leaves such a line long enough to be refused.
         for number, raw in enumerate(iter(lambda: text.readline(2 * LARGEST_EVENT), ""), start=1):
             if line := raw.strip(_PADDING):

@@ -7,9 +7,10 @@ import click
 
 from roundsman.cli.options import config_option, json_option, now_option, plain, print_json
 from roundsman.core.rules.screens import Reading, read_screen
+from roundsman.core.text import decode_text
 from roundsman.core.times import format_time
 from roundsman.errors import BadInput
-from roundsman.runtimes.screen_rules import decode, host_zone, load_rules
+from roundsman.runtimes.screen_rules import host_zone, load_rules
 from roundsman.settings import load_settings
 
 _LARGEST_FILE = 64 * 1024 * 1024
@@ -48,7 +49,9 @@ def _read(file: str) -> str:
         raise BadInput(f"{error.strerror}; give a file that holds a screen, or - for standard input") from None
     if len(data) > _LARGEST_FILE:
         raise BadInput(f"it is larger than {_LARGEST_FILE >> 20} MiB; pass its end, as `tail -n 200` gives it")
-    return decode(data)
+    text = decode_text(data, "replace")
+    # Carriage returns alone are line ends, unless escape codes show that they repaint.
+    return text if "\n" in text or "\x1b" in text else text.replace("\r", "\n")
 
 
 def _report(name: str, reading: Reading, as_json: bool) -> None:

@@ -1,10 +1,10 @@
 """Reads a whole text file, in whichever Unicode encoding and with whichever line ends it was saved."""
 
-import json
 from pathlib import Path
 
 import click
 
+from roundsman.core.text import decode_text
 from roundsman.errors import BadInput
 
 _CHUNK = 1 << 20
@@ -27,9 +27,8 @@ def read_text(path: Path, largest: int) -> str:
         raise BadInput(f"cannot read {path}: {error.strerror}; check the path") from None
     if data.startswith(_ARCHIVES):
         raise BadInput(f"{path} is compressed, or a spreadsheet; unpack it, or export it as text")
-    encoding = json.detect_encoding(data)
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
+        line = decode_text(data[: error.start], "replace").count("\n") + 1
         raise BadInput(f"{path}, line {line}: this is not {error.encoding.upper()} text; save it as UTF-8") from None

@@ -11,6 +11,8 @@ import watchfiles
 from pathspec import GitIgnoreSpec
 from watchfiles._rust_notify import RustNotify
 
+from roundsman.core.text import decode_text
+
 log = logging.getLogger("roundsman")
 
 EVERY = 0.5
@@ -81,5 +83,5 @@ class Workspace:
 def _read_rules(file: Path) -> GitIgnoreSpec:
     with suppress(OSError, ValueError):
         if file.is_file() and file.stat().st_size <= _LARGEST_IGNORE_FILE:
-            return GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", errors="replace").splitlines())
+            return GitIgnoreSpec.from_lines(decode_text(file.read_bytes(), "replace").splitlines())
     return GitIgnoreSpec.from_lines([])

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from roundsman.core.events.records import Record
+from roundsman.core.text import decode_text
 from roundsman.runtimes.terminals.looks import TerminalError
 
 LOOKING = 8.0
@@ -67,7 +68,7 @@ class Orca:
         try:
             line = [self._executable, *arguments, "--json"]
             done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
-            envelope = msgspec.json.decode(done.stdout.decode("utf-8-sig", errors="replace"), type=_Envelope)
+            envelope = msgspec.json.decode(decode_text(done.stdout, "replace"), type=_Envelope)
         except subprocess.TimeoutExpired:
             raise TerminalError(f"{what} did not answer within {timeout:.0f} s") from None
         except FileNotFoundError:
