@@ -24,7 +24,7 @@ make_venv() {
     local python
     python=$(find_python) || exit
     if ! "$python" -c 'import ensurepip' 2>/dev/null; then
-        PYTHONPATH=src "$python" -m roundsman.cli.provision venv ||
+        "$python" ops/provision.py venv ||
             die "this Python cannot make environments; install its venv package, such as python3-venv"
     fi
     echo "Making the environment in .venv" >&2
@@ -47,15 +47,21 @@ use_environment() {
     export PATH=$venv/bin:$PATH
 }
 
-# Puts each program on PATH, installing it first if need be. The names are those in roundsman/cli/provision.py.
+# Puts a program on PATH, installing it first if need be, or fails. The names are those in ops/provision.py.
+provide() {
+    local found
+    found=$(PATH=$PATH:/usr/sbin:/sbin "$venv/bin/python" ops/provision.py "$1") || return
+    PATH+=:${found%/*}
+    if [[ $1 == redis ]]; then
+        export TEST_REDIS_SERVER=${TEST_REDIS_SERVER:-$found}
+    fi
+}
+
+# As `provide`, for programs that the script cannot do without.
 need() {
-    local name found
+    local name
     for name; do
-        found=$(PATH=$PATH:/usr/sbin:/sbin "$venv/bin/python" -m roundsman.cli.provision "$name") ||
+        provide "$name" ||
             die "$name is missing, and cannot be installed without a password; install it and run this again"
-        PATH+=:${found%/*}
-        if [[ $name == redis ]]; then
-            export TEST_REDIS_SERVER=${TEST_REDIS_SERVER:-$found}
-        fi
     done
 }

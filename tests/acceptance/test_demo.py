@@ -63,6 +63,15 @@ def test_with_no_server_and_no_installer_it_passes_on_fakeredis_and_says_so(tmp_
     }
 
 
+def test_it_runs_no_installer(tmp_path):
+    for name in ("sudo", "apt-get", "micromamba", "brew"):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} >>"{tmp_path}/calls"\n')
+        (tmp_path / name).chmod(0o755)
+    with running_demo(DEMO, tmp_path, PATH=str(tmp_path)) as demo:
+        demo.read_until("this runs on fakeredis")
+    assert not (tmp_path / "calls").exists()
+
+
 def test_when_its_reader_goes_away_it_fails_quietly_and_leaves_nothing(tmp_path):
     with running_demo(DEMO, tmp_path) as demo:
         demo.read_until("kill -9")

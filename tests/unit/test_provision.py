@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from roundsman.cli.provision import provide
+from ops.provision import provide
 
 _MKDIR, _CP = shutil.which("mkdir"), shutil.which("cp")
 

@@ -1,4 +1,4 @@
-"""fakeredis's TCP server, for a machine that can get no real one. Run as a module, with the port as its argument."""
+"""fakeredis's TCP server, for a machine that has no real one. Run as a module, with the port as its argument."""
 
 import select
 import socket

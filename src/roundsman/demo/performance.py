@@ -1,5 +1,6 @@
 """The demo from start to end: set the stage, play the scenes, and check how they ended."""
 
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -10,7 +11,6 @@ from celery import Celery, states
 from rich.text import Text
 
 from roundsman.cli.options import print_json
-from roundsman.cli.provision import provide
 from roundsman.client import Client
 from roundsman.demo import playground
 from roundsman.demo.narrator import Narrator
@@ -68,9 +68,9 @@ def perform(*, keep: bool, as_json: bool) -> int:
 
 
 def _find_server(narrator: Narrator) -> str | None:
-    if program := provide("redis", narrator.say):
+    if program := shutil.which("redis-server") or shutil.which("valkey-server"):
         return program
-    missing = "no redis-server or valkey-server is on PATH, and none could be installed without a password"
+    missing = "no redis-server or valkey-server is on PATH"
     if not all(map(find_spec, ("fakeredis", "lupa"))):
         raise RoundsmanError(f"{missing}; install one, or {_GET_THE_EXTRA}")
     narrator.say(f"N{missing[1:]}, so this runs on fakeredis, an imitation in Python.", "yellow")

@@ -1,7 +1,7 @@
 """Finds a program that the demo or the tests need, or installs it where that takes no password.
 
 No service is ever started. It imports only the standard library, since the `ops` scripts run it before there is an
-environment: `python -m roundsman.cli.provision NAME` prints the program's path, or exits with 1.
+environment: `python ops/provision.py NAME` prints the program's path, or exits with 1.
 """
 
 import os
