@@ -1,7 +1,7 @@
 """Which workers there are, whether they are supervised, and whether every queue has one."""
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,13 +9,14 @@ import msgspec
 
 from roundsman.doctor.findings import Finding, broken, cause_and_fix, fine, warning
 from roundsman.doctor.setup import TRANSPORT_NAMES, broker_of
+from roundsman.errors import Unreachable
 from roundsman.programs.app import agents_queue
+from roundsman.runtimes.broker import read_backlog
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.app import App
-from roundsman.supervisor.monitoring.backlogs import Backlogs
 from roundsman.supervisor.monitoring.watchdog.consumers import (
     MOST_QUEUES,
     known_queues,
@@ -103,9 +104,8 @@ def check_queues(
     candidates = dict.fromkeys([*declared, *on_record, "celery", *_queues_in_broker(app)])
     unserved = list(islice((queue for queue in candidates if queue not in served), MOST_QUEUES))
     try:
-        with closing(Backlogs(app)) as backlogs:
-            lengths = {queue: backlogs.of(queue) for queue in unserved}
-    except ConnectionError:
+        lengths = {queue: read_backlog(app, queue).messages for queue in unserved}
+    except Unreachable:
         yield warning("queues", "the broker would not tell the length of its queues", "allow that, or try again")
         return
     findings = [

@@ -1,7 +1,7 @@
 """The fleet's broker, seen as the nodes see it: under their key prefix, with their priority steps."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,7 +32,7 @@ class Broker:
         self.app = app.with_transport(self._options)
 
     def backlog(self, queue: str) -> Backlog:
-        return _backlog(self.app, queue)
+        return read_backlog(self.app, queue)
 
     def ask(self, command: str, names: Collection[str] | None, **arguments: object) -> dict[str, Any]:
         """A remote control command, to the named workers or to all. The replies that came in time, by name."""
@@ -103,13 +103,31 @@ class Broker:
 def queue_length(app: Any, queue: str) -> int | None:
     """How many messages wait in one of the broker's queues; None if it cannot say."""
     try:
-        return _backlog(app, queue).messages
+        return read_backlog(app, queue).messages
     except Unreachable:
         return None
 
 
-def _backlog(app: Any, queue: str) -> Backlog:
-    with _connection(app) as connection, connection.channel() as channel:
+def read_backlog(app: Any, queue: str) -> Backlog:
+    """Raises `Unreachable` if the broker cannot say."""
+    was_connected = False
+    try:
+        with _connection(app, connect=False) as connection:
+            was_connected = connection.connected
+            return _declare_passively(connection.ensure_connection(max_retries=0), queue)
+    except Unreachable:
+        if not was_connected:
+            raise
+    # The broker may have dropped the connection while it lay in the pool.
+    with _connection(app) as connection:
+        return _declare_passively(connection, queue)
+
+
+def _declare_passively(connection: Any, queue: str) -> Backlog:
+    # On Redis a new channel costs several times the question. On AMQP a missing queue closes the channel that asked,
+    # so it must not be the one that publishers share.
+    on_redis = connection.transport.driver_type == "redis"
+    with nullcontext(connection.default_channel) if on_redis else connection.channel() as channel:
         try:
             _, messages, consumers = channel.queue_declare(queue, passive=True)
         except connection.channel_errors as error:
@@ -121,12 +139,11 @@ def _backlog(app: Any, queue: str) -> Backlog:
 
 
 @contextmanager
-def _connection(app: Any) -> Iterator[Any]:
+def _connection(app: Any, *, connect: bool = True) -> Iterator[Any]:
     try:
         with app.pool.acquire(block=True, timeout=2) as connection:
             try:
-                connection.ensure_connection(max_retries=0)
-                yield connection
+                yield connection.ensure_connection(max_retries=0) if connect else connection
             except connection.connection_errors + connection.channel_errors as error:
                 connection.collect()
                 raise Unreachable(f"the broker did not answer ({error})") from error

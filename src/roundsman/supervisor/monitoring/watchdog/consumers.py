@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from roundsman.core.views import wording
+from roundsman.errors import Unreachable
+from roundsman.runtimes.broker import read_backlog
 from roundsman.settings import Settings
 from roundsman.store.connection import Store, broker_address
 from roundsman.store.fleet import fleet_state
@@ -13,14 +15,13 @@ from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.status import Served, SupervisorStatus, holds_unstarted, served_queues
 from roundsman.supervisor.app import jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.monitoring.backlogs import Backlogs
 from roundsman.supervisor.monitoring.watchdog.base import Monitor, Problem
 
 MOST_QUEUES = 200
 """Of those that no node serves, so many are looked at, the most recently served first."""
 _LEDGER_SAMPLE = 50
 
-Backlog = Callable[[str], int]
+QueueLength = Callable[[str], int]
 
 
 def known_queues(store: Store, now: float) -> dict[str, Served | None]:
@@ -56,7 +57,6 @@ class ConsumerMonitor(Monitor):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._backlogs = Backlogs(context.app)
         self._away_since: float | None = None
         self._lengths: dict[str, int] = {}
         self._received: dict[str, int] = {}
@@ -69,12 +69,12 @@ class ConsumerMonitor(Monitor):
 
         def backlog(queue: str) -> int:
             if queue not in lengths:
-                lengths[queue] = self._backlogs.of(queue)
+                lengths[queue] = read_backlog(self.context.app, queue).messages
             return lengths[queue]
 
         try:
             found = list(self._look(status, backlog))
-        except ConnectionError:
+        except Unreachable:
             self._away_since = self._away_since or status.now
             where = our_broker(self.context.settings())
             message = f"the broker at {where} does not answer, so nothing is checked or recovered; start it"
@@ -84,7 +84,7 @@ class ConsumerMonitor(Monitor):
         self._away_since, self._lengths = None, lengths
         return found
 
-    def _look(self, status: SupervisorStatus, backlog: Backlog) -> Iterator[Problem]:
+    def _look(self, status: SupervisorStatus, backlog: QueueLength) -> Iterator[Problem]:
         settings, now = self.context.settings(), status.now
         for part, queue in (("jobs", jobs_queue(settings)), ("rounds", rounds_queue(settings))):
             if self._stands_still(queue, backlog) and status.runs(part):
@@ -109,11 +109,11 @@ class ConsumerMonitor(Monitor):
                 message = f"no node consumes the queue {queue}{history}, and it holds {backlog(queue)} waiting"
                 yield Problem("no_consumer", queue, f"{message}; start a worker for it, or purge it")
 
-    def _stands_still(self, queue: str, backlog: Backlog) -> bool:
+    def _stands_still(self, queue: str, backlog: QueueLength) -> bool:
         """A backlog that shrinks has a consumer, though it may be a worker that we cannot see."""
         return backlog(queue) >= max(1, self._lengths.get(queue, 0))
 
-    def _stalled(self, node: Node, known: dict[str, Served | None], backlog: Backlog) -> Problem | None:
+    def _stalled(self, node: Node, known: dict[str, Served | None], backlog: QueueLength) -> Problem | None:
         if not node.queues:
             left = some_of(queue for queue, last in known.items() if last and last.by == node.name)
             message = f"{node.name} is up, but consumes no queue{f' (it has left {left})' if left else ''}"
