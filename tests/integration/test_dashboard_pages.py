@@ -7,7 +7,8 @@ import pytest
 from roundsman.core.events.records import Parent
 from roundsman.store.nodes import heartbeats
 from roundsman.store.supervisor.alarms import raise_alarm
-from roundsman.web import board, feed, mirror
+from roundsman.web import change_listener, row_cache
+from roundsman.web import fleet_page as board
 from tests.support.dashboard import folding, serving
 from tests.support.reducers import SteppedReducer, post, wait_until_folded
 from tests.support.stories import Story, failed_for_good
@@ -92,15 +93,15 @@ def test_the_list_is_bounded_and_its_pages_hold_each_row_once(site, tell):
 
 
 def test_a_failure_stays_listed_behind_any_number_of_later_endings(site, tell, monkeypatch):
-    monkeypatch.setattr(mirror, "MOST_ENDED", 3)
+    monkeypatch.setattr(row_cache, "MOST_ENDED", 3)
     tell(failed_for_good("old", ago=600), *(Story(f"d{number}").start().ledger("completed") for number in range(9)))
     shown = site.read("board")
     assert (shown["attention"]["for_a_person"], shown["unlisted"]) == (1, 6)
 
 
 def test_the_rows_in_memory_are_trimmed_to_their_bound(site, tell, monkeypatch):
-    monkeypatch.setattr(mirror, "MOST_ENDED", 3)
-    monkeypatch.setattr(mirror, "TRIM_AFTER", 0)
+    monkeypatch.setattr(row_cache, "MOST_ENDED", 3)
+    monkeypatch.setattr(row_cache, "TRIM_AFTER", 0)
     live = Story("live").ledger("queued")
     tell(live)
     assert listed(site) == {"queued": ["live"]}
@@ -118,7 +119,7 @@ def test_rows_go_when_redis_has_lost_them(store, site):
 
 
 def test_a_change_wakes_whoever_waits_for_news(store, site, monkeypatch):
-    monkeypatch.setattr(feed, "LONGEST_WAIT", 600)
+    monkeypatch.setattr(change_listener, "LONGEST_WAIT", 600)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(site.read, "news", seen=0)
         until(lambda: raise_alarm(store, "test", str(store.now()), "news") and waiting.done(), "the news to arrive")

@@ -15,6 +15,6 @@ def demo(keep: bool, as_json: bool) -> int:
     It starts a Redis, a supervisor and a Celery fleet of its own, and reads none of your settings. It exits with 0 only
     if every task ended as it should.
     """
-    from roundsman.demo.performance import perform
+    from roundsman.demo.main import run_demo
 
-    return perform(keep=keep, as_json=as_json)
+    return run_demo(keep=keep, as_json=as_json)

@@ -46,7 +46,7 @@ def events(
         reader.skip_to(start)
         output = sys.stdout.buffer
         for event in reader.follow() if follow else reader.read():
-            output.write((msgspec.json.encode(export_event(event)) if as_json else _told(event).encode()) + b"\n")
+            output.write((msgspec.json.encode(export_event(event)) if as_json else _describe(event).encode()) + b"\n")
             if follow:
                 output.flush()
         output.flush()
@@ -74,7 +74,7 @@ def _print_rejected(store: Store, start: float, as_json: bool) -> None:
         click.echo(f"{len(kept):,} shown, of {read_counts(store).rejected:,} set aside so far.")
 
 
-def _told(event: Event) -> str:
+def _describe(event: Event) -> str:
     subject = f"{event.dispatch_id}#{event.attempt}" if event.dispatch_id else event.session_id or "-"
     details = " ".join(" ".join(filter(None, _details(event))).split())
     return plain(f"{_clock(event.ts)}  {' '.join(subject.split())}  {event.kind}  {details}".rstrip())

@@ -58,7 +58,7 @@ def _account(result: replaying.Replay, events: int) -> Iterator[str]:
     dispatches = {dispatch.dispatch_id: dispatch for dispatch in fleet.dispatches}
     for verdict in result.verdicts:
         yield ""
-        yield from _told(verdict, dispatches[verdict.dispatch_id])
+        yield from _describe(verdict, dispatches[verdict.dispatch_id])
     yield ""
     if reasons := Counter(verdict.reason for verdict in result.verdicts):
         judged = counted(len({verdict.dispatch_id for verdict in result.verdicts}), "dispatch", "es")
@@ -69,7 +69,7 @@ def _account(result: replaying.Replay, events: int) -> Iterator[str]:
     yield f"Digest {result.digest}"
 
 
-def _told(verdict: VerdictView, dispatch: DispatchView) -> Iterator[str]:
+def _describe(verdict: VerdictView, dispatch: DispatchView) -> Iterator[str]:
     task = f" ({dispatch.task})" if dispatch.task else ""
     subject = one_line(f"{verdict.dispatch_id}{task}")
     yield f"{format_time(verdict.at.timestamp())}  {subject}, attempt {verdict.attempt}, {_WOULD[verdict.action]}"

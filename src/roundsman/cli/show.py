@@ -67,11 +67,11 @@ def _timeline(dispatch: DispatchView) -> RenderableType:
     timeline.columns[0].no_wrap = True
     timeline.columns[2].overflow = "fold"
     for moment in wording.timeline(dispatch):
-        timeline.add_row(wording.clock(moment.at), str(moment.attempt), Group(*_told(moment)))
+        timeline.add_row(wording.clock(moment.at), str(moment.attempt), Group(*_describe(moment)))
     return timeline
 
 
-def _told(moment: wording.Moment) -> Iterator[Text]:
+def _describe(moment: wording.Moment) -> Iterator[Text]:
     heading = line(moment.heading)
     heading.style = _STYLES.get(moment.kind, state_text(moment.kind).style)
     yield Text(" ").join(filter(None, (heading, line(moment.text), line(moment.budget, "dim"))))

@@ -17,7 +17,7 @@ def _hung_up(connection: socket.socket) -> bool:
         return True
 
 
-def _mended(handler: Any) -> type[StreamRequestHandler]:
+def _patched(handler: Any) -> type[StreamRequestHandler]:
     class Handler(handler):  # type: ignore[misc]
         disable_nagle_algorithm = True
 
@@ -41,6 +41,6 @@ class _Server(TcpFakeServer):
 
 if __name__ == "__main__":
     server = _Server(("127.0.0.1", int(sys.argv[1])))
-    server.RequestHandlerClass = _mended(server.RequestHandlerClass)
+    server.RequestHandlerClass = _patched(server.RequestHandlerClass)
     print("Ready to accept connections", flush=True)
     server.serve_forever()

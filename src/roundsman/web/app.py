@@ -19,9 +19,9 @@ from starlette.types import ASGIApp
 from roundsman.client import Client
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch
 from roundsman.web.actions import act
-from roundsman.web.board import Json, Query
-from roundsman.web.feed import Feed
-from roundsman.web.guard import Guard
+from roundsman.web.fleet_page import Json, Query
+from roundsman.web.change_listener import ChangeListener
+from roundsman.web.access import AccessControl
 from roundsman.web.pages import Pages
 
 LARGEST_REQUEST = 16 * 1024
@@ -31,11 +31,11 @@ _STATIC = Path(__file__).with_name("static")
 
 def create_app(pages: Pages, client: Client, token: str | None = None) -> ASGIApp:
     store = pages.store
-    feed = Feed(store)
+    changes = ChangeListener(store)
 
     def page(read: Callable[[QueryParams], Json]) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
-            seen = feed.count
+            seen = changes.count
             store.check_format()
             with store.explained():
                 return _json(read(request.query_params) | {"seen": seen})
@@ -44,8 +44,8 @@ def create_app(pages: Pages, client: Client, token: str | None = None) -> ASGIAp
 
     async def news(request: Request) -> Response:
         seen = request.query_params.get("seen", "")[:18]
-        await feed.wait(int(seen) if seen.isdecimal() else -1)
-        return _json({"seen": feed.count})
+        await changes.wait(int(seen) if seen.isdecimal() else -1)
+        return _json({"seen": changes.count})
 
     def healthz(_request: Request) -> Response:
         try:
@@ -58,7 +58,7 @@ def create_app(pages: Pages, client: Client, token: str | None = None) -> ASGIAp
     routes = [
         Route("/", lambda _request: FileResponse(_STATIC / "index.html")),
         Route("/healthz", healthz),
-        Route("/api/board", page(lambda given: pages.board(_query(given)))),
+        Route("/api/board", page(lambda given: pages.fleet(_query(given)))),
         Route("/api/dispatch", page(lambda given: pages.dispatch(given.get("id", "")))),
         Route("/api/session", page(lambda given: pages.session(given.get("id", "")))),
         Route("/api/nodes", page(lambda _given: pages.nodes())),
@@ -71,9 +71,9 @@ def create_app(pages: Pages, client: Client, token: str | None = None) -> ASGIAp
         routes=routes,
         middleware=[Middleware(GZipMiddleware, compresslevel=3)],
         exception_handlers={RoundsmanError: _explain, HTTPException: _explain},
-        lifespan=lambda _app: feed.following(),
+        lifespan=lambda _app: changes.running(),
     )
-    return Guard(app, token)
+    return AccessControl(app, token)
 
 
 def _action(client: Client) -> Callable[[Request], Awaitable[Response]]:

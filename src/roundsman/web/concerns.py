@@ -13,7 +13,7 @@ Kind = Literal["pending", "waiting", "stuck", "held", "failed", "recovering", "r
 FOR_A_PERSON: tuple[Kind, ...] = ("pending", "waiting", "stuck", "held", "failed")
 """The most pressing first: what still blocks someone comes before what is over."""
 
-_DEEDS = {"compact_and_resume": "compacted", "requeue": "requeued", "park": "parked"}
+_RECOVERY_WORDS = {"compact_and_resume": "compacted", "requeue": "requeued", "park": "parked"}
 
 
 class Concern(View, kw_only=True):
@@ -39,7 +39,7 @@ def concern_of(dispatch: Dispatch, view: DispatchView) -> Concern | None:
         found = _of_an_ending(view, current)
     else:
         found = _of_a_wait(dispatch, view) or _of_a_verdict(dispatch, view, current)
-    if found is None and verdict and any(each.done and each.action in _DEEDS for each in view.recoveries):
+    if found is None and verdict and any(each.done and each.action in _RECOVERY_WORDS for each in view.recoveries):
         if not dispatch.ended:
             return _concern("recovering", view.state.replace("_", " ").capitalize(), view, verdict)
         if view.state == "completed":
@@ -97,7 +97,7 @@ def _of_a_wait(dispatch: Dispatch, view: DispatchView) -> Concern | None:
 
 
 def _of_a_verdict(dispatch: Dispatch, view: DispatchView, verdict: VerdictView | None) -> Concern | None:
-    if verdict is None or verdict.reason == "needs_input" or not _stands(dispatch, verdict):
+    if verdict is None or verdict.reason == "needs_input" or not _still_holds(dispatch, verdict):
         return None
     since = [each for each in view.recoveries if each.attempt == view.attempt and each.at >= verdict.at]
     # A job that names a reason and does nothing has looked again, and found the trouble gone.
@@ -118,7 +118,7 @@ def _of_a_verdict(dispatch: Dispatch, view: DispatchView, verdict: VerdictView |
     return found
 
 
-def _stands(dispatch: Dispatch, verdict: VerdictView) -> bool:
+def _still_holds(dispatch: Dispatch, verdict: VerdictView) -> bool:
     """Whether the attempt has shown nothing since that would answer the verdict."""
     attempt = dispatch.attempt
     if verdict.reason == "overrun":
@@ -145,19 +145,19 @@ def _concern(kind: Kind, title: str, view: DispatchView, verdict: VerdictView | 
         at=verdict.at if verdict else view.since,
         why=_sentence(verdict.summary if verdict else (view.detail or view.state).split("): ", 1)[-1]),
         evidence=verdict.evidence if verdict else None,
-        done=_deeds(view.recoveries),
+        done=_describe_recoveries(view.recoveries),
         left=None,
         offers=[],
     )
 
 
-def _deeds(recoveries: list[RecoveryView]) -> str:
+def _describe_recoveries(recoveries: list[RecoveryView]) -> str:
     """The earlier ones counted, and the last in full."""
     told = [each for each in recoveries if each.action != "answer"] or recoveries
     if not told:
         return "Nothing."
     *earlier, last = told
-    counts = {deed: sum(each.done and each.action == action for each in earlier) for action, deed in _DEEDS.items()}
+    counts = {deed: sum(each.done and each.action == action for each in earlier) for action, deed in _RECOVERY_WORDS.items()}
     before = ", ".join(
         f"{deed} {'once' if count == 1 else f'{count} times'}" for deed, count in counts.items() if count
     )

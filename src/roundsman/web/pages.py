@@ -18,10 +18,10 @@ from roundsman.store.nodes.heartbeats import Node, read_nodes
 from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.monitoring.health import report_from_history
-from roundsman.web import board
-from roundsman.web.board import Json, Query
+from roundsman.web import fleet_page
+from roundsman.web.fleet_page import Json, Query
 from roundsman.web.concerns import concern_of, triggers_for
-from roundsman.web.mirror import Mirror
+from roundsman.web.row_cache import RowCache
 
 WINDOWS = ("1h", "6h", "24h", "7d", "30d")
 REPORT_KEPT_FOR = 15.0
@@ -36,19 +36,19 @@ class Pages:
         """`notes` say what was wrong with the schedules."""
         self.store = store
         self._flower, self._schedules, self._notes = flower, schedules, notes
-        self._mirror = Mirror(store)
+        self._rows = RowCache(store)
         self._reports: dict[str, tuple[float, Json]] = {}
         self._reporting = threading.Lock()
 
-    def board(self, query: Query) -> Json:
+    def fleet(self, query: Query) -> Json:
         heard, states, alarms = listening(self.store), fleet_state.count_by_state(self.store), open_alarms(self.store)
         stored = sum(states.values())
-        snapshot = self._mirror.look(heard, stored)
-        return self._frame(heard) | {
+        snapshot = self._rows.refresh(heard, stored)
+        return self._common_fields(heard) | {
             "states": states,
             "unlisted": max(0, stored - len(snapshot.dispatches)),
-            "attention": board.attention(snapshot, alarms),
-            "fleet": board.lanes(snapshot, query, heard.now),
+            "attention": fleet_page.attention(snapshot, alarms),
+            "fleet": fleet_page.lanes(snapshot, query, heard.now),
         }
 
     def dispatch(self, dispatch_id: str) -> Json:
@@ -60,7 +60,7 @@ class Pages:
             )
         view = dispatch_view(dispatch, heard.now, fleet_state.children_of(self.store, dispatch_id))
         in_flower = self._flower and view.runtime == "celery"
-        return self._frame(heard) | {
+        return self._common_fields(heard) | {
             "dispatch": view,
             "concern": concern_of(dispatch, view),
             "triggers": triggers_for(view),
@@ -77,13 +77,13 @@ class Pages:
         heard = listening(self.store)
         if not (found := self._sessions([session_id], heard.now)):
             raise UnknownDispatch(f"no session has the id {session_id!r:.100}; one goes after retention.sessions")
-        return self._frame(heard) | {"session": found[0], "dispatches": self._relatives(found[0].dispatch_ids)}
+        return self._common_fields(heard) | {"session": found[0], "dispatches": self._relatives(found[0].dispatch_ids)}
 
     def nodes(self) -> Json:
         heard = listening(self.store)
         # A worker that has restarted shows once, as its latest self.
         latest = {node.name: node for node in sorted(read_nodes(self.store).values(), key=lambda node: node.beat)}
-        return self._frame(heard) | {"nodes": [self._node(latest[name], heard.now) for name in sorted(latest)]}
+        return self._common_fields(heard) | {"nodes": [self._node(latest[name], heard.now) for name in sorted(latest)]}
 
     def health(self, window: str) -> Json:
         if window not in WINDOWS:
@@ -92,10 +92,10 @@ class Pages:
             if window not in self._reports or self._reports[window][0] < time.monotonic():
                 report = self._report(window)
                 self._reports[window] = time.monotonic() + REPORT_KEPT_FOR, report
-        return self._frame(listening(self.store)) | self._reports[window][1]
+        return self._common_fields(listening(self.store)) | self._reports[window][1]
 
-    def _frame(self, heard: Listening) -> Json:
-        """What stands around every page."""
+    def _common_fields(self, heard: Listening) -> Json:
+        """What every page shows."""
         return {
             "now": moment(heard.now),
             "namespace": self.store.settings.namespace,

@@ -1,4 +1,4 @@
-"""What the board keeps of each dispatch and session: enough to list, search and count it."""
+"""What the fleet page keeps of each dispatch and session: enough to list, search and count it."""
 
 from msgspec import Struct
 

@@ -6,7 +6,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from roundsman.errors import BadInput
-from roundsman.web.guard import is_loopback
+from roundsman.web.access import is_loopback
 
 
 def listen(host: str, port: int, token: str | None) -> socket.socket:

@@ -14,7 +14,7 @@ from roundsman.core.state.lifecycle import State
 from roundsman.core.views.base import moment, span
 from roundsman.store.supervisor.alarms import OpenAlarm
 from roundsman.web.concerns import FOR_A_PERSON, Concern
-from roundsman.web.mirror import Snapshot
+from roundsman.web.row_cache import Snapshot
 from roundsman.web.rows import LANES, DispatchRow, SessionRow
 
 PAGE = 50
@@ -50,7 +50,7 @@ def attention(snapshot: Snapshot, alarms: list[OpenAlarm]) -> Json:
     urgent.sort(key=lambda each: FOR_A_PERSON.index(each[1].kind))
     handled = [each for each in troubled if not each[1].left]
     handled.sort(key=lambda each: each[1].kind != "recovering")
-    alarms = [alarm for alarm in alarms if not _is_told(alarm, snapshot)]
+    alarms = [alarm for alarm in alarms if not _is_listed(alarm, snapshot)]
     return {
         "open_alarms": len(alarms),
         "alarms": [asdict(alarm) | {"at": moment(alarm.at)} for alarm in alarms[:MOST_ALARMS]],
@@ -100,7 +100,7 @@ def _card(row: DispatchRow, concern: Concern, more: int = 0) -> Json:
     return about | {"concern": concern, "more": more}
 
 
-def _is_told(alarm: OpenAlarm, snapshot: Snapshot) -> bool:
+def _is_listed(alarm: OpenAlarm, snapshot: Snapshot) -> bool:
     """Whether its dispatch is listed for the same trouble already."""
     row = snapshot.dispatches.get(alarm.dispatch_id or "")
     return bool(alarm.code in _ALSO_CONCERNS and row and row.concern and row.concern.left)

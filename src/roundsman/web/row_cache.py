@@ -1,4 +1,4 @@
-"""A copy of the fleet's rows in memory, kept up by reading only what was heard of since the last look."""
+"""A copy of the fleet's rows in memory, kept up by reading only what was heard of since the last refresh."""
 
 import threading
 import time
@@ -30,8 +30,8 @@ class Snapshot:
     sessions: dict[str, SessionRow] = field(default_factory=dict)
 
 
-class Mirror:
-    """It costs nothing while nobody looks, and viewers share the cost of a look."""
+class RowCache:
+    """It costs nothing while no page is open, and viewers share the cost of a refresh."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -40,7 +40,7 @@ class Mirror:
         self._heard_until: list[float] = []
         self._trim_at = self._reload_at = 0.0
 
-    def look(self, heard: Listening, stored: int) -> Snapshot:
+    def refresh(self, heard: Listening, stored: int) -> Snapshot:
         """Holds all that was folded by the time of `heard`. `stored` is how many dispatches Redis has."""
         with self._lock:
             began = time.monotonic()

@@ -15,13 +15,13 @@ import psutil
 
 from roundsman.cli import children
 from roundsman.errors import RoundsmanError
-from roundsman.node import processes
+from roundsman.node.processes import outlive, send
 
-PATIENCE = 120.0
+TIMEOUT = 120.0
 """Only a failure waits this long for anything."""
 _POLL = 0.2
 _NOT_INHERITED = ("ROUNDSMAN_", "CELERY_", "FLOWER_", "DJANGO_SETTINGS_MODULE")
-_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _T = TypeVar("_T")
 
@@ -39,7 +39,7 @@ class Process:
         self.needed = True
         """The demo cannot go on without it."""
         self._log = folder / f"{name}.log"
-        self._family: set[psutil.Process] = set()
+        self._descendants: set[psutil.Process] = set()
         environment = os.environ | {"TMPDIR": str(folder), "C_FORCE_ROOT": "1", "PYTHONUNBUFFERED": "1"}
         with self._log.open("wb") as log:
             options = {"stdout": log, "stderr": log, "cwd": folder, "env": environment, "start_new_session": True}
@@ -60,11 +60,11 @@ class Process:
         last = self.output().strip().rpartition("\n")[2] or "it said nothing"
         return RoundsmanError(f"the demo's {self.name} ended with status {self._child.returncode}: {last:.300}")
 
-    def note_family(self) -> None:
+    def note_descendants(self) -> None:
         """A node's sidecar leaves the group, and cannot be traced once its worker is dead."""
         with suppress(psutil.Error):
             if not self.ended:
-                self._family.update(psutil.Process(self.pid).children(recursive=True))
+                self._descendants.update(psutil.Process(self.pid).children(recursive=True))
 
     def kill(self) -> None:
         """Its whole group, which is stopped first so that it starts nothing unseen."""
@@ -72,25 +72,25 @@ class Process:
         if not self.ended:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGSTOP)
-                self.note_family()
+                self.note_descendants()
                 os.killpg(self.pid, signal.SIGKILL)
         self._child.wait()
 
-    def bury(self) -> None:
+    def reap_descendants(self) -> None:
         """After `kill`: wait for what it had started. A sidecar leaves by itself, unless it is still starting."""
-        for patience in (3.0, 10.0):
-            processes.send(processes.outlive(self._family, patience), signal.SIGKILL)
+        for timeout in (3.0, 10.0):
+            send(outlive(self._descendants, timeout), signal.SIGKILL)
 
 
-class Stage:
+class DemoProcesses:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.processes: list[Process] = []
+        self._started: list[Process] = []
         self.signalled: int | None = None
 
     def start(self, name: str, *command: str) -> Process:
-        self.processes.append(Process(name, list(command), self.folder))
-        return self.processes[-1]
+        self._started.append(Process(name, list(command), self.folder))
+        return self._started[-1]
 
     def start_module(self, name: str, *arguments: str) -> Process:
         return self.start(name, sys.executable, "-m", *arguments)
@@ -117,10 +117,10 @@ class Stage:
         return server.needed
 
     def until(self, condition: Callable[[], _T | None], what: str) -> _T:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not (value := condition()):
             if time.monotonic() > deadline:
-                raise RoundsmanError(f"the demo waited {PATIENCE:.0f} s for {what}; is the machine overloaded?")
+                raise RoundsmanError(f"the demo waited {TIMEOUT:.0f} s for {what}; is the machine overloaded?")
             self.pause()
         return value
 
@@ -129,32 +129,32 @@ class Stage:
         time.sleep(_POLL)
         if self.signalled:
             raise Interrupted(self.signalled)
-        for process in self.processes:
+        for process in self._started:
             if process.needed and process.ended:
                 raise process.failure()
 
-    def clear(self) -> None:
+    def kill_all(self) -> None:
         """Redis goes last, since a sidecar that cannot reach it lingers."""
-        servers = [each for each in self.processes if each.name == "redis"]
-        for batch in ([each for each in self.processes if each not in servers], servers):
+        servers = [each for each in self._started if each.name == "redis"]
+        for batch in ([each for each in self._started if each not in servers], servers):
             for process in batch:
                 process.kill()
             for process in batch:
-                process.bury()
+                process.reap_descendants()
 
 
 @contextmanager
-def open_stage() -> Iterator[Stage]:
+def demo_processes() -> Iterator[DemoProcesses]:
     for name in [name for name in os.environ if name.startswith(_NOT_INHERITED)]:
         del os.environ[name]
     with tempfile.TemporaryDirectory(prefix="roundsman-demo-") as folder:
-        stage = Stage(Path(folder))
-        for number in _ENDINGS:
-            signal.signal(number, lambda number, _: setattr(stage, "signalled", number))
+        processes = DemoProcesses(Path(folder))
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda number, _: setattr(processes, "signalled", number))
         try:
-            yield stage
+            yield processes
         finally:
-            stage.clear()
+            processes.kill_all()
 
 
 def free_port() -> int:

@@ -11,14 +11,14 @@ from roundsman.store.log.changes import ChangeReader
 
 LONGEST_WAIT = 2.0
 """Activity and lanes move with no change being published, so a page looks again after this long anyway."""
-_BREATH = 0.5
+_POLL = 0.5
 
 
-class Feed:
+class ChangeListener:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._stopping = threading.Event()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._waking = False
         self.count = 0
         """Of the changes seen. A page gives it back, and so misses none between two requests."""
@@ -26,10 +26,10 @@ class Feed:
     async def wait(self, seen: int) -> None:
         if seen == self.count:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), LONGEST_WAIT)
+                await asyncio.wait_for(self._changed.wait(), LONGEST_WAIT)
 
     @asynccontextmanager
-    async def following(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         thread = threading.Thread(target=self._follow, args=(asyncio.get_running_loop(),), name="changes", daemon=True)
         thread.start()
         try:
@@ -42,14 +42,14 @@ class Feed:
         while not self._stopping.is_set():
             try:
                 with self._store.explained():
-                    self._pass_on(ChangeReader(self._store, None, "dashboard"), loop)
+                    self._count_changes(ChangeReader(self._store, None, "dashboard"), loop)
             except RoundsmanError:
                 # Each page says so itself, when it next asks Redis.
-                self._stopping.wait(_BREATH)
+                self._stopping.wait(_POLL)
 
-    def _pass_on(self, reader: ChangeReader, loop: asyncio.AbstractEventLoop) -> None:
+    def _count_changes(self, reader: ChangeReader, loop: asyncio.AbstractEventLoop) -> None:
         while not self._stopping.is_set():
-            for _ in reader.read(_BREATH):
+            for _ in reader.read(_POLL):
                 if self._stopping.is_set():
                     return
                 self.count += 1
@@ -59,5 +59,5 @@ class Feed:
 
     def _wake(self) -> None:
         self._waking = False
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -29,7 +29,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class Guard:
+class AccessControl:
     """The token travels in a header and never in a cookie, so a browser lends it to no other site or port."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
@@ -42,7 +42,7 @@ class Guard:
         headers, path = Headers(scope=scope), scope["path"]
         admitted = self._has_token(headers)
 
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 told = MutableHeaders(scope=message)
                 told.update(_HEADERS | {"Cache-Control": "no-cache" if path.startswith("/static/") else "no-store"})
@@ -55,7 +55,7 @@ class Guard:
 
         refusal = self._refusal(scope["method"], path, headers, admitted)
         app = JSONResponse({"error": refusal[1]}, refusal[0]) if refusal else self._app
-        await app(scope, receive, send_guarded)
+        await app(scope, receive, send_with_headers)
 
     def _has_token(self, headers: Headers) -> bool:
         if self._token is None:

@@ -8,10 +8,10 @@ from msgspec import Struct, field
 from roundsman.core.views import DispatchView
 from roundsman.errors import DispatchFailed
 
-_LADDER = ("compact_and_resume", "requeue", "fail")
+_RECOVERIES = ("compact_and_resume", "requeue", "fail")
 
 
-class Ending(Struct, frozen=True):
+class Outcome(Struct, frozen=True):
     state: str
     attempts: int
     verdicts: list[str]
@@ -20,59 +20,59 @@ class Ending(Struct, frozen=True):
     """What a waiter gets from the result backend."""
 
 
-class Script(NamedTuple):
+class Example(NamedTuple):
     name: str
     task: str
-    trouble: str
-    claim: str
-    expected: Ending
-    then: str | None = None
+    description: str
+    conclusion: str
+    expected: Outcome
+    next_task: str | None = None
     """The next task of its chain, whose answer is the one that counts."""
 
 
-HEALTHY = Script(
+HEALTHY = Example(
     "healthy",
     "demo.healthy",
     "is silent for 6 s, inside a tool call",
     "a healthy task was left alone",
-    Ending("completed", 1, [], [], "212 tests passed"),
+    Outcome("completed", 1, [], [], "212 tests passed"),
 )
-HUNG = Script(
+HUNG = Example(
     "hung",
     "demo.hangs",
     "hangs at page 4 of 6",
     "a hung task was requeued from its checkpoint",
-    Ending("completed", 2, ["inactivity"], ["requeue"], {"first_page": 4, "last_page": 6}),
+    Outcome("completed", 2, ["inactivity"], ["requeue"], {"first_page": 4, "last_page": 6}),
 )
-LOOPING = Script(
+LOOPING = Example(
     "looping",
     "demo.loops",
     "makes the same search again and again",
     "a looping task was compacted and resumed",
-    Ending("completed", 1, ["loop"], ["compact_and_resume"], "found it in settings.py"),
+    Outcome("completed", 1, ["loop"], ["compact_and_resume"], "found it in settings.py"),
 )
-KILLED = Script(
+KILLED = Example(
     "killed",
     "demo.crunch",
     "is the first of a chain, and its node gets SIGKILL",
     "a killed node's chain completed on the other",
-    Ending("completed", 2, ["lost"], ["requeue"], "report on 4 batches"),
-    then="demo.report",
+    Outcome("completed", 2, ["lost"], ["requeue"], "report on 4 batches"),
+    next_task="demo.report",
 )
-HOPELESS = Script(
+HOPELESS = Example(
     "hopeless",
     "demo.hopeless",
     "hangs every time, with a budget of 2 requeues",
     "a hopeless task failed for good",
-    Ending("failed", 3, ["inactivity"] * 3, ["requeue", "requeue", "fail"], "DispatchFailed (inactivity)"),
+    Outcome("failed", 3, ["inactivity"] * 3, ["requeue", "requeue", "fail"], "DispatchFailed (inactivity)"),
 )
-SCRIPTS = (HEALTHY, HUNG, LOOPING, KILLED, HOPELESS)
+EXAMPLES = (HEALTHY, HUNG, LOOPING, KILLED, HOPELESS)
 
 
-class Scene(Struct):
-    """A script as it plays out."""
+class ExampleDispatch(Struct):
+    """One example's task, from its sending to its answer."""
 
-    script: Script
+    example: Example
     dispatch_id: str = field(default_factory=lambda: str(uuid4()))
     next_id: str = field(default_factory=lambda: str(uuid4()))
     view: DispatchView | None = None
@@ -81,10 +81,10 @@ class Scene(Struct):
 
     @property
     def awaited_id(self) -> str:
-        return self.next_id if self.script.then else self.dispatch_id
+        return self.next_id if self.example.next_task else self.dispatch_id
 
     @property
-    def over(self) -> bool:
+    def finished(self) -> bool:
         return self.answered and self.view is not None and self.view.ended_at is not None
 
     def take_answer(self, answer: object) -> None:
@@ -93,15 +93,15 @@ class Scene(Struct):
         self.answered, self.answer = True, repr(answer) if isinstance(answer, BaseException) else answer
 
     @property
-    def ending(self) -> Ending:
+    def outcome(self) -> Outcome:
         if (view := self.view) is None:
-            return Ending("unknown", 0, [], [], self.answer)
+            return Outcome("unknown", 0, [], [], self.answer)
         verdicts = [str(each.reason) for each in view.verdicts]
-        recoveries = [each.action for each in view.recoveries if each.done and each.action in _LADDER]
-        return Ending(view.state, view.attempt, verdicts, recoveries, self.answer)
+        recoveries = [each.action for each in view.recoveries if each.done and each.action in _RECOVERIES]
+        return Outcome(view.state, view.attempt, verdicts, recoveries, self.answer)
 
     def differences(self) -> list[str]:
-        """None if all went by the script."""
-        found, expected = self.ending, self.script.expected
-        pairs = {name: (getattr(found, name), getattr(expected, name)) for name in Ending.__struct_fields__}
+        """Empty if it ended as expected."""
+        found, expected = self.outcome, self.example.expected
+        pairs = {name: (getattr(found, name), getattr(expected, name)) for name in Outcome.__struct_fields__}
         return [f"{name} {got!r}, not {wanted!r}" for name, (got, wanted) in pairs.items() if got != wanted]
