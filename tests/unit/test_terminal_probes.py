@@ -10,9 +10,9 @@ from roundsman.core.state.attempts import Attempt
 from roundsman.core.state.clocks import Clocks
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.times import format_time
-from roundsman.runtimes.terminals.compaction import find_proofs
-from roundsman.runtimes.terminals.following import Seen, follow
-from roundsman.runtimes.terminals.looks import Look, read_look
+from roundsman.runtimes.terminals.compaction import find_compacted_lines as find_proofs
+from roundsman.runtimes.terminals.screen_history import ScreenHistory, update_probe
+from roundsman.runtimes.terminals.captures import Capture, read_capture
 
 NOW = 1_800_000_000.0
 BOX = f"{'─' * 40}\n❯ \n{'─' * 40}\n  ? for shortcuts"
@@ -26,12 +26,12 @@ SHELL = "ana@box:~/repo$ "
 
 class Series:
     def __init__(self, **policy):
-        self.seen, self.now, self.policy, self.released_at = Seen(), NOW, Policy(**policy), 0.0
+        self.seen, self.now, self.policy, self.released_at = ScreenHistory(), NOW, Policy(**policy), 0.0
 
     def __call__(self, text, after=5, **look):
         self.now += after
-        found = follow(Look("%1", text, **look), self.seen, self.now, self.policy, DEFAULT, self.released_at)
-        self.seen, self.active = found.seen, found.active
+        found = update_probe(Capture("%1", text, **look), self.seen, self.now, self.policy, DEFAULT, self.released_at)
+        self.seen, self.active = found.history, found.active
         return found.probe
 
 
@@ -57,7 +57,7 @@ class Series:
     ],
 )
 def test_one_look_gives_the_status_that_outranks(look, status, reason):
-    probe = read_look(Look("%1", **look), NOW, DEFAULT)
+    probe = read_capture(Capture("%1", **look), NOW, DEFAULT)
 
     assert (probe.status, probe.stall_reason) == (status, reason)
 

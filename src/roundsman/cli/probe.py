@@ -10,11 +10,11 @@ from roundsman.cli.options import config_option, json_option, open_store, print_
 from roundsman.core.events.records import Probe
 from roundsman.core.views import probe_view
 from roundsman.errors import RoundsmanError
-from roundsman.runtimes.orca import look_at_worker
+from roundsman.runtimes.orca import capture_worker
 from roundsman.runtimes.screen_rules import load_rules
-from roundsman.runtimes.terminals.looks import read_look
+from roundsman.runtimes.terminals.captures import read_capture
 from roundsman.runtimes.terminals.orca_client import Orca
-from roundsman.runtimes.tmux import look_at_pane
+from roundsman.runtimes.tmux import capture_pane
 from roundsman.settings import load_settings
 
 
@@ -70,12 +70,12 @@ def _probe_dispatch(dispatch_id: str) -> dict[str, Any]:
 def _probe_terminal(pane: str | None, socket: str | None, task: str, terminal: str) -> dict[str, Any]:
     settings = load_settings()
     if pane is not None:
-        newest, look = None, look_at_pane(pane, socket)
+        newest, capture = None, capture_pane(pane, socket)
     elif not task or not terminal or "-" in (task[0], terminal[0]):
         raise RoundsmanError("that is not the name of an Orca task and terminal; see `orca orchestration worker-list`")
     else:
-        newest, look = look_at_worker(Orca(settings.orca.executable), task, terminal)
-    return _unrecorded(newest.id if newest else None, read_look(look, time.time(), load_rules(settings.screen_rules)))
+        newest, capture = capture_worker(Orca(settings.orca.executable), task, terminal)
+    return _unrecorded(newest.id if newest else None, read_capture(capture, time.time(), load_rules(settings.screen_rules)))
 
 
 def _unrecorded(dispatch_id: str | None, found: Probe) -> dict[str, Any]:

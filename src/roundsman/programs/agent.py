@@ -9,7 +9,7 @@ from roundsman.agents.base import HeadlessAgent
 from roundsman.errors import BadInput
 from roundsman.programs.conversation import Conversation
 from roundsman.programs.reporting import ProgramReporter, Word, as_words
-from roundsman.programs.saved_state import Slot
+from roundsman.programs.saved_state import SavedCall
 
 LONGEST_PROMPT = 4 * 1024 * 1024
 
@@ -47,14 +47,14 @@ def run_agent(
     """
     cli, words = checked_request(agent, prompt, args or ())
     program_reporter = ProgramReporter(cwd, env, watch)
-    slot = Slot(program_reporter.reporter, key, f"{agent} {program_reporter.cwd}", prompt)
-    memory = slot.memory
-    if memory.answer is None:
+    saved = SavedCall(program_reporter.reporter, key, f"{agent} {program_reporter.cwd}", prompt)
+    state = saved.state
+    if state.answer is None:
         with program_reporter:
-            Conversation(cli, prompt, words, program_reporter, slot).finish()
+            Conversation(cli, prompt, words, program_reporter, saved).finish()
         if program_reporter.compaction:
             program_reporter.reporter.withdraw_compaction("the agent answered before it could be interrupted")
-    return AgentResult(memory.answer or "", memory.session_id, memory.usage or None, memory.cost_usd)
+    return AgentResult(state.answer or "", state.session_id, state.usage or None, state.cost_usd)
 
 
 def checked_request(agent: str, prompt: str, args: Iterable[Word]) -> tuple[HeadlessAgent, list[str]]:

@@ -79,7 +79,7 @@ class Child:
         """What it has written, waiting for that at most `timeout`."""
         self._write()
         if time.monotonic() > self._counted_at + _CENSUS_EVERY:
-            self._count_family()
+            self._note_descendants()
         output: Output = []
         if not self._selector.get_map():
             time.sleep(min(timeout, 0.01))
@@ -96,12 +96,12 @@ class Child:
         if number == signal.SIGKILL:
             self.end()
         else:
-            self._count_family()
+            self._note_descendants()
             self._signal_group(number)
 
     def freeze(self) -> None:
         if not self._frozen:
-            self._frozen = self._everyone()
+            self._frozen = self._processes()
             processes.send(self._frozen, signal.SIGSTOP)
 
     def thaw(self) -> None:
@@ -111,7 +111,7 @@ class Child:
     def end(self) -> None:
         """Kill whatever is left of it. What it had written can still be read."""
         if not self._ended:
-            _end_and_wait(self._everyone())
+            _end_and_wait(self._processes())
             self._signal_group(signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_DYING)
@@ -141,14 +141,14 @@ class Child:
         if self._last_sent and not self._unsent:
             pipe.close()
 
-    def _count_family(self) -> None:
+    def _note_descendants(self) -> None:
         """Remember its descendants while they still have parents, since one may clear its environment."""
         living = {process for process in self._family if process.is_running()}
         self._family = living | processes.descendants(living)
         self._counted_at = time.monotonic()
 
-    def _everyone(self) -> set[psutil.Process]:
-        self._count_family()
+    def _processes(self) -> set[psutil.Process]:
+        self._note_descendants()
         return self._family | processes.marked(lambda environment: self._mark in environment)
 
     def _signal_group(self, number: signal.Signals) -> None:

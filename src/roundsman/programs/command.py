@@ -57,14 +57,14 @@ def run_command(
         _start(program_reporter, words, input is None and program_reporter.reporter.steered) as child,
     ):
         child.send(input.encode() if isinstance(input, str) else input or b"", last=True)
-        prompt = _Prompt(program_reporter)
+        prompt = _PromptDetector(program_reporter)
         for output in program_reporter.follow(child):
             for stream, data in output:
                 (stdout if stream == "stdout" else stderr).add(data)
-                prompt.see(data)
+                prompt.note_output(data)
                 program_reporter.alive()
-            prompt.look()
-        prompt.see(b"")
+            prompt.report_if_waiting()
+        prompt.note_output(b"")
     status = -9 if child.status is None else child.status
     result = CommandResult(status, stdout.text(), stderr.text(), stdout.cut or stderr.cut)
     if check and status:
@@ -90,7 +90,7 @@ def _failure(program: str, result: CommandResult) -> CommandError:
     return error
 
 
-class _Prompt:
+class _PromptDetector:
     """Reports the prompt at which the output has come to rest, and the end of that wait."""
 
     def __init__(self, program_reporter: ProgramReporter) -> None:
@@ -99,14 +99,14 @@ class _Prompt:
         self._look_at = math.inf
         self._waiting = False
 
-    def see(self, data: bytes) -> None:
+    def note_output(self, data: bytes) -> None:
         self._screen.add(data)
         self._look_at = time.monotonic() + QUIET_BEFORE_PROMPT
         if self._waiting:
             self._waiting = False
             self._program_reporter.emit("dispatch.resumed", step=None)
 
-    def look(self) -> None:
+    def report_if_waiting(self) -> None:
         if time.monotonic() < self._look_at or self._program_reporter.reporter.dispatch_id is None:
             return
         self._look_at = math.inf

@@ -16,11 +16,11 @@ from roundsman.core.events.records import Kind, Metrics
 from roundsman.core.events.redaction import redact
 from roundsman.errors import AgentError
 from roundsman.node.context import host_name
-from roundsman.programs import notes
-from roundsman.programs.exchanges import Exit, carry_out
+from roundsman.programs import resume_prompts
+from roundsman.programs.exchanges import Exit, run_exchange
 from roundsman.programs.json_lines import LONGEST_LINE
 from roundsman.programs.reporting import ProgramReporter
-from roundsman.programs.saved_state import Slot
+from roundsman.programs.saved_state import SavedCall
 
 log = logging.getLogger("roundsman")
 
@@ -28,7 +28,7 @@ PAUSES = (1.0, 5.0, 20.0)
 """Before each resumption of a CLI that crashed, or that gave up on its provider after retries of its own."""
 PAUSES_AT_A_LIMIT = (300.0, 600.0, 1200.0, 2400.0, *[3 * 3600.0] * 8)
 """Before each new try at a usage limit that names no reset. Together they outlast a daily quota."""
-FORGIVEN_AFTER = 600.0
+PAUSES_RESET_AFTER = 600.0
 """A turn that ran this long starts the pauses anew."""
 WAIT_FOR_ORDERS = 600.0
 
@@ -38,50 +38,50 @@ _LONGEST_LAST_WORDS = 2000
 
 class Conversation:
     def __init__(
-        self, agent: HeadlessAgent, prompt: str, args: list[str], program_reporter: ProgramReporter, slot: Slot
+        self, agent: HeadlessAgent, prompt: str, args: list[str], program_reporter: ProgramReporter, saved: SavedCall
     ) -> None:
         self._agent, self._prompt, self._args = agent, prompt, args
         self._program_reporter, self._reporter = program_reporter, program_reporter.reporter
-        self._slot, self._memory = slot, slot.memory
-        self._setbacks: Counter[str] = Counter()
+        self._saved, self._state = saved, saved.state
+        self._troubles: Counter[str] = Counter()
 
     def finish(self) -> None:
-        """Leaves the answer in the slot, or raises `AgentError`."""
+        """Leaves the answer in the saved state, or raises `AgentError`."""
         self._reporter.pin()
         self._reporter.offer_compaction()
         # From here on silence counts, also that of a CLI which never says a word.
         self._program_reporter.emit(Kind.ACTIVITY)
         outcome = "failed"
         try:
-            said = self._opening()
+            said = self._first_prompt()
             while ending := self._take_turn(said):
                 said = self._after(ending)
             outcome = "ok"
         finally:
             self._leave_session(outcome)
 
-    def _opening(self) -> str:
-        memory, verdict = self._memory, self._reporter.last_verdict
-        if not memory.session_id:
+    def _first_prompt(self) -> str:
+        state, verdict = self._state, self._reporter.last_verdict
+        if not state.session_id:
             return self._prompt
-        reason = verdict.reason if verdict and memory.attempt == self._reporter.attempt - 1 else None
-        memory.loop_requeues += reason == "loop"
-        why = notes.explain(verdict)
-        if memory.host != host_name():
+        reason = verdict.reason if verdict and state.attempt == self._reporter.attempt - 1 else None
+        state.loop_requeues += reason == "loop"
+        why = resume_prompts.explain(verdict)
+        if state.host != host_name():
             return self._start_afresh(f"It ran on another machine. {why}")
-        if reason == "context_full" or (reason == "loop" and (memory.compacting or memory.loop_requeues > 1)):
+        if reason == "context_full" or (reason == "loop" and (state.compacting or state.loop_requeues > 1)):
             return self._start_afresh(why)
         return self._resume(why)
 
     def _resume(self, why: str) -> str:
-        return notes.resume_note(why, self._prompt, self._memory) if self._memory.session_id else self._prompt
+        return resume_prompts.resume_prompt(why, self._prompt, self._state) if self._state.session_id else self._prompt
 
     def _start_afresh(self, why: str) -> str:
         self._leave_session("interrupted")
-        memory = self._memory
-        memory.session_id, memory.session_usage, memory.loop_requeues = None, {}, 0
-        memory.knows_task = memory.compacting = False
-        return notes.hand_off_note(why, self._prompt, memory)
+        state = self._state
+        state.session_id, state.session_usage, state.loop_requeues = None, {}, 0
+        state.knows_task = state.compacting = False
+        return resume_prompts.hand_off_prompt(why, self._prompt, state)
 
     def _leave_session(self, outcome: str) -> None:
         if self._program_reporter.session_id:
@@ -89,13 +89,13 @@ class Conversation:
             self._program_reporter.session_id = None
 
     def _take_turn(self, said: str) -> Ending | None:
-        memory, began = self._memory, time.monotonic()
-        memory.attempt = self._reporter.attempt
+        state, began = self._state, time.monotonic()
+        state.attempt = self._reporter.attempt
         # The write also tells a superseded attempt that it is one, before it starts anything in the workspace.
-        self._slot.save()
-        turn = self._agent.turn(said, self._args, memory.session_id)
+        self._saved.save()
+        turn = self._agent.turn(said, self._args, state.session_id)
         try:
-            end = carry_out(
+            end = run_exchange(
                 self._program_reporter, turn, lambda reports: self._take(turn, reports), self._agent.interrupt_signal
             )
         except OSError as error:
@@ -103,12 +103,12 @@ class Conversation:
         self._take(turn, turn.close())
         self._count_usage(turn)
         if ending := self._ending_of(turn, end):
-            memory.last_words = turn.text[-_LONGEST_LAST_WORDS:] or memory.last_words
+            state.last_words = turn.text[-_LONGEST_LAST_WORDS:] or state.last_words
         else:
-            memory.answer = turn.text
-        self._slot.save()
-        if time.monotonic() > began + FORGIVEN_AFTER:
-            self._setbacks = Counter(loop=self._setbacks["loop"])
+            state.answer = turn.text
+        self._saved.save()
+        if time.monotonic() > began + PAUSES_RESET_AFTER:
+            self._troubles = Counter(loop=self._troubles["loop"])
         return ending
 
     def _ending_of(self, turn: Turn, end: Exit) -> Ending | None:
@@ -121,20 +121,20 @@ class Conversation:
         return ending
 
     def _take(self, turn: Turn, reports: Iterable[Report]) -> None:
-        memory, reports = self._memory, list(reports)
-        before = (memory.session_id, memory.knows_task, memory.steps_done)
+        state, reports = self._state, list(reports)
+        before = (state.session_id, state.knows_task, state.steps_done)
         if turn.session_id and turn.session_id != self._program_reporter.session_id:
-            memory.session_id, memory.host = turn.session_id, host_name()
+            state.session_id, state.host = turn.session_id, host_name()
             self._program_reporter.session_id = turn.session_id
             self._program_reporter.emit("session.started")
         for report in reports:
-            memory.knows_task |= "call" in report
+            state.knows_task |= "call" in report
             if report["kind"] == "dispatch.progressed":
                 self._reporter.progress(report["name"], None)
-                memory.steps_done = list(dict.fromkeys([*memory.steps_done, report["name"]]))[-_MOST_STEPS:]
+                state.steps_done = list(dict.fromkeys([*state.steps_done, report["name"]]))[-_MOST_STEPS:]
             self._pass_on(report)
-        if before != (memory.session_id, memory.knows_task, memory.steps_done):
-            self._slot.save()
+        if before != (state.session_id, state.knows_task, state.steps_done):
+            self._saved.save()
 
     def _pass_on(self, report: Report) -> None:
         if report.get("passive"):
@@ -143,22 +143,22 @@ class Conversation:
         if "metrics" in report:
             report["metrics"] = metrics = msgspec.convert(report["metrics"], Metrics)
             if metrics.cost_usd:
-                self._memory.cost_usd = (self._memory.cost_usd or 0.0) + metrics.cost_usd
+                self._state.cost_usd = (self._state.cost_usd or 0.0) + metrics.cost_usd
         self._program_reporter.emit(**report)
 
     def _count_usage(self, turn: Turn) -> None:
-        memory = self._memory
+        state = self._state
         for name, count in turn.usage.items():
-            counted = memory.session_usage.get(name, 0) if turn.usage_is_cumulative else 0
-            memory.usage[name] = memory.usage.get(name, 0) + max(0, count - counted)
-            memory.session_usage[name] = count
+            counted = state.session_usage.get(name, 0) if turn.usage_is_cumulative else 0
+            state.usage[name] = state.usage.get(name, 0) + max(0, count - counted)
+            state.session_usage[name] = count
 
     def _after(self, ending: Ending) -> str:
         """Deal with what ended a turn, and return the words that begin the next."""
         printable = "".join(letter if letter.isprintable() else " " for letter in redact(ending.words[:4000]))
         words = " ".join(printable.split())[:400]
-        self._setbacks[ending.trouble] += 1
-        times = self._setbacks[ending.trouble]
+        self._troubles[ending.trouble] += 1
+        times = self._troubles[ending.trouble]
         if ending.trouble == "usage_limit":
             self._program_reporter.emit(
                 Kind.USAGE_LIMIT, resets_at=ending.resets_at, account=self._agent.name, detail=words
@@ -168,7 +168,7 @@ class Conversation:
 
         said = None
         match ending.trouble if self._reporter.steered else None:
-            case "no_session" if self._memory.session_id and times == 1:
+            case "no_session" if self._state.session_id and times == 1:
                 said = self._start_afresh("Its conversation was not saved.")
             case "usage_limit" if ending.resets_at or times <= len(PAUSES_AT_A_LIMIT):
                 self._wait_out_limit(ending.resets_at, times)
@@ -180,7 +180,7 @@ class Conversation:
                 self._program_reporter.rest(WAIT_FOR_ORDERS, until_compaction=True)
                 said = self._compact_as_asked()
             case "loop" if self._program_reporter.compaction:
-                self._setbacks["loop"] -= 1
+                self._troubles["loop"] -= 1
                 said = self._compact_as_asked()
             case "loop" if times == 1:
                 said = self._compact_after_own_stop()
@@ -190,7 +190,7 @@ class Conversation:
 
     def _wait_out_limit(self, resets_at: float | None, times: int) -> None:
         if resets_at:
-            self._setbacks["usage_limit"] = 0
+            self._troubles["usage_limit"] = 0
             self._reporter.await_reset(resets_at)
         else:
             self._program_reporter.rest(PAUSES_AT_A_LIMIT[times - 1])
@@ -200,7 +200,7 @@ class Conversation:
         if not (verdict := self._program_reporter.compaction):
             return None
         if self._compact():
-            return self._resume(f"{notes.explain(verdict)} Your history has been compacted.")
+            return self._resume(f"{resume_prompts.explain(verdict)} Your history has been compacted.")
         # The supervisor answers a failed compaction with a requeue, which ends this wait.
         self._program_reporter.rest(WAIT_FOR_ORDERS)
         return None
@@ -212,11 +212,11 @@ class Conversation:
         return self._resume(why) if self._compact() else self._start_afresh(why)
 
     def _compact(self) -> bool:
-        self._memory.compacting = True
-        self._slot.save()
+        self._state.compacting = True
+        self._saved.save()
         failure = self._compaction_failure()
-        self._memory.compacting = failure is not None
-        self._slot.save()
+        self._state.compacting = failure is not None
+        self._saved.save()
         self._reporter.obey()
         self._reporter.compacted(failure, self._program_reporter.session_id)
         return failure is None
@@ -227,16 +227,16 @@ class Conversation:
                 if report["kind"] == Kind.COST:
                     self._pass_on(report)
 
-        if not self._memory.session_id:
+        if not self._state.session_id:
             return f"{self._agent.name} had not yet begun a session"
         try:
             with tempfile.TemporaryDirectory(prefix="roundsman-", ignore_cleanup_errors=True) as scratch:
                 compaction = self._agent.compaction(
-                    self._memory.session_id, self._args, self._program_reporter.env, scratch
+                    self._state.session_id, self._args, self._program_reporter.env, scratch
                 )
-                end = carry_out(self._program_reporter, compaction, take_costs)
+                end = run_exchange(self._program_reporter, compaction, take_costs)
                 while compaction.again():
-                    end = carry_out(self._program_reporter, compaction, take_costs)
+                    end = run_exchange(self._program_reporter, compaction, take_costs)
                 if compaction.proven():
                     return None
         except (OSError, ValueError) as error:
@@ -256,4 +256,4 @@ class Conversation:
             ending.trouble, ("failed", f"run it by hand in {self._program_reporter.cwd} on {host_name()} to see more")
         )
         message = f"{self._agent.name} {cause} ({ending.words.rstrip('.')}); {fix}"
-        return AgentError(message, ending.trouble, self._memory.session_id, ending.resets_at)
+        return AgentError(message, ending.trouble, self._state.session_id, ending.resets_at)

@@ -25,7 +25,7 @@ class Exit(NamedTuple):
     interrupted: bool
 
 
-def carry_out(
+def run_exchange(
     program_reporter: ProgramReporter,
     exchange: Exchange,
     take: Callable[[Iterable[Report]], None],
@@ -41,7 +41,7 @@ def carry_out(
                 if stream == "stderr":
                     stderr.add(data)
                 else:
-                    _hear(exchange, lines, data, take)
+                    _read_output(exchange, lines, data, take)
             child.send(_unsent(exchange), last=exchange.over)
             if interrupt and program_reporter.compaction and not (interrupted or exchange.over):
                 interrupted = True
@@ -53,11 +53,11 @@ def carry_out(
                 program_reporter.alive()
             if time.monotonic() > deadline:
                 child.end()
-        _hear(exchange, lines, b"\n", take)
+        _read_output(exchange, lines, b"\n", take)
     return Exit(-9 if child.status is None else child.status, stderr.text(), lines, interrupted)
 
 
-def _hear(exchange: Exchange, lines: JsonLines, data: bytes, take: Callable[[Iterable[Report]], None]) -> None:
+def _read_output(exchange: Exchange, lines: JsonLines, data: bytes, take: Callable[[Iterable[Report]], None]) -> None:
     for record in lines.feed(data):
         take(exchange.read(record))
     if lines.overlong and isinstance(exchange, Turn):

@@ -13,7 +13,7 @@ from roundsman.node.task.reporter import Reporter
 LARGEST_ANSWER = 1024 * 1024
 
 
-class Memory(Record):
+class CallState(Record):
     place: str
     """The agent and its workspace, as a digest."""
     attempt: int = 0
@@ -46,7 +46,7 @@ _calls: WeakKeyDictionary[Reporter, _Calls] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
-class Slot:
+class SavedCall:
     """Without a key, calls are told apart by their order.
 
     Order alone would mislead a task that skips to its checkpoint, or calls from several threads. So a call is first
@@ -67,31 +67,31 @@ class Slot:
         if key is None:
             found = found or self._unfinished_in(order, _digest(place), calls)
             reporter.save(order, self._name.encode())
-        self.memory = found or Memory(place=_digest(place))
+        self.state = found or CallState(place=_digest(place))
 
     def save(self) -> None:
-        memory = self.memory
-        if len(memory.answer or "") > LARGEST_ANSWER:
-            memory = msgspec.structs.replace(memory, answer=None)
-        self._reporter.save(self._name, msgspec.json.encode(memory))
+        state = self.state
+        if len(state.answer or "") > LARGEST_ANSWER:
+            state = msgspec.structs.replace(state, answer=None)
+        self._reporter.save(self._name, msgspec.json.encode(state))
 
-    def _unfinished_in(self, order: str, place: str, calls: _Calls) -> Memory | None:
+    def _unfinished_in(self, order: str, place: str, calls: _Calls) -> CallState | None:
         """The session of the call that had this place in the order, though its prompt was worded otherwise."""
         name = (self._reporter.load(order) or b"").decode()
-        memory = self._load(name, place) if name else None
+        state = self._load(name, place) if name else None
         with _lock:
-            if memory is None or memory.answer is not None or name in calls.slots:
+            if state is None or state.answer is not None or name in calls.slots:
                 return None
             calls.slots.add(name)
-        memory.knows_task = False
-        return memory
+        state.knows_task = False
+        return state
 
-    def _load(self, name: str, place: str) -> Memory | None:
+    def _load(self, name: str, place: str) -> CallState | None:
         saved = self._reporter.load(name)
-        memory = msgspec.json.decode(saved, type=Memory) if saved else None
-        if memory and memory.place != place and memory.answer is None:
+        state = msgspec.json.decode(saved, type=CallState) if saved else None
+        if state and state.place != place and state.answer is None:
             return None  # A session belongs to its agent and its folder.
-        return memory
+        return state
 
 
 def _digest(*parts: object) -> str:

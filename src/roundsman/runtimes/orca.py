@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from roundsman.agents.base import Terminal
 from roundsman.core.rules.screens import Rules
 from roundsman.errors import BadInput
-from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
-from roundsman.runtimes.terminals.looks import Look, TerminalError
-from roundsman.runtimes.terminals.orca_client import LOOKING, Assignment, Orca, OrcaError, field_of
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
+from roundsman.runtimes.terminals.captures import Capture, TerminalError
+from roundsman.runtimes.terminals.orca_client import LOOKING, OrcaDispatch, Orca, OrcaError, field_of
 from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.store.ledger import watches
@@ -33,18 +33,18 @@ class OrcaTarget(Target, kw_only=True):
     supervised: bool = True
     """Orca started its terminal, and so can stop it and retry."""
 
-    def moved_to(self, newest: Assignment) -> "OrcaTarget":
+    def moved_to(self, newest: OrcaDispatch) -> "OrcaTarget":
         known = self.terminal if newest.id == self.dispatch else ""
         return replace(self, dispatch=newest.id, terminal=newest.assignee_handle or known)
 
 
-def look_at_worker(orca: Orca, task: str, terminal: str) -> tuple[Assignment | None, Look]:
+def capture_worker(orca: Orca, task: str, terminal: str) -> tuple[OrcaDispatch | None, Capture]:
     """At that terminal, with the heartbeat and the outcome of the task's newest dispatch."""
     try:
         newest = _newest(orca, task)
     except TerminalError as error:
-        return None, Look(terminal, failure=str(error))
-    return newest, _look_at(orca, newest, terminal)
+        return None, Capture(terminal, failure=str(error))
+    return newest, _capture_of(orca, newest, terminal)
 
 
 class OrcaRuntime(TerminalRuntime):
@@ -65,9 +65,9 @@ class OrcaRuntime(TerminalRuntime):
             raise BadInput(f"Orca has task {task} in terminal {newest.assignee_handle}, not {terminal}; watch that one")
         return self._placed(OrcaTarget(agent=agent, task=task, terminal=terminal, dispatch=newest.id))
 
-    def look(self, rows: Sequence[Row]) -> list[Look]:
+    def capture(self, rows: Sequence[Row]) -> list[Capture]:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return list(pool.map(self._look, rows))
+            return list(pool.map(self._capture, rows))
 
     def keyboard(self, row: Row, terminal: Terminal) -> Keyboard:
         return _OrcaKeyboard(self._orca, _target(row), self.rules(), self.store.now)
@@ -114,22 +114,22 @@ class OrcaRuntime(TerminalRuntime):
             raise TerminalError(f"Orca did not start its retry, and got as far as {stage!s:.60}")
         return target.moved_to(newest)
 
-    def _look(self, row: Row) -> Look:
+    def _capture(self, row: Row) -> Capture:
         orca, target = self._orca, _target(row)
         try:
             newest = _newest(orca, target.task)
         except TerminalError as error:
-            return Look(target.terminal, failure=str(error))
+            return Capture(target.terminal, failure=str(error))
         if (moved := target.moved_to(newest)) != target:
             if moved.dispatch != target.dispatch:
                 watches.forget(self.store, row.id)
             watches.retarget(self.store, row, self._placed(moved).encoded())
-        look = _look_at(orca, newest, moved.terminal)
+        capture = _capture_of(orca, newest, moved.terminal)
         with suppress(TerminalError):
             # Its dispatch may have completed, or been retried, between the two calls.
-            if not look.gone or _newest(orca, target.task) == newest:
-                return look
-        return Look(look.handle, failure="it changed while it was being read")
+            if not capture.gone or _newest(orca, target.task) == newest:
+                return capture
+        return Capture(capture.handle, failure="it changed while it was being read")
 
     def _placed(self, target: OrcaTarget) -> OrcaTarget:
         """A retry inherits no worktree, and once the terminal has closed there is nobody to ask."""
@@ -150,12 +150,12 @@ class _OrcaKeyboard(Keyboard):
         super().__init__(rules, clock)
         self._orca, self._terminal = orca, target.terminal
 
-    def look(self) -> Look:
+    def capture(self) -> Capture:
         return _read_terminal(self._orca, self._terminal)
 
     def interrupt(self) -> None:
         # Orca interrupts with Ctrl-C, which ends an agent that is not at work.
-        if self.free_screen()[0] == "working":
+        if self.unblocked_screen()[0] == "working":
             self._send("--interrupt")
 
     def draft(self, text: str) -> bool:
@@ -168,51 +168,51 @@ class _OrcaKeyboard(Keyboard):
         try:
             sent = self._orca.call("terminal", "send", "--terminal", self._terminal, *what)
         except OrcaError as error:
-            raise InTheWay(str(error)) if error.code == "agent_prompt_blocked" else error from None
+            raise InputBlocked(str(error)) if error.code == "agent_prompt_blocked" else error from None
         if field_of(sent, "send", "accepted") is False:
-            raise InTheWay(f"Orca would not type into it ({field_of(sent, 'send', 'refusedReason')!s:.60})")
+            raise InputBlocked(f"Orca would not type into it ({field_of(sent, 'send', 'refusedReason')!s:.60})")
 
 
 def _target(row: Row) -> OrcaTarget:
     return msgspec.json.decode(row.target or "", type=OrcaTarget)
 
 
-def _newest(orca: Orca, task: str) -> Assignment:
+def _newest(orca: Orca, task: str) -> OrcaDispatch:
     newest = orca.newest_dispatch(task)
     if newest is None:
         raise TerminalError(f"Orca has no dispatch for task {task}")
     return newest
 
 
-def _look_at(orca: Orca, newest: Assignment, terminal: str) -> Look:
+def _capture_of(orca: Orca, newest: OrcaDispatch, terminal: str) -> Capture:
     why = f": {newest.last_failure}" if newest.last_failure and newest.status != "completed" else ""
-    look = Look(terminal, gone=f"Orca shows its dispatch as {newest.status}{why}")
+    capture = Capture(terminal, gone=f"Orca shows its dispatch as {newest.status}{why}")
     if newest.status == "completed":
-        look.ending = "completed"
+        capture.ending = "completed"
     elif newest.status == "circuit_broken":
-        look.ending = "failed"
+        capture.ending = "failed"
     elif newest.status != "failed":
-        look = _read_terminal(orca, terminal)
+        capture = _read_terminal(orca, terminal)
     elif newest.last_failure == "stopped":
-        look.ending = "stopped"
-    look.heartbeat = newest.last_heartbeat_at
-    return look
+        capture.ending = "stopped"
+    capture.heartbeat = newest.last_heartbeat_at
+    return capture
 
 
-def _read_terminal(orca: Orca, terminal: str) -> Look:
+def _read_terminal(orca: Orca, terminal: str) -> Capture:
     if not terminal:
         # Orca would take whichever terminal is active.
-        return Look(None, failure="Orca has yet to give its dispatch a terminal")
+        return Capture(None, failure="Orca has yet to give its dispatch a terminal")
     try:
         output = orca.read(terminal)
     except TerminalError as error:
         ended = isinstance(error, OrcaError) and error.code in _ENDED
-        return Look(terminal, gone=str(error)) if ended else Look(terminal, failure=str(error))
+        return Capture(terminal, gone=str(error)) if ended else Capture(terminal, failure=str(error))
     if output.status == "exited":
-        return Look(terminal, gone="its terminal has exited")
+        return Capture(terminal, gone="its terminal has exited")
     if output.status != "running":
-        return Look(terminal, failure="Orca cannot tell whether its terminal is running")
-    return Look(terminal, "\n".join(output.tail), scrolled=str(output.latest_cursor))
+        return Capture(terminal, failure="Orca cannot tell whether its terminal is running")
+    return Capture(terminal, "\n".join(output.tail), scrolled=str(output.latest_cursor))
 
 
 def _close(orca: Orca, terminal: str) -> None:

@@ -17,8 +17,8 @@ from roundsman.agents.base import Terminal
 from roundsman.core.rules.screens import Rules
 from roundsman.errors import BadInput
 from roundsman.runtimes.terminals import pane_processes
-from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
-from roundsman.runtimes.terminals.looks import Look, TerminalError
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
+from roundsman.runtimes.terminals.captures import Capture, TerminalError
 from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.runtimes.terminals.tmux_client import NoPane, NoServer, Pane, Tmux, literal
@@ -69,13 +69,13 @@ class PaneTarget(Target, kw_only=True):
         return None
 
 
-def look_at_pane(name: str, socket: str | None = None) -> Look:
+def capture_pane(name: str, socket: str | None = None) -> Capture:
     """At whatever has that name now."""
     try:
-        return _look_at(*Tmux(socket).find(name))
+        return _capture_of(*Tmux(socket).find(name))
     except TerminalError as error:
         ended = isinstance(error, NoPane) or (isinstance(error, NoServer) and not error.missing)
-        return Look(name, gone=str(error)) if ended else Look(name, failure=str(error))
+        return Capture(name, gone=str(error)) if ended else Capture(name, failure=str(error))
 
 
 class TmuxRuntime(TerminalRuntime):
@@ -113,18 +113,18 @@ class TmuxRuntime(TerminalRuntime):
         row = read_row(self.store, named) if named else None
         return row.id if row and not row.ended else None
 
-    def look(self, rows: Sequence[Row]) -> list[Look]:
+    def capture(self, rows: Sequence[Row]) -> list[Capture]:
         targets, by_socket = [_target(row) for row in rows], defaultdict(list)
         for target in targets:
             by_socket[target.socket].append(target)
         with ThreadPoolExecutor(_SERVERS_AT_ONCE) as pool:
-            found = dict(zip(by_socket, map(iter, pool.map(_look_at_server, by_socket.values())), strict=True))
-        looks = [next(found[target.socket]) for target in targets]
-        for look, heartbeat in zip(looks, watches.heartbeats(self.store, rows), strict=True):
-            look.heartbeat = heartbeat
-        there = [(row, target) for row, target, look in zip(rows, targets, looks, strict=True) if not look.gone]
+            found = dict(zip(by_socket, map(iter, pool.map(_capture_server, by_socket.values())), strict=True))
+        captures = [next(found[target.socket]) for target in targets]
+        for capture, heartbeat in zip(captures, watches.heartbeats(self.store, rows), strict=True):
+            capture.heartbeat = heartbeat
+        there = [(row, target) for row, target, capture in zip(rows, targets, captures, strict=True) if not capture.gone]
         watches.name_panes(self.store, {_name(row, target): row for row, target in there})
-        return looks
+        return captures
 
     def keyboard(self, row: Row, terminal: Terminal) -> Keyboard:
         return _PaneKeyboard(_target(row), terminal, self.rules(), self.store.now)
@@ -175,14 +175,14 @@ class _PaneKeyboard(Keyboard):
         self._target, self._terminal, self._tmux = target, terminal, Tmux(target.socket)
         self._scrolled_back = False
 
-    def look(self) -> Look:
+    def capture(self) -> Capture:
         pane, screen = self._tmux.find(self._target.pane, _HISTORY)
         if not self._target.is_served_by(pane):
             raise TerminalError("its tmux server has ended")
         if pane.pane_synchronized == "1":
-            raise InTheWay("synchronize-panes is on, so keys would reach other panes too")
+            raise InputBlocked("synchronize-panes is on, so keys would reach other panes too")
         self._scrolled_back = pane.pane_in_mode not in ("", "0")
-        return _look_at(pane, screen)
+        return _capture_of(pane, screen)
 
     def interrupt(self) -> None:
         self._press(self._terminal.interrupt_key)
@@ -213,33 +213,33 @@ def _name(row: Row, target: PaneTarget) -> PaneName:
     return PaneName(row.host or "", target.pane, target.server)
 
 
-def _look_at(pane: Pane, screen: str) -> Look:
+def _capture_of(pane: Pane, screen: str) -> Capture:
     if pane.dead:
         status = f" with status {pane.pane_dead_status}" if pane.pane_dead_status else ""
-        return Look(pane.pane_id, gone=f"the process in its pane has ended{status}")
+        return Capture(pane.pane_id, gone=f"the process in its pane has ended{status}")
     try:
-        return Look(pane.pane_id, screen, foreground=pane_processes.foreground(pane), scrolled=pane.history_size)
+        return Capture(pane.pane_id, screen, foreground=pane_processes.foreground(pane), scrolled=pane.history_size)
     except TerminalError as error:
-        return Look(pane.pane_id, failure=str(error))
+        return Capture(pane.pane_id, failure=str(error))
 
 
-def _look_at_server(targets: Sequence[PaneTarget]) -> list[Look]:
+def _capture_server(targets: Sequence[PaneTarget]) -> list[Capture]:
     try:
         panes, screens = Tmux(targets[0].socket).survey([target.pane for target in targets])
     except NoServer:
         panes, screens = {}, {}
     except TerminalError as error:
-        return [Look(target.pane, failure=str(error)) for target in targets]
-    looks = []
+        return [Capture(target.pane, failure=str(error)) for target in targets]
+    captures = []
     for target in targets:
         try:
             pane = _own_pane(panes, target)
         except TerminalError as error:
-            looks.append(Look(target.pane, failure=str(error)))
+            captures.append(Capture(target.pane, failure=str(error)))
         else:
             what = "pane has been closed" if pane_processes.server_lives(target.server) else "tmux server has ended"
-            looks.append(_look_at(pane, screens[target.pane]) if pane else Look(target.pane, gone=f"its {what}"))
-    return looks
+            captures.append(_capture_of(pane, screens[target.pane]) if pane else Capture(target.pane, gone=f"its {what}"))
+    return captures
 
 
 def _panes_at(target: PaneTarget) -> dict[str, Pane]:

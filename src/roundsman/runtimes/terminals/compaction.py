@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 from roundsman.agents.base import Terminal
 from roundsman.core.events.records import Record, Verdict
-from roundsman.programs.notes import explain
-from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
+from roundsman.programs.resume_prompts import explain
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
 
 MOST_INTERRUPTS = 3
 BETWEEN_INTERRUPTS = 5.0
 """Two in quick succession open a menu in some CLIs, and end others."""
 
 _SETTLING = 0.5
-_FOOTER_PLAY = 4
+_FOOTER_LINES = 4
 _GO_ON = "Your context has been compacted. Check the workspace, since a command may have been cut short, then go on."
 
 
-class Proofs(NamedTuple):
+class CompactedLines(NamedTuple):
     """The lines of a terminal that say that a compaction has happened."""
 
     number: int = 0
@@ -32,70 +32,70 @@ class Proofs(NamedTuple):
 
     def are_newer_than(self, old: "Proofs") -> bool:
         """The old ones may have scrolled away or been cleared, but none of them can have moved down."""
-        return self.answered and (self.number > old.number or self.depth < old.depth - _FOOTER_PLAY)
+        return self.answered and (self.number > old.number or self.depth < old.depth - _FOOTER_LINES)
 
 
-class Steps(Record):
+class CompactionProgress(Record):
     asked_at: float
     compactions: int
     """How many the attempt had made when it was asked."""
     interrupts: int = 0
     interrupted_at: float = 0.0
-    typed_over: Proofs | None = None
+    typed_over: CompactedLines | None = None
     """What the terminal held when the command was sent."""
     told: bool = False
 
 
-def find_proofs(text: str, terminal: Terminal) -> Proofs:
+def find_compacted_lines(text: str, terminal: Terminal) -> CompactedLines:
     lines = [line for line in text.splitlines() if line.strip()]
-    proofs = [at for at, line in enumerate(lines) if terminal.compacted_text in line]
-    if not proofs:
-        return Proofs()
-    beneath = lines[proofs[-1] + 1 :]
+    compacted = [at for at, line in enumerate(lines) if terminal.compacted_text in line]
+    if not compacted:
+        return CompactedLines()
+    beneath = lines[compacted[-1] + 1 :]
     asked_again = any(line.strip(" │❯›>»") == terminal.compact_command for line in beneath)
-    return Proofs(len(proofs), len(beneath), not asked_again)
+    return CompactedLines(len(compacted), len(beneath), not asked_again)
 
 
 class Compaction:
-    def __init__(self, keyboard: Keyboard, terminal: Terminal, steps: Steps, save: Callable[[], None]) -> None:
-        self._keyboard, self._terminal, self._steps, self._save = keyboard, terminal, steps, save
+    def __init__(self, keyboard: Keyboard, terminal: Terminal, progress: CompactionProgress, save: Callable[[], None]) -> None:
+        self._keyboard, self._terminal, self._progress, self._save = keyboard, terminal, progress, save
 
     def advance(self, verdict: Verdict, compactions: int, now: float) -> str | None:
         """What came of it, once it is proved. `compactions` counts those that the agent's hooks have reported too."""
-        steps = self._steps
-        if steps.typed_over is None:
+        progress = self._progress
+        if progress.typed_over is None:
             self._ask(now)
             return None
-        proofs = find_proofs(self._keyboard.look().text, self._terminal)
-        if not (steps.told or compactions > steps.compactions or proofs.are_newer_than(steps.typed_over)):
-            self._keyboard.free_screen()
+        compacted = find_compacted_lines(self._keyboard.capture().text, self._terminal)
+        if not (progress.told or compactions > progress.compactions or compacted.are_newer_than(progress.typed_over)):
+            self._keyboard.unblocked_screen()
             return None
         try:
-            if not steps.told:
-                self._keyboard.say(f"{explain(verdict)} {_GO_ON}", self._note_told)
-        except InTheWay as obstacle:
-            return f"compacted, but not told to go on: {obstacle}"
+            if not progress.told:
+                self._keyboard.send_message(f"{explain(verdict)} {_GO_ON}", self._note_told)
+        except InputBlocked as blocked:
+            return f"compacted, but not told to go on: {blocked}"
         return "compacted and resumed"
 
     def _ask(self, now: float) -> None:
-        steps = self._steps
-        state, text = self._keyboard.free_screen()
+        progress = self._progress
+        state, text = self._keyboard.unblocked_screen()
         # A screen that cannot be read may be at work too, so it gets one interrupt.
-        if state == "working" or (state == "unknown" and not steps.interrupts):
-            if steps.interrupts >= MOST_INTERRUPTS or now < steps.interrupted_at + BETWEEN_INTERRUPTS:
+        if state == "working" or (state == "unknown" and not progress.interrupts):
+            if progress.interrupts >= MOST_INTERRUPTS or now < progress.interrupted_at + BETWEEN_INTERRUPTS:
                 return
-            steps.interrupts, steps.interrupted_at = steps.interrupts + 1, now
+            progress.interrupts, progress.interrupted_at = progress.interrupts + 1, now
             self._save()
             self._keyboard.interrupt()
             time.sleep(_SETTLING)
-            state, text = self._keyboard.free_screen()
+            state, text = self._keyboard.unblocked_screen()
         if state != "working":
-            self._keyboard.say(self._terminal.compact_command, lambda: self._note_typed(text))
+            self._keyboard.send_message(self._terminal.compact_command, lambda: self._note_typed(text))
 
     def _note_typed(self, text: str) -> None:
-        self._steps.typed_over = find_proofs(text, self._terminal)
+        self._progress.typed_over = find_compacted_lines(text, self._terminal)
         self._save()
 
     def _note_told(self) -> None:
-        self._steps.told = True
+        self._progress.told = True
         self._save()

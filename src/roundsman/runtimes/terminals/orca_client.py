@@ -7,7 +7,7 @@ import msgspec
 
 from roundsman.core.events.records import Record
 from roundsman.core.text import decode_text
-from roundsman.runtimes.terminals.looks import TerminalError
+from roundsman.runtimes.terminals.captures import TerminalError
 
 LOOKING = 8.0
 ACTING = 70.0
@@ -22,7 +22,7 @@ class OrcaError(TerminalError):
     code = ""
 
 
-class Assignment(Record):
+class OrcaDispatch(Record):
     """What Orca calls a dispatch."""
 
     id: str
@@ -38,25 +38,25 @@ class Output(Record):
     latest_cursor: Any = msgspec.field(default=None, name="latestCursor")
 
 
-class _Refusal(Record):
+class _ErrorBody(Record):
     code: str = ""
     message: str = ""
 
 
-class _Envelope(Record):
+class _Response(Record):
     ok: bool
     result: dict[str, Any] | None = None
-    error: _Refusal | None = None
+    error: _ErrorBody | None = None
 
 
 class Orca:
     def __init__(self, executable: str) -> None:
         self._executable = executable
 
-    def newest_dispatch(self, task: str) -> Assignment | None:
+    def newest_dispatch(self, task: str) -> OrcaDispatch | None:
         """None for a task that Orca does not know, or has never handed out."""
         row = self.call("orchestration", "dispatch-show", "--task", task, timeout=LOOKING).get("dispatch")
-        return None if row is None else _read(row, Assignment)
+        return None if row is None else _read(row, OrcaDispatch)
 
     def read(self, terminal: str) -> Output:
         # A read by cursor would leave out the unfinished last line, where a prompt sits.
@@ -68,7 +68,7 @@ class Orca:
         try:
             line = [self._executable, *arguments, "--json"]
             done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
-            envelope = msgspec.json.decode(decode_text(done.stdout, "replace"), type=_Envelope)
+            envelope = msgspec.json.decode(decode_text(done.stdout, "replace"), type=_Response)
         except subprocess.TimeoutExpired:
             raise TerminalError(f"{what} did not answer within {timeout:.0f} s") from None
         except FileNotFoundError:
@@ -78,7 +78,7 @@ class Orca:
         except (OSError, ValueError) as error:
             raise TerminalError(f"{self._executable} cannot be run: {error}") from None
         if not envelope.ok:
-            refusal = envelope.error or _Refusal()
+            refusal = envelope.error or _ErrorBody()
             refused = OrcaError(f"{what} failed: {refusal.code:.60} ({refusal.message:.200})")
             refused.code = refusal.code
             raise refused

@@ -11,7 +11,7 @@ from typing import Literal
 import psutil
 
 from roundsman.node import processes
-from roundsman.runtimes.terminals.looks import TerminalError
+from roundsman.runtimes.terminals.captures import TerminalError
 from roundsman.runtimes.terminals.tmux_client import Pane
 
 SHELLS = frozenset({"sh", "ash", "bash", "dash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh", "nu", "pwsh", "elvish"})

@@ -19,10 +19,10 @@ from roundsman.core.times import format_duration
 from roundsman.errors import BadInput
 from roundsman.runtimes.base import Postponed, ProbeResult, Runtime, Subject
 from roundsman.runtimes.screen_rules import load_rules
-from roundsman.runtimes.terminals.compaction import Compaction, Steps
-from roundsman.runtimes.terminals.following import Followed, Seen, follow, probe_period
-from roundsman.runtimes.terminals.keyboard import InTheWay, Keyboard
-from roundsman.runtimes.terminals.looks import Look, TerminalError
+from roundsman.runtimes.terminals.compaction import Compaction, CompactionProgress
+from roundsman.runtimes.terminals.screen_history import ProbeUpdate, ScreenHistory, update_probe, probe_period
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
+from roundsman.runtimes.terminals.captures import Capture, TerminalError
 from roundsman.store.fleet import fleet_state
 from roundsman.store.ledger import watches
 from roundsman.store.ledger.rows import Row, read_row
@@ -50,7 +50,7 @@ class TerminalRuntime(Runtime):
     bound_to_host = True
     when_suspended = "it is not judged stuck until it is resumed, but its agent cannot be paused, and goes on"
 
-    def look(self, rows: Sequence[Row]) -> list[Look]:
+    def capture(self, rows: Sequence[Row]) -> list[Capture]:
         """One for each, in order."""
         raise NotImplementedError
 
@@ -76,7 +76,7 @@ class TerminalRuntime(Runtime):
     def probe(self, subjects: Sequence[Subject], now: float) -> list[ProbeResult]:
         running = [subject for subject in subjects if subject.row.phase == "running"]
         try:
-            found = self._follow(running, now) if running else {}
+            found = self._probe_running(running, now) if running else {}
             waiting = Probe(probed_at=now, status="not_started")
         except BadInput as error:
             found, waiting = {}, Probe(probed_at=now, status="unknown", stall_reason=str(error))
@@ -91,7 +91,7 @@ class TerminalRuntime(Runtime):
         terminal = _terminal_of(row)
         try:
             if terminal:
-                self.keyboard(row, terminal).free_screen()
+                self.keyboard(row, terminal).unblocked_screen()
         except TerminalError as error:
             return str(error)
         return None
@@ -118,8 +118,8 @@ class TerminalRuntime(Runtime):
                 return
             watches.remember(self.store, "released", [(row, self.store.now())])
             try:
-                if terminal and (keyboard := self.keyboard(row, terminal)).free_screen()[0] == "usage_limit":
-                    keyboard.say(_AFTER_A_LIMIT)
+                if terminal and (keyboard := self.keyboard(row, terminal)).unblocked_screen()[0] == "usage_limit":
+                    keyboard.send_message(_AFTER_A_LIMIT)
             except TerminalError as error:
                 log.warning("%s was not told that its usage limit has reset: %s", row.id, error)
 
@@ -155,25 +155,25 @@ class TerminalRuntime(Runtime):
             except TerminalError as error:
                 raise Postponed(str(error), RETRY_IN, "cannot_steer") from None
 
-    def _follow(self, subjects: Sequence[Subject], now: float) -> dict[str, ProbeResult]:
+    def _probe_running(self, subjects: Sequence[Subject], now: float) -> dict[str, ProbeResult]:
         store, rules, rows = self.store, self.rules(), [subject.row for subject in subjects]
-        looks = self.look(rows)
-        memories = zip(watches.recall(store, rows, "seen"), watches.recall(store, rows, "released"), strict=True)
+        captures = self.capture(rows)
+        recalled = zip(watches.recall(store, rows, "seen"), watches.recall(store, rows, "released"), strict=True)
         results, remembered = {}, []
-        for (row, policy), look, (stored, released) in zip(subjects, looks, memories, strict=True):
-            before = msgspec.json.decode(stored or b"{}", type=Seen)
-            found = follow(look, before, now, policy, rules, float(released or 0))
-            if look.ending and row.suspended:
+        for (row, policy), capture, (stored, released) in zip(subjects, captures, recalled, strict=True):
+            before = msgspec.json.decode(stored or b"{}", type=ScreenHistory)
+            found = update_probe(capture, before, now, policy, rules, float(released or 0))
+            if capture.ending and row.suspended:
                 found.probe.status, found.probe.stall_reason = (
                     "unknown",
-                    f"it has {look.ending}; resume it to settle it",
+                    f"it has {capture.ending}; resume it to settle it",
                 )
-            if found.probe.screen and found.probe.status != "stall" and found.seen.stalled_at:
+            if found.probe.screen and found.probe.status != "stall" and found.history.stalled_at:
                 clear_alarm(store, "needs_input", row.id)
-                found.seen.stalled_at *= now < found.seen.stalled_at + _LATE_NOTICE
-            remembered.append((row, found.seen))
-            next_at = found.doubted_until or _next_tick(policy, now)
-            results[row.id] = ProbeResult(found.probe, next_at, _events(row, look, found, now))
+                found.history.stalled_at *= now < found.history.stalled_at + _LATE_NOTICE
+            remembered.append((row, found.history))
+            next_at = found.confirm_at or _next_tick(policy, now)
+            results[row.id] = ProbeResult(found.probe, next_at, _events(row, capture, found, now))
         watches.remember(store, "seen", remembered)
         return results
 
@@ -185,21 +185,21 @@ class TerminalRuntime(Runtime):
         dispatch = fleet_state.read_dispatches(store, [row.id]).get(row.id)
         compactions = dispatch.attempt.compactions if dispatch else 0
         [stored] = watches.recall(store, [row], "compaction")
-        steps = msgspec.json.decode(stored, type=Steps) if stored else None
-        if steps is None or steps.asked_at != asked.at:
-            steps = Steps(asked_at=asked.at, compactions=compactions)
+        progress = msgspec.json.decode(stored, type=CompactionProgress) if stored else None
+        if progress is None or progress.asked_at != asked.at:
+            progress = CompactionProgress(asked_at=asked.at, compactions=compactions)
         if store.settings.restart_commands is not None and asked.reason == "context_full":
             # The summary may be a trigger's note, and an agent runs the commands that it is told to.
             asked = msgspec.structs.replace(asked, summary="its context had to be compacted")
         keyboard = self.keyboard(row, terminal)
         compaction = Compaction(
-            keyboard, terminal, steps, lambda: watches.remember(store, "compaction", [(row, steps)])
+            keyboard, terminal, progress, lambda: watches.remember(store, "compaction", [(row, progress)])
         )
         try:
             if detail := compaction.advance(asked, compactions, now):
                 return "ok", detail
-        except InTheWay as obstacle:
-            return "interrupted", f"the compaction was withdrawn: {obstacle}"
+        except InputBlocked as blocked:
+            return "interrupted", f"the compaction was withdrawn: {blocked}"
         except TerminalError as error:
             log.warning("the compaction of %s waits: %s", row.id, error)
         patience = store.settings.rulebook.policy(row.task, row.declared).compact_timeout
@@ -208,9 +208,9 @@ class TerminalRuntime(Runtime):
         return None
 
 
-def _events(row: Row, look: Look, found: Followed, now: float) -> list[Event]:
-    if look.ending and not row.suspended:
-        kind, detail = f"dispatch.{look.ending}", found.probe.evidence
+def _events(row: Row, capture: Capture, found: ProbeUpdate, now: float) -> list[Event]:
+    if capture.ending and not row.suspended:
+        kind, detail = f"dispatch.{capture.ending}", found.probe.evidence
     elif found.active:
         kind, detail = Kind.ACTIVITY, None
     else:

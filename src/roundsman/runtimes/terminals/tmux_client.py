@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from uuid import uuid4
 
-from roundsman.runtimes.terminals.looks import TerminalError
+from roundsman.runtimes.terminals.captures import TerminalError
 
 TIMEOUT = 3.0
 PANES_AT_ONCE = 100

@@ -1,7 +1,7 @@
 """What an agent is told when it is set to work again."""
 
 from roundsman.core.events.records import Verdict
-from roundsman.programs.saved_state import Memory
+from roundsman.programs.saved_state import CallState
 
 _LONGEST_REMINDER = 4000
 
@@ -19,22 +19,22 @@ def explain(verdict: Verdict | None) -> str:
     )
 
 
-def resume_note(why: str, prompt: str, memory: Memory) -> str:
+def resume_prompt(why: str, prompt: str, state: CallState) -> str:
     note = f"{why}\n\nCheck the state of the workspace, since a command may have been cut short, then go on."
-    if memory.knows_task and len(prompt) > _LONGEST_REMINDER:
+    if state.knows_task and len(prompt) > _LONGEST_REMINDER:
         return note
     return f"{note}\n\nThe task is:\n\n{prompt}"
 
 
-def hand_off_note(why: str, prompt: str, memory: Memory) -> str:
+def hand_off_prompt(why: str, prompt: str, state: CallState) -> str:
     """The prompt comes first, where a CLI looks for a command of its own."""
     parts = [
         prompt,
         "Hand-off note: an earlier session began this task and cannot go on. " + why,
         "Its changes may be in the workspace. Look at them before you start, and keep what is sound.",
     ]
-    if memory.steps_done:
-        parts.append("It had finished these steps:\n" + "\n".join(f"- {step}" for step in memory.steps_done))
-    if memory.last_words:
-        parts.append(f"Its last message was:\n{memory.last_words}")
+    if state.steps_done:
+        parts.append("It had finished these steps:\n" + "\n".join(f"- {step}" for step in state.steps_done))
+    if state.last_words:
+        parts.append(f"Its last message was:\n{state.last_words}")
     return "\n\n".join(parts)

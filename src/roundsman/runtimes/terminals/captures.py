@@ -1,4 +1,4 @@
-"""One look at a terminal, and the probe result that it makes by itself."""
+"""What a terminal shows at one moment, and the probe result that it makes by itself."""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class TerminalError(Unreachable):
 
 
 @dataclass
-class Look:
+class Capture:
     handle: str | None
     text: str = ""
     gone: str | None = None
@@ -43,27 +43,27 @@ class Look:
     """The runtime's own last word on the work, which no requeue should undo."""
 
 
-def read_look(look: Look, now: float, rules: Rules) -> Probe:
-    probe = Probe(probed_at=now, status="unknown", handle=look.handle)
-    probe.heartbeat_at, _ = _read_heartbeat(look.heartbeat, now)
-    if look.gone:
-        probe.status, probe.evidence = "gone", redact(look.gone)[:500]
-    elif look.failure:
-        probe.stall_reason = redact(look.failure)[:500]
+def read_capture(capture: Capture, now: float, rules: Rules) -> Probe:
+    probe = Probe(probed_at=now, status="unknown", handle=capture.handle)
+    probe.heartbeat_at, _ = _read_heartbeat(capture.heartbeat, now)
+    if capture.gone:
+        probe.status, probe.evidence = "gone", redact(capture.gone)[:500]
+    elif capture.failure:
+        probe.stall_reason = redact(capture.failure)[:500]
     else:
-        probe.screen, evidence, probe.resets_at = _read_screen(look, now, rules)
+        probe.screen, evidence, probe.resets_at = _read_screen(capture, now, rules)
         probe.evidence = evidence or None
         if probe.screen in STALLS:
             probe.status, probe.stall_reason = "stall", probe.screen
         else:
-            go_by_heartbeat(probe, look, started=not _awaits_work(look, probe.screen, rules))
+            set_status_from_heartbeat(probe, capture, started=not _awaits_work(capture, probe.screen, rules))
     return probe
 
 
-def go_by_heartbeat(probe: Probe, look: Look, *, started: bool) -> None:
+def set_status_from_heartbeat(probe: Probe, capture: Capture, *, started: bool) -> None:
     """Give a screen that shows no stall its status."""
-    _, probe.stall_reason = _read_heartbeat(look.heartbeat, probe.probed_at)
-    if look.heartbeat is None:
+    _, probe.stall_reason = _read_heartbeat(capture.heartbeat, probe.probed_at)
+    if capture.heartbeat is None:
         probe.status = "running" if started else "not_started"
     else:
         probe.status = "unknown" if probe.stall_reason else "progress"
@@ -87,16 +87,16 @@ def _read_heartbeat(stored: object, now: float) -> tuple[float | None, str | Non
     return at, "future_heartbeat" if at - now > CLOCK_SLACK else "stale_heartbeat" if now - at > FRESH_FOR else None
 
 
-def _read_screen(look: Look, now: float, rules: Rules) -> Reading:
-    reading = read_screen(look.text, now, host_zone(), rules)
-    if look.foreground == "shell" and reading.state not in STALLS:
+def _read_screen(capture: Capture, now: float, rules: Rules) -> Reading:
+    reading = read_screen(capture.text, now, host_zone(), rules)
+    if capture.foreground == "shell" and reading.state not in STALLS:
         # A prompt may look like anything, and an agent that crashed leaves its last frame above it.
         return Reading("shell", reading.evidence)
     return reading
 
 
-def _awaits_work(look: Look, screen: str, rules: Rules) -> bool:
-    return screen == "shell" or not look.text.strip() or (screen == "idle" and _is_welcome(look.text, rules))
+def _awaits_work(capture: Capture, screen: str, rules: Rules) -> bool:
+    return screen == "shell" or not capture.text.strip() or (screen == "idle" and _is_welcome(capture.text, rules))
 
 
 def _is_welcome(text: str, rules: Rules) -> bool:
