@@ -10,9 +10,9 @@ from roundsman.core.state.attempts import Attempt
 from roundsman.core.state.clocks import Clocks
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.times import format_time
+from roundsman.runtimes.terminals.captures import Capture, read_capture
 from roundsman.runtimes.terminals.compaction import find_compacted_lines as find_proofs
 from roundsman.runtimes.terminals.screen_history import ScreenHistory, update_probe
-from roundsman.runtimes.terminals.captures import Capture, read_capture
 
 NOW = 1_800_000_000.0
 BOX = f"{'─' * 40}\n❯ \n{'─' * 40}\n  ? for shortcuts"

@@ -75,7 +75,9 @@ def _probe_terminal(pane: str | None, socket: str | None, task: str, terminal: s
         raise RoundsmanError("that is not the name of an Orca task and terminal; see `orca orchestration worker-list`")
     else:
         newest, capture = capture_worker(Orca(settings.orca.executable), task, terminal)
-    return _unrecorded(newest.id if newest else None, read_capture(capture, time.time(), load_rules(settings.screen_rules)))
+    return _unrecorded(
+        newest.id if newest else None, read_capture(capture, time.time(), load_rules(settings.screen_rules))
+    )
 
 
 def _unrecorded(dispatch_id: str | None, found: Probe) -> dict[str, Any]:

@@ -5,6 +5,7 @@ The hook imports this, so it needs only the standard library.
 
 import io
 import json
+from typing import Any
 
 
 def encoding_of(raw: bytes | bytearray) -> str:
@@ -17,7 +18,7 @@ def decode_text(raw: bytes | bytearray, errors: str = "strict") -> str:
     return raw.decode(encoding_of(raw), errors)
 
 
-def decode_stream(stream: io.BufferedReader) -> io.TextIOWrapper:
+def decode_stream(stream: "io.BufferedReader[Any]") -> io.TextIOWrapper:
     """For a file too large to hold. Bad UTF-8 is kept as surrogates, so that the reader can name its line."""
     encoding = encoding_of(stream.peek(4)[:4])
     return io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")

@@ -12,10 +12,10 @@ from rich.text import Text
 
 from roundsman.cli.options import print_json
 from roundsman.client import Client
-from roundsman.demo.web_servers import APP, WebServers
+from roundsman.demo.examples import EXAMPLES, HUNG, KILLED, ExampleDispatch
 from roundsman.demo.printer import Printer
-from roundsman.demo.examples import HUNG, KILLED, EXAMPLES, ExampleDispatch
-from roundsman.demo.processes import TIMEOUT, Interrupted, Process, DemoProcesses, demo_processes
+from roundsman.demo.processes import TIMEOUT, DemoProcesses, Interrupted, Process, demo_processes
+from roundsman.demo.web_servers import APP, WebServers
 from roundsman.errors import RoundsmanError, UnknownDispatch
 from roundsman.settings import load_settings
 from roundsman.store.connection import Store
@@ -55,7 +55,9 @@ def run_demo(*, keep: bool, as_json: bool) -> int:
             passed = not any(dispatch.differences() for dispatch in dispatches)
             printer.print_conclusions()
             if as_json:
-                print_json({"passed": passed, "server": program or "fakeredis", "scenes": list(map(_record, dispatches))})
+                print_json(
+                    {"passed": passed, "server": program or "fakeredis", "scenes": list(map(_record, dispatches))}
+                )
             if servers:
                 _keep_running(processes, nodes, servers, dispatches, printer)
     except Interrupted as interruption:
@@ -165,13 +167,19 @@ def _record(dispatch: ExampleDispatch) -> dict[str, object]:
 
 
 def _keep_running(
-    processes: DemoProcesses, nodes: list[Process], servers: WebServers, dispatches: list[ExampleDispatch], printer: Printer
+    processes: DemoProcesses,
+    nodes: list[Process],
+    servers: WebServers,
+    dispatches: list[ExampleDispatch],
+    printer: Printer,
 ) -> None:
     """Until Ctrl-C. The nodes are now the user's to kill."""
     nodes = [*(node for node in nodes if not node.ended), _start_node(processes, "node3")]
     for node in nodes:
         node.needed = False
-    servers.print_things_to_try(printer, nodes, next(dispatch.dispatch_id for dispatch in dispatches if dispatch.example is HUNG))
+    servers.print_things_to_try(
+        printer, nodes, next(dispatch.dispatch_id for dispatch in dispatches if dispatch.example is HUNG)
+    )
     with suppress(Interrupted):
         while True:
             processes.pause()

@@ -57,7 +57,9 @@ class Printer:
             self.say(f"{seconds:>6}  {dispatch.example.name:8}  {text.plain}")
 
     def print_new_moments(self) -> None:
-        moments = [(moment, dispatch) for dispatch in self._dispatches if dispatch.view for moment in timeline(dispatch.view)]
+        moments = [
+            (moment, dispatch) for dispatch in self._dispatches if dispatch.view for moment in timeline(dispatch.view)
+        ]
         for moment, dispatch in sorted(moments, key=lambda each: each[0].at):
             if _is_shown(moment) and self._is_new(dispatch, moment.kind, moment.attempt, moment.at):
                 self.print_row(dispatch, _text_of(moment), moment.at.timestamp())

@@ -8,7 +8,7 @@ import sysconfig
 import webbrowser
 
 from roundsman.demo.printer import Printer
-from roundsman.demo.processes import Process, DemoProcesses, free_port
+from roundsman.demo.processes import DemoProcesses, Process, free_port
 
 APP = "roundsman.demo.fleet"
 

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from roundsman.agents.base import Terminal
 from roundsman.core.rules.screens import Rules
 from roundsman.errors import BadInput
-from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
 from roundsman.runtimes.terminals.captures import Capture, TerminalError
-from roundsman.runtimes.terminals.orca_client import LOOKING, OrcaDispatch, Orca, OrcaError, field_of
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
+from roundsman.runtimes.terminals.orca_client import LOOKING, Orca, OrcaDispatch, OrcaError, field_of
 from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.store.ledger import watches

@@ -17,8 +17,8 @@ from roundsman.agents.base import Terminal
 from roundsman.core.rules.screens import Rules
 from roundsman.errors import BadInput
 from roundsman.runtimes.terminals import pane_processes
-from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
 from roundsman.runtimes.terminals.captures import Capture, TerminalError
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
 from roundsman.runtimes.terminals.restart_commands import not_allowed
 from roundsman.runtimes.terminals.runtime import Target, TerminalRuntime
 from roundsman.runtimes.terminals.tmux_client import NoPane, NoServer, Pane, Tmux, literal
@@ -122,7 +122,9 @@ class TmuxRuntime(TerminalRuntime):
         captures = [next(found[target.socket]) for target in targets]
         for capture, heartbeat in zip(captures, watches.heartbeats(self.store, rows), strict=True):
             capture.heartbeat = heartbeat
-        there = [(row, target) for row, target, capture in zip(rows, targets, captures, strict=True) if not capture.gone]
+        there = [
+            (row, target) for row, target, capture in zip(rows, targets, captures, strict=True) if not capture.gone
+        ]
         watches.name_panes(self.store, {_name(row, target): row for row, target in there})
         return captures
 
@@ -238,7 +240,9 @@ def _capture_server(targets: Sequence[PaneTarget]) -> list[Capture]:
             captures.append(Capture(target.pane, failure=str(error)))
         else:
             what = "pane has been closed" if pane_processes.server_lives(target.server) else "tmux server has ended"
-            captures.append(_capture_of(pane, screens[target.pane]) if pane else Capture(target.pane, gone=f"its {what}"))
+            captures.append(
+                _capture_of(pane, screens[target.pane]) if pane else Capture(target.pane, gone=f"its {what}")
+            )
     return captures
 
 

@@ -18,10 +18,10 @@ from starlette.types import ASGIApp
 
 from roundsman.client import Client
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch
-from roundsman.web.actions import act
-from roundsman.web.fleet_page import Json, Query
-from roundsman.web.change_listener import ChangeListener
 from roundsman.web.access import AccessControl
+from roundsman.web.actions import act
+from roundsman.web.change_listener import ChangeListener
+from roundsman.web.fleet_page import Json, Query
 from roundsman.web.pages import Pages
 
 LARGEST_REQUEST = 16 * 1024

@@ -157,7 +157,9 @@ def _describe_recoveries(recoveries: list[RecoveryView]) -> str:
     if not told:
         return "Nothing."
     *earlier, last = told
-    counts = {deed: sum(each.done and each.action == action for each in earlier) for action, deed in _RECOVERY_WORDS.items()}
+    counts = {
+        deed: sum(each.done and each.action == action for each in earlier) for action, deed in _RECOVERY_WORDS.items()
+    }
     before = ", ".join(
         f"{deed} {'once' if count == 1 else f'{count} times'}" for deed, count in counts.items() if count
     )

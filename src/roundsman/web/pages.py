@@ -19,8 +19,8 @@ from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.monitoring.health import report_from_history
 from roundsman.web import fleet_page
-from roundsman.web.fleet_page import Json, Query
 from roundsman.web.concerns import concern_of, triggers_for
+from roundsman.web.fleet_page import Json, Query
 from roundsman.web.row_cache import RowCache
 
 WINDOWS = ("1h", "6h", "24h", "7d", "30d")

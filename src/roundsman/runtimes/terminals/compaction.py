@@ -30,7 +30,7 @@ class CompactedLines(NamedTuple):
     answered: bool = False
     """The last comes after the last echo of the command."""
 
-    def are_newer_than(self, old: "Proofs") -> bool:
+    def are_newer_than(self, old: "CompactedLines") -> bool:
         """The old ones may have scrolled away or been cleared, but none of them can have moved down."""
         return self.answered and (self.number > old.number or self.depth < old.depth - _FOOTER_LINES)
 
@@ -57,7 +57,9 @@ def find_compacted_lines(text: str, terminal: Terminal) -> CompactedLines:
 
 
 class Compaction:
-    def __init__(self, keyboard: Keyboard, terminal: Terminal, progress: CompactionProgress, save: Callable[[], None]) -> None:
+    def __init__(
+        self, keyboard: Keyboard, terminal: Terminal, progress: CompactionProgress, save: Callable[[], None]
+    ) -> None:
         self._keyboard, self._terminal, self._progress, self._save = keyboard, terminal, progress, save
 
     def advance(self, verdict: Verdict, compactions: int, now: float) -> str | None:

@@ -19,10 +19,10 @@ from roundsman.core.times import format_duration
 from roundsman.errors import BadInput
 from roundsman.runtimes.base import Postponed, ProbeResult, Runtime, Subject
 from roundsman.runtimes.screen_rules import load_rules
-from roundsman.runtimes.terminals.compaction import Compaction, CompactionProgress
-from roundsman.runtimes.terminals.screen_history import ProbeUpdate, ScreenHistory, update_probe, probe_period
-from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
 from roundsman.runtimes.terminals.captures import Capture, TerminalError
+from roundsman.runtimes.terminals.compaction import Compaction, CompactionProgress
+from roundsman.runtimes.terminals.keyboard import InputBlocked, Keyboard
+from roundsman.runtimes.terminals.screen_history import ProbeUpdate, ScreenHistory, probe_period, update_probe
 from roundsman.store.fleet import fleet_state
 from roundsman.store.ledger import watches
 from roundsman.store.ledger.rows import Row, read_row

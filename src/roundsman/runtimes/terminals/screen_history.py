@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from roundsman.core.events.records import Probe, Record
 from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.screens import STALLS, Rules, activity_digest
-from roundsman.runtimes.terminals.captures import Capture, set_status_from_heartbeat, read_capture
+from roundsman.runtimes.terminals.captures import Capture, read_capture, set_status_from_heartbeat
 
 SLOWEST_PROBE = 5.0
 FASTEST_PROBE = 0.5
@@ -50,7 +50,9 @@ def probe_period(policy: Policy) -> float:
     return min(max(policy.heartbeat_timeout / 6, FASTEST_PROBE), SLOWEST_PROBE)
 
 
-def update_probe(capture: Capture, before: ScreenHistory, now: float, policy: Policy, rules: Rules, released_at: float = 0.0) -> ProbeUpdate:
+def update_probe(
+    capture: Capture, before: ScreenHistory, now: float, policy: Policy, rules: Rules, released_at: float = 0.0
+) -> ProbeUpdate:
     """`released_at` is when the attempt was last let go after being held."""
     probe = read_capture(capture, now, rules)
     if probe.screen is None:
