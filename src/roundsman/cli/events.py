@@ -69,7 +69,7 @@ def _print_rejected(store: Store, start: float, as_json: bool) -> None:
         if as_json:
             print_json(msgspec.structs.asdict(each) | {"received_at": format_time(each.received_at)})
         else:
-            click.echo(plain(f"{_clock(each.received_at)}  {each.stream} {each.entry_id}  {each.reason}"))
+            click.echo(plain(f"{_timestamp(each.received_at)}  {each.stream} {each.entry_id}  {each.reason}"))
     if not as_json:
         click.echo(f"{len(kept):,} shown, of {read_counts(store).rejected:,} set aside so far.")
 
@@ -77,7 +77,7 @@ def _print_rejected(store: Store, start: float, as_json: bool) -> None:
 def _describe(event: Event) -> str:
     subject = f"{event.dispatch_id}#{event.attempt}" if event.dispatch_id else event.session_id or "-"
     details = " ".join(" ".join(filter(None, _details(event))).split())
-    return plain(f"{_clock(event.ts)}  {' '.join(subject.split())}  {event.kind}  {details}".rstrip())
+    return plain(f"{_timestamp(event.ts)}  {' '.join(subject.split())}  {event.kind}  {details}".rstrip())
 
 
 def _details(event: Event) -> tuple[str | None, ...]:
@@ -96,6 +96,6 @@ def _details(event: Event) -> tuple[str | None, ...]:
     return *named, event.status, event.outcome, event.detail, f"x{event.count}" if event.count > 1 else None
 
 
-def _clock(seconds: float) -> str:
+def _timestamp(seconds: float) -> str:
     whole, milliseconds = divmod(int(seconds * 1000), 1000)
     return f"{format_time(whole).removesuffix('Z')}.{milliseconds:03d}Z"

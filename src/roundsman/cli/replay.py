@@ -42,14 +42,14 @@ def replay(file: str, now: float | None, as_json: bool) -> None:
     if as_json:
         print_json(result)
     elif events:
-        click.echo(plain("\n".join(_account(result, len(events)))))
+        click.echo(plain("\n".join(_report_lines(result, len(events)))))
 
 
 def _warn(message: str) -> None:
     click.echo(f"roundsman: {plain(message)}", err=True)
 
 
-def _account(result: replaying.Replay, events: int) -> Iterator[str]:
+def _report_lines(result: replaying.Replay, events: int) -> Iterator[str]:
     fleet = result.fleet
     yield (
         f"Replayed {counted(events, 'event')} of {counted(len(fleet.dispatches), 'dispatch', 'es')} "

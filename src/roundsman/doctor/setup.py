@@ -56,10 +56,14 @@ def _problems_of(app: Any, settings: Settings) -> Iterator[Finding]:
     if (broker := broker_of(app)) != our_broker(settings):
         message = f"the app's broker is {broker} and ours is {our_broker(settings)}, so requeued tasks will not arrive"
         yield broken("app", message, "set broker_url (ROUNDSMAN_BROKER_URL) to the app's")
-    own, ours = app.conf.broker_transport_options or {}, settings.celery.get("broker_transport_options", {})
-    if differing := [name for name in TRANSPORT_NAMES if own.get(name) != ours.get(name)]:
-        message = f"the app's broker_transport_options differ from ours in {', '.join(differing)}"
+    if differing := differing_key_options(settings, [app.conf.broker_transport_options or {}]):
+        message = f"the app's broker_transport_options differ from ours in {differing}"
         yield broken("app", message, "repeat the app's under [celery.broker_transport_options]")
+
+
+def differing_key_options(settings: Settings, theirs: list[dict[str, Any]]) -> str:
+    ours = settings.celery.get("broker_transport_options", {})
+    return ", ".join(name for name in TRANSPORT_NAMES if any(each.get(name) != ours.get(name) for each in theirs))
 
 
 def broker_of(app: Any) -> str:

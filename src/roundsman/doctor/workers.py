@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from roundsman.doctor.findings import Finding, broken, cause_and_fix, fine, warning
-from roundsman.doctor.setup import TRANSPORT_NAMES, broker_of
+from roundsman.doctor.setup import broker_of, differing_key_options
 from roundsman.errors import Unreachable
-from roundsman.programs.app import agents_queue
 from roundsman.runtimes.broker import read_backlog
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
@@ -19,7 +18,6 @@ from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.app import App
 from roundsman.supervisor.monitoring.watchdog.consumers import (
     MOST_QUEUES,
-    known_queues,
     on_other_brokers,
     our_broker,
     some_of,
@@ -53,10 +51,6 @@ def ask_workers(app: App, fleet_app: Any) -> list[Worker]:
     ]
 
 
-def queues_on_record(store: Store) -> list[str]:
-    return [*known_queues(store, store.now()), agents_queue(store.settings.namespace)]
-
-
 def check_stalled(store: Store) -> Iterator[Finding]:
     """One look cannot tell that a worker has stopped consuming, but the watchdog has had time to."""
     for alarm in open_alarms(store):
@@ -85,11 +79,10 @@ def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker]) ->
 
 
 def _check_key_options(settings: Settings, heard: list[Node]) -> Iterator[Finding]:
-    ours = settings.celery.get("broker_transport_options", {})
     theirs = [msgspec.json.decode(transport) for transport in {node.transport for node in heard} if transport]
-    if differing := [name for name in TRANSPORT_NAMES if any(each.get(name) != ours.get(name) for each in theirs)]:
+    if differing := differing_key_options(settings, theirs):
         message = (
-            f"the nodes' broker_transport_options differ from ours in {', '.join(differing)}: requeued tasks arrive, "
+            f"the nodes' broker_transport_options differ from ours in {differing}: requeued tasks arrive, "
             "but queues without a consumer may go unnoticed"
         )
         yield warning("nodes", message, "repeat the nodes' under [celery.broker_transport_options]")

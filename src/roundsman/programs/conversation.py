@@ -14,6 +14,7 @@ from roundsman.agents.endings import how_it_ended
 from roundsman.agents.reports import Report
 from roundsman.core.events.records import Kind, Metrics
 from roundsman.core.events.redaction import redact
+from roundsman.core.views.wording import printable_line
 from roundsman.errors import AgentError
 from roundsman.node.context import host_name
 from roundsman.programs import resume_prompts
@@ -155,8 +156,7 @@ class Conversation:
 
     def _after(self, ending: Ending) -> str:
         """Deal with what ended a turn, and return the words that begin the next."""
-        printable = "".join(letter if letter.isprintable() else " " for letter in redact(ending.words[:4000]))
-        words = " ".join(printable.split())[:400]
+        words = printable_line(redact(ending.words[:4000]))[:400]
         self._troubles[ending.trouble] += 1
         times = self._troubles[ending.trouble]
         if ending.trouble == "usage_limit":

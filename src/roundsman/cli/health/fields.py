@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from dateutil import parser
 
 from roundsman.cli.health.export import Row
-from roundsman.core.events.fields import read_time
+from roundsman.core.events.fields import read_text, read_time
 from roundsman.errors import BadInput
 
 _T = TypeVar("_T")
@@ -43,12 +43,10 @@ def field(row: Row, read: Callable[[Any], _T], *names: str) -> _T | None:
 
 
 def text(value: object) -> str:
-    """Also for ids, which one tool writes as 7, another as 7.0 and a third as "7"."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        raise BadInput(f"{value!r:.40} is not text")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    try:
+        return read_text(value)
+    except BadInput:
+        raise BadInput(f"{value!r:.40} is not text") from None
 
 
 def name(value: object) -> str:

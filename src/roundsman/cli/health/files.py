@@ -4,10 +4,9 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC
-from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -57,7 +56,7 @@ def read_runs(path: Path, memory_path: Path | None, note: Note) -> list[Run]:
     for offset, row, run in _read_each(export, _run):
         runs.append(run)
         keys.update(row)
-        if run.outcome == "open" and _status(row).state is None:
+        if run.outcome == "open" and not _state(_status(row)):
             unknown.append((offset, row.get("status")))
     if runs and "status" not in keys:
         raise BadInput(f"{path}: no row has a status, so these are not runs; check what was given to --runs")
@@ -114,39 +113,34 @@ def _read_each(export: Export, read_row: Callable[[Row], _T]) -> Iterator[tuple[
             raise export.refusal(offset, str(error)) from None
 
 
-class _Status(NamedTuple):
-    state: str | None
-    says_timeout: bool
+def _status(row: Row) -> str:
+    return (field(row, read.text, "status") or "").lower().replace("-", "_").replace(" ", "_")
 
 
-def _status(row: Row) -> _Status:
-    return _read_status(field(row, read.text, "status") or "")
-
-
-@lru_cache(maxsize=256)
-def _read_status(spelling: str) -> _Status:
-    word = spelling.lower().replace("-", "_").replace(" ", "_")
-    return _Status(read_state(word) or _OTHER_STATUSES.get(word), word in TIMEOUT_NAMES)
+def _state(status: str) -> str:
+    """Empty if the status is not known."""
+    return read_state(status) or _OTHER_STATUSES.get(status, "")
 
 
 def _run(row: Row) -> Run:
     status = _status(row)
+    says_timeout = status in TIMEOUT_NAMES
     reasons = field(row, read.message, "failure_reason"), field(row, read.message, "error")
     reason = "\n".join(filter(None, reasons))
     emitted = max(field(row, read.length, "emitted_report_ids") or 0, field(row, read.number, "emitted_count") or 0)
     run = Run(
         id=field(row, read.text, "run_id", "id") or _digest(row),
         task=_task(row),
-        outcome="failed" if status.says_timeout else outcome_of(status.state or "", reason),
+        outcome="failed" if says_timeout else outcome_of(_state(status), reason),
         queued_at=field(row, read.time, "created_at"),
         started_at=field(row, read.time, "started_at"),
         ended_at=field(row, read.time, "completed_at"),
         reason=reason,
-        says_timeout=status.says_timeout,
+        says_timeout=says_timeout,
         outputs=int(emitted) + (field(row, read.length, "edited_report_ids") or 0),
     )
     # With no duration to judge by, the status has the last word.
-    run.hit_limit = status.says_timeout and run.duration is None
+    run.hit_limit = says_timeout and run.duration is None
     return run
 
 

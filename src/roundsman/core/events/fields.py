@@ -61,7 +61,8 @@ def read_fields(given: Mapping[str, Any], readers: Mapping[str, Reader]) -> dict
     return fields
 
 
-def _text(value: object) -> str:
+def read_text(value: object) -> str:
+    """Also for ids, which one tool writes as 7, another as 7.0 and a third as "7"."""
     if isinstance(value, str):
         return value
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -71,7 +72,7 @@ def _text(value: object) -> str:
 
 def _id(value: object) -> str | None:
     """A plain id is kept to the letter, however random it looks: it has to match what others call the same thing."""
-    text = value if type(value) is str else _text(value)
+    text = value if type(value) is str else read_text(value)
     if len(text) > LONGEST_ID:
         raise BadInput(f"is over {LONGEST_ID} characters; use a shorter id")
     if _PLAIN_ID(text) or (safe := redact(text)) == text:
@@ -80,7 +81,7 @@ def _id(value: object) -> str | None:
 
 
 def _name(value: object) -> str | None:
-    text = value if type(value) is str else _text(value)
+    text = value if type(value) is str else read_text(value)
     return _remembered_name(text) if len(text) <= LONGEST_NAME else _safe_name(text)
 
 
@@ -104,7 +105,7 @@ def _scrub(text: str, longest: int) -> str | None:
 
 
 def _detail(value: object) -> str | None:
-    return _scrub(_text(value), LONGEST_DETAIL)
+    return _scrub(read_text(value), LONGEST_DETAIL)
 
 
 def _commit(value: object) -> str | None:
@@ -215,7 +216,7 @@ def _gate(name: str | None = None, state: str = "unknown") -> Gate:
 
 
 def _fingerprint(value: object) -> str:
-    text = _text(value)
+    text = read_text(value)
     return text if _FINGERPRINT(text) else fingerprint(text)
 
 
@@ -223,7 +224,7 @@ _CALL: dict[str, Reader] = {
     **dict.fromkeys(Call.__annotations__, _fingerprint),
     "tool_class": partial(_one_of, ("verify", "plan", "read", "write"), "other"),
     "manner": partial(_one_of, ("waits", "checks"), "runs"),
-    "excerpt": lambda value: _scrub(_text(value), LONGEST_NAME),
+    "excerpt": lambda value: _scrub(read_text(value), LONGEST_NAME),
 }
 _METRICS: dict[str, Reader] = {
     **dict.fromkeys(Metrics.__struct_fields__, _whole_figure),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from roundsman.core.health.report import Report, TaskHealth
 from roundsman.core.times import format_duration
+from roundsman.core.views.wording import duration
 
 UNMEASURED = "-"
 
@@ -17,10 +18,6 @@ def percent(rate: float | None) -> str:
     if 0 < rate < 0.01:
         return "<1%"
     return f"{min(math.floor(rate * 100 + 0.5), 100 if rate == 1 else 99)}%"
-
-
-def _duration(seconds: float | None) -> str:
-    return UNMEASURED if seconds is None else format_duration(seconds)
 
 
 def _count(count: int | None) -> str:
@@ -42,14 +39,14 @@ _COLUMNS = (
     Column("settled", lambda task: _count(task.settled), "runs that ended, less the cancelled ones"),
     Column("success", lambda task: percent(task.success_rate), "settled runs that completed"),
     Column("report", lambda task: percent(task.report_rate), "settled runs that produced output"),
-    Column("median", lambda task: _duration(task.median_duration_seconds), "median duration of the settled runs"),
+    Column("median", lambda task: duration(task.median_duration_seconds), "median duration of the settled runs"),
     Column(
         "timeouts",
         lambda task: _count(task.timeouts),
         "failures that ran to about the limit ({limit}), with no reason or one that says timeout",
     ),
-    Column("gap", lambda task: _duration(task.median_gap_seconds), "median time from one start to the next"),
-    Column("every", lambda task: _duration(task.expected_interval_seconds), "the interval that the schedule expects"),
+    Column("gap", lambda task: duration(task.median_gap_seconds), "median time from one start to the next"),
+    Column("every", lambda task: duration(task.expected_interval_seconds), "the interval that the schedule expects"),
     Column("adherence", lambda task: percent(task.adherence), "due runs that started, up to now"),
     Column("stalls", lambda task: _count(task.stalls), "gaps of over twice the interval"),
     Column("memory", lambda task: _count(task.memories), "memory entries written"),

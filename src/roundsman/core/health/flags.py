@@ -17,9 +17,10 @@ def raise_flags(task: TaskHealth, cadence: Cadence, *, ever_ran: bool) -> list[F
 
 def _absences(task: TaskHealth, cadence: Cadence, ever_ran: bool) -> Iterator[Flag]:
     due = f"due every {format_duration(cadence.interval)}" if cadence.interval else "scheduled"
+    dispatched = format_time(int(cadence.last_dispatch or 0))
     if task.scheduled and not ever_ran:
         advice = (
-            f"It was last dispatched at {_moment(cadence.last_dispatch)}, so check that a worker serves its queue."
+            f"It was last dispatched at {dispatched}, so check that a worker serves its queue."
             if cadence.last_dispatch
             else "Check that the scheduler is running, and that it spells the task's name as the workers do."
         )
@@ -27,7 +28,7 @@ def _absences(task: TaskHealth, cadence: Cadence, ever_ran: bool) -> Iterator[Fl
     if cadence.dispatching_not_running and cadence.last_dispatch and cadence.last_start:
         yield Flag(
             "dispatching_not_running",
-            f"It was dispatched at {_moment(cadence.last_dispatch)}, but its last start was "
+            f"It was dispatched at {dispatched}, but its last start was "
             f"{format_duration(cadence.last_dispatch - cadence.last_start)} before that. "
             "Check that a worker serves its queue and has a free slot.",
         )
@@ -66,7 +67,3 @@ def _outcomes(task: TaskHealth) -> Iterator[Flag]:
             "not_learning",
             f"It wrote no memory in {counted(task.settled, 'settled run')}, so each run starts from nothing new.",
         )
-
-
-def _moment(seconds: float) -> str:
-    return format_time(int(seconds))

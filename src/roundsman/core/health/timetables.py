@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice, pairwise
 from statistics import median_low
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from cronsim import CronSim, CronSimError
 
@@ -25,16 +25,6 @@ class Attendance(NamedTuple):
     due: int
 
 
-class Timetable(Protocol):
-    interval: float
-
-    def deadline(self, start: float, intervals: int) -> float:
-        """The moment after which more than that many intervals have passed since `start`."""
-
-    def attendance(self, starts: Sequence[float], since: float, now: float) -> Attendance:
-        """`starts` is sorted and not empty. Only its first may precede `since`, and then all the window counts."""
-
-
 class Every:
     """A fixed interval. It has no fixed slots, since a scheduler counts each interval from the last run."""
 
@@ -42,9 +32,11 @@ class Every:
         self.interval = interval
 
     def deadline(self, start: float, intervals: int) -> float:
+        """The moment after which more than that many intervals have passed since `start`."""
         return start + intervals * self.interval
 
     def attendance(self, starts: Sequence[float], since: float, now: float) -> Attendance:
+        """`starts` is sorted and not empty. Only its first may precede `since`, and then all the window counts."""
         outside = starts[0] < since
         if outside:
             last_due_before_window = since - ((since - starts[0]) % self.interval or self.interval)
@@ -86,6 +78,9 @@ class Slots:
 
     def _slot_of(self, start: float) -> int:
         return bisect_right(self._slots, start + self._slack) - 1
+
+
+Timetable = Every | Slots
 
 
 def check_cron(schedule: Schedule) -> None:

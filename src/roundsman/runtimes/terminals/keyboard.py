@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from roundsman.core.rules.screens import STALLS, Rules
+from roundsman.core.views.wording import printable_line
 from roundsman.runtimes.terminals.captures import Capture, TerminalError, has_input_box, read_capture
 
 BEFORE_ENTER = 0.5
@@ -54,7 +55,7 @@ class Keyboard(ABC):
 
     def send_message(self, text: str, before_sending: Callable[[], None] = lambda: None) -> None:
         """All that comes before `before_sending` may be done again without harm."""
-        text = " ".join("".join(each if each.isprintable() else " " for each in text).split())[:_LONGEST_MESSAGE]
+        text = printable_line(text)[:_LONGEST_MESSAGE]
         _, before = self.unblocked_screen()
         drafted = self._await_draft(before) if self.draft(text) else None
         before_sending()

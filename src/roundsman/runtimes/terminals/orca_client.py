@@ -68,7 +68,7 @@ class Orca:
         try:
             line = [self._executable, *arguments, "--json"]
             done = subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout)
-            envelope = msgspec.json.decode(decode_text(done.stdout, "replace"), type=_Response)
+            response = msgspec.json.decode(decode_text(done.stdout, "replace"), type=_Response)
         except subprocess.TimeoutExpired:
             raise TerminalError(f"{what} did not answer within {timeout:.0f} s") from None
         except FileNotFoundError:
@@ -77,12 +77,12 @@ class Orca:
             raise TerminalError(f"{what} exited with status {done.returncode}, and its answer cannot be read") from None
         except (OSError, ValueError) as error:
             raise TerminalError(f"{self._executable} cannot be run: {error}") from None
-        if not envelope.ok:
-            refusal = envelope.error or _ErrorBody()
+        if not response.ok:
+            refusal = response.error or _ErrorBody()
             refused = OrcaError(f"{what} failed: {refusal.code:.60} ({refusal.message:.200})")
             refused.code = refusal.code
             raise refused
-        return envelope.result or {}
+        return response.result or {}
 
 
 def field_of(result: object, *path: str) -> Any:
