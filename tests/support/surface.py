@@ -24,6 +24,7 @@ from roundsman.cli.main import roundsman as command_line
 from roundsman.core.events.records import Event
 from roundsman.core.state.dispatches import Dispatch, apply
 from roundsman.core.views import dispatch_view
+from roundsman.core.views.base import View
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.supervisor.app import App
@@ -141,6 +142,16 @@ def _listen_routes():
             server.shutdown()
 
 
+def _views(kind=View):
+    """A pickle names a view's module, and gives only the fields that it had then."""
+    for view in kind.__subclasses__():
+        if view.__module__.startswith(("roundsman.core", "roundsman.client")):
+            name, fields = f"{view.__module__}.{view.__name__}", msgspec.structs.fields(view)
+            yield f"{name} requires ({', '.join(each.name for each in fields if each.required)})"
+            yield from (f"{name}.{each.name}" for each in fields)
+        yield from _views(view)
+
+
 def _fields(table):
     return getattr(type(table), "__struct_fields__", None) or getattr(type(table), "model_fields", ())
 
@@ -165,6 +176,7 @@ SECTIONS = {
     "dashboard": _dashboard_routes,
     "--listen": _listen_routes,
     "settings": _settings,
+    "views": _views,
 }
 
 

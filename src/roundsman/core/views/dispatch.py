@@ -143,7 +143,8 @@ class DispatchView(View, kw_only=True):
     attempts: list[AttemptView]
     verdicts: list[VerdictView]
     recoveries: list[RecoveryView]
-    drops: list[DropView]
+    drops: list[DropView] = []
+    """It has a default, so that a view pickled under release 1 still loads."""
     requeues: int
     requeues_left: int | None
     cost_usd: float | None
