@@ -54,7 +54,7 @@ class World:
 def make_world(redis_server, monkeypatch):
     def make(context):
         made = World(context)
-        monkeypatch.setattr(base, "read_vitals", made.status)
+        monkeypatch.setattr(base, "read_status", made.status)
         assert made.after(1) == []
         return made
 
