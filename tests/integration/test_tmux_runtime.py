@@ -100,7 +100,7 @@ def test_an_agent_behind_a_subshell_or_stopped_by_a_person_has_not_exited(contex
     subprocess.run(["kill", "-STOP", str(stopped.started(1)["pid"])], check=True)
     until(lambda: tmux.says(stopped.pane, "pane_current_command") == "bash")
 
-    looks = context.runtime(rows[0]).look(rows)
+    looks = context.runtime(rows[0]).capture(rows)
 
     assert looks[0].foreground == "program"
     assert "Ctrl-Z" in looks[1].failure
@@ -110,7 +110,7 @@ def test_a_server_that_has_only_lost_its_socket_is_not_gone(context, tmux):
     row, socket = watched(context, tmux, tmux.agent()), Path(tmux.socket)
 
     socket.rename(socket.with_name("moved"))
-    [look] = context.runtime(row).look([row])
+    [look] = context.runtime(row).capture([row])
     socket.with_name("moved").rename(socket)
 
     assert not look.gone
