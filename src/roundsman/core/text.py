@@ -5,12 +5,17 @@ The hook imports this, so it needs only the standard library.
 
 import io
 import json
+import re
 from typing import Any
+
+_UTF16_BLANK = re.compile(rb"(?s)(?!\xff\xfe|\xfe\xff|.*\0\0\0)(?:..)*?([ \n]\0|\0[ \n])(?:..)*?\1")
+"""A space or line end that recurs in UTF-16 with no byte-order mark. Three zeros in a row are UTF-32, or padding."""
 
 
 def encoding_of(raw: bytes | bytearray) -> str:
-    """UTF-16 and UTF-32 with no byte-order mark are recognised only if their first character is ASCII."""
-    return json.detect_encoding(raw)
+    # The library needs a byte-order mark or an ASCII character first, and a screen often begins with neither.
+    blank = _UTF16_BLANK.match(raw, 0, 4096)
+    return json.detect_encoding(blank[1] if blank else raw)
 
 
 def decode_text(raw: bytes | bytearray, errors: str = "strict") -> str:
