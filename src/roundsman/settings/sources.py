@@ -12,6 +12,7 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource
 
 from roundsman.core.rules.policy import OPTION_NAMES
+from roundsman.core.text import decode_text
 from roundsman.core.toml_text import parse_toml
 from roundsman.errors import BadInput, SettingsError
 from roundsman.settings import CONFIG_VARIABLE, Settings
@@ -62,7 +63,7 @@ def _read_file(file: Path) -> dict[str, Any]:
             raw = stream.read(LARGEST_FILE + 1)
         if len(raw) > LARGEST_FILE:
             raise SettingsError(f"{file} is over 1 MiB, so it is no settings file; check the path")
-        return parse_toml(raw.decode(json.detect_encoding(raw)))
+        return parse_toml(decode_text(raw))
     except OSError as error:
         raise SettingsError(f"cannot read {file}: {error.strerror}; check --config or {CONFIG_VARIABLE}") from None
     except UnicodeDecodeError:
