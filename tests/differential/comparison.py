@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from textwrap import indent
 
 from tests.differential.cases import Case, generate
+from tests.differential.older_celery import are_same_answer
 from tests.differential.outcomes import read_outcomes
 from tests.differential.programs import Program
 from tests.differential.side import started
@@ -78,7 +79,7 @@ def differences_between(outcomes):
     # Results that share an id differ alike, and get one line.
     places = defaultdict(list)
     for where in first.answers | second.answers:
-        if first.answers.get(where) != second.answers.get(where):
+        if not are_same_answer(first.answers.get(where), second.answers.get(where)):
             places[first.answers.get(where), second.answers.get(where)].append(where)
     for (one, other), (where, *more) in places.items():
         yield f"{where}{f' and {len(more)} more' if more else ''}: {one} {first_name}, {other} {second_name}"

@@ -1,4 +1,4 @@
-"""Two races that Celery 5.4 has and 5.7 has not. The releases in between are taken to have them."""
+"""Three races that Celery 5.4 has and 5.7 has not. The releases in between are taken to have them."""
 
 import celery
 
@@ -14,3 +14,10 @@ def in_fixed_order(value):
     if _OLDER and isinstance(value, list):
         return sorted(map(in_fixed_order, value), key=repr)
     return value
+
+
+def are_same_answer(one, other):
+    """When a chord fails and its body is a chain, Celery raises an error of its own in whichever member ends last. If
+    that member had failed, this error takes the place of the member's."""
+    both_failed = all(str(answer).startswith("FAILURE") for answer in (one, other))
+    return one == other or (_OLDER and both_failed and "task_id must not be empty" in one + other)
