@@ -1,4 +1,4 @@
-# The supervisor beside the example fleet: `docker compose up --build`. docs/deployment.md tells the rest.
+# The supervisor beside the example fleet: `docker compose up --build`. docs/how-to/deployment.md tells the rest.
 name: roundsman
 
 x-environment: &environment

@@ -48,12 +48,12 @@ def test_the_quickstart(own_fleet):
     site = own_fleet().site
     site.config.unlink()
     shell = Shell(site, ROUNDSMAN_REDIS_URL=site.redis_url)
-    (site.folder / "shop.py").write_text(examples("docs/quickstart.md", "python")[0])
-    _, start, send, look = examples("docs/quickstart.md", "sh")
+    (site.folder / "shop.py").write_text(examples("docs/tutorial.md", "python")[0])
+    _, start, send, look = examples("docs/tutorial.md", "sh")
     for line in start.splitlines():
         shell.start(line)
 
-    assert [shell.run(send).stdout] == examples("docs/quickstart.md", "text")
+    assert [shell.run(send).stdout] == examples("docs/tutorial.md", "text")
     looked = shell.run(look)
     assert "line 19 in ship" in looked.stdout
     assert looked.returncode == 0, looked.stdout
@@ -64,7 +64,11 @@ def test_a_django_project(own_fleet):
     site.up()
     site.config.rename(site.folder / "supervisor.toml")
     (project := site.folder / "proj").mkdir()
-    files = {"celery": examples("docs/adopting.md", "python")[0], "settings": DJANGO_SETTINGS, "tasks": DJANGO_TASKS}
+    files = {
+        "celery": examples("docs/how-to/adopting.md", "python")[0],
+        "settings": DJANGO_SETTINGS,
+        "tasks": DJANGO_TASKS,
+    }
     for name, text in {"__init__": "from proj.celery import app", **files}.items():
         (project / f"{name}.py").write_text(text)
     shell = Shell(site)
@@ -79,7 +83,9 @@ def test_the_three_ways_to_send_a_trigger(fleet):
     fleet.noted("started")
     given = f"from tests.support.tasks import app\ntask_id = {sent.id!r}\n"
     env = fleet.site.env | {"FLEET_FOLDER": str(fleet.folder), "FLEET_CONF": "{}"}
-    subprocess.run([sys.executable, "-c", given + examples("docs/triggers.md", "python")[0]], env=env, check=True)
+    subprocess.run(
+        [sys.executable, "-c", given + examples("docs/reference/triggers.md", "python")[0]], env=env, check=True
+    )
 
     view = fleet.seen(sent, lambda view: view.attempt == 2)
     assert [recovery.action for recovery in view.recoveries] == ["suspend", "resume", "requeue"]

@@ -54,5 +54,5 @@ def test_every_metric_and_label_in_the_dashboard_and_the_rules_is_in_real_output
 
 
 def test_the_manual_lists_every_metric(labels):
-    listed = re.findall(r"^\| `(roundsman_\w+)`", (ROOT / "docs" / "monitoring.md").read_text(), re.M)
+    listed = re.findall(r"^\| `(roundsman_\w+)`", (ROOT / "docs/reference/monitoring.md").read_text(), re.M)
     assert set(listed) == labels.keys()

@@ -19,6 +19,6 @@ def test_the_manual_explains_every_alarm_code_and_no_other():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     codes = {code for pattern in RAISED for code in re.findall(pattern, source)}
     codes |= {*get_args(Reason), *ProcessMonitor.codes, *ConsumerMonitor.codes, *NodeMonitor.codes}
-    section = (ROOT / "docs" / "monitoring.md").read_text().partition("## Alarms")[2].partition("## Notices")[0]
+    section = (ROOT / "docs/reference/monitoring.md").read_text().partition("## Alarms")[2].partition("## Notices")[0]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))
     assert set(re.findall(r"\w+", first_cells)) == codes

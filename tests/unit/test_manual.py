@@ -36,14 +36,16 @@ def test_links_lead_somewhere_and_commands_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
+    listed = set(re.findall(r"\(docs/(?:[\w-]+/)?([\w-]+\.md)", (ROOT / "README.md").read_text()))
 
     assert listed == {page.name for page in PAGES[1:]}
 
 
 def test_the_settings_page_gives_every_setting_with_its_real_default(tmp_path):
-    [shown] = examples("docs/settings.md", "toml")
-    options = dict(re.findall(r"^\| `([a-z_]+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE))
+    [shown] = examples("docs/reference/settings.md", "toml")
+    options = dict(
+        re.findall(r"^\| `([a-z_]+)` \| `(.*?)` \|", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE)
+    )
     file = tmp_path / "roundsman.toml"
     file.write_text(shown + "[defaults]\n" + "".join(f"{name} = {value}\n" for name, value in options.items()))
     settings = load_settings(file)
@@ -59,7 +61,7 @@ def test_the_ledgers_page_has_the_phases_and_transitions_of_the_code():
     def listed(names):
         return ", ".join(name or "no row" for name in names)
 
-    rows = [line for line in (ROOT / "docs/ledger.md").read_text().splitlines() if line.startswith("| `")]
+    rows = [line for line in (ROOT / "docs/explanation/ledger.md").read_text().splitlines() if line.startswith("| `")]
 
     assert rows == [
         *(f"| `{phase}` | {meaning} |" for phase, meaning in phases.MEANINGS.items()),
@@ -69,7 +71,7 @@ def test_the_ledgers_page_has_the_phases_and_transitions_of_the_code():
 
 def test_the_adoption_steps_are_settings_that_do_what_they_say(tmp_path):
     modes = []
-    for text in examples("docs/adopting.md", "toml"):
+    for text in examples("docs/how-to/adopting.md", "toml"):
         (file := tmp_path / "roundsman.toml").write_text(text)
         rulebook = load_settings(file).rulebook
         modes.append([rulebook.policy(task).mode for task in ("other", "reports.daily", "metrics.tick")])
@@ -81,7 +83,7 @@ def test_the_example_tasks_run():
     with Celery(set_as_current=False) as app:
         names = {"app": app, "roundsman": roundsman, "read": str.upper, "search": str.upper, "wait_for_review": len}
         names["__name__"] = "manual"
-        for page in ("README.md", "docs/tasks.md", "docs/settings.md"):
+        for page in ("README.md", "docs/how-to/tasks.md", "docs/reference/settings.md"):
             for example in examples(page, "python"):
                 exec(example.replace("@app.task(", "@app.task(shared=False, "), names)
 
@@ -98,7 +100,7 @@ def test_the_example_agents_and_command_run(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     with Celery(set_as_current=False) as app:
         names = {"app": app, "roundsman": roundsman, "repo": cli.workspace, "__name__": "manual"}
-        for example in examples("docs/agents.md", "python"):
+        for example in examples("docs/how-to/agents.md", "python"):
             exec(example.replace("@app.task(", "@app.task(shared=False, "), names)
 
         assert names["fix"]("the notes", cli.workspace) == "Done: the notes say hello."
@@ -106,7 +108,7 @@ def test_the_example_agents_and_command_run(tmp_path, monkeypatch):
 
 
 def test_the_example_settings_for_orca_and_notices_load(tmp_path):
-    tables = [*examples("docs/terminals.md", "toml"), *examples("docs/monitoring.md", "toml")]
+    tables = [*examples("docs/how-to/terminals.md", "toml"), *examples("docs/reference/monitoring.md", "toml")]
     (file := tmp_path / "roundsman.toml").write_text("\n".join(tables))
     settings = load_settings(file)
 
@@ -114,7 +116,7 @@ def test_the_example_settings_for_orca_and_notices_load(tmp_path):
 
 
 def test_the_example_screen_rules_are_taken_up(tmp_path):
-    (rules := tmp_path / "rules.toml").write_text(*examples("docs/screens.md", "toml"))
+    (rules := tmp_path / "rules.toml").write_text(*examples("docs/reference/screens.md", "toml"))
     command = [sys.executable, "-m", "roundsman", "screen", "-", "--rules", str(rules)]
 
     assert subprocess.check_output(command, input="Weiter? [j/n]", text=True).startswith("-: approval")

@@ -62,6 +62,6 @@ def test_changes_are_valid():
 
 
 def test_the_manual_names_every_kind_and_public_field():
-    manual = (ROOT / "docs" / "fleet-state.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/fleet-state.md").read_text(encoding="utf-8")
     names = {*validator("event").schema["properties"]["kind"]["examples"], *PUBLIC}
     assert [name for name in names if f"`{name}`" not in manual] == []

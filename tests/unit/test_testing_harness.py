@@ -16,7 +16,7 @@ from roundsman import DispatchFailed, RoundsmanError
 from roundsman.node.install import installed
 from roundsman.testing import Harness, Stopped
 
-MANUAL = Path(__file__).parents[2] / "docs" / "testing.md"
+MANUAL = Path(__file__).parents[2] / "docs/how-to/testing.md"
 
 
 @pytest.fixture(autouse=True)

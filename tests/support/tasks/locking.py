@@ -106,5 +106,5 @@ def charge(order, idempotency_key):
 
 MANUAL = {"app": app, "roundsman": roundsman, "fetch": fetch, "charge": charge, "__name__": "manual"}
 MANUAL["redis_client"] = redis.Redis.from_url(os.environ.get("FLEET_LOCKS", "redis://unused"), protocol=2)
-for example in examples("docs/locks.md", "python"):
+for example in examples("docs/how-to/locks.md", "python"):
     exec(example, MANUAL)
