@@ -1,4 +1,7 @@
-"""`python -m tests.chaos`: random faults in a real fleet, and a check of what came of them. See docs/reference/chaos.md."""
+"""`python -m tests.chaos`: random faults in a real fleet, and a check of what came of them.
+
+See docs/reference/chaos.md.
+"""
 
 import argparse
 import json

@@ -14,7 +14,7 @@ from roundsman.store.supervisor.alarms import raise_alarm
 from tests.support.reducers import SteppedReducer, event, ledger, offline_digest, stored
 from tests.support.servers import free_port
 
-PAGE = (Path(__file__).parents[2] / "docs/reference/streams.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/events.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
