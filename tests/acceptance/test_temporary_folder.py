@@ -72,10 +72,10 @@ def test_files_descriptors_and_slots_do_not_grow_as_pool_processes_come_and_go(f
         until(lambda: len(list(fleet.folder.glob("roundsman-*/*"))) == 2, "one file for each process")
 
     def descriptors():
-        return psutil.Process(node.pid).num_fds() + sidecar.num_fds()
+        """Apart from TCP connections, which Celery opens as it first needs them."""
+        return sum(each.num_fds() - len(each.net_connections("tcp")) for each in (psutil.Process(node.pid), sidecar))
 
-    # Connections are opened as they are first needed, and some files for a moment.
-    run_tasks(2)
+    run_tasks(1)
     before = descriptors()
     run_tasks(3)
     until(lambda: descriptors() <= before, "no more descriptors to be open than before")

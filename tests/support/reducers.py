@@ -21,7 +21,7 @@ _numbers = count()
 _SERVE = """
 import signal, threading
 from roundsman.settings import load_settings
-from roundsman.supervisor.reducer import run_reducer
+from roundsman.supervisor.reducer.process import run_reducer
 stop, settings = threading.Event(), load_settings()
 signal.signal(signal.SIGTERM, lambda *_: stop.set())
 run_reducer(lambda: settings, stop)

@@ -71,6 +71,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             self._failing = True
             self.close()
             return 0.25
+        except Exception:
+            # Kombu publishes on a closed channel if it had to reconnect to declare the queue. The next try works.
+            log.exception("beat could not send what is due, and will try again")
+            return 1.0
         return 0.0
 
     def close(self) -> None:
