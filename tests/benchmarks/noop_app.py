@@ -1,4 +1,4 @@
-"""The Celery app that `overhead` measures, with or without Roundsman."""
+"""The Celery app that `overhead` and `memory` measure, with or without Roundsman."""
 
 import json
 import os
@@ -17,15 +17,24 @@ app.conf.update(json.loads(os.environ["FLEET_CONF"]), broker_connection_retry_on
 if (mode := os.environ["BENCH_MODE"]) == "pings":
     # As many round trips as the ledger takes, from the same processes, and nothing else.
     store = cache(lambda pid: QuickStore(Settings(redis_url=app.conf.broker_url), timeout=5))
-    for signal in (signals.task_received, signals.task_prerun, signals.task_success, signals.task_postrun):
+    for signal in (signals.task_received, signals.task_prerun, signals.task_postrun):
         signal.connect(lambda **_: store(os.getpid()).execute("PING"), weak=False)
-elif mode:
+elif mode != "bare":
     roundsman.install(app, mode=mode)
 
 
 @app.task(name="noop")
 def noop():
     pass
+
+
+@app.task(name="hangs_once", roundsman={"rerun": True, "inactivity_timeout": 2})
+def hangs_once():
+    run = roundsman.current()
+    run.activity()
+    if run.attempt == 1:
+        time.sleep(3600)
+    return run.attempt
 
 
 @app.task(name="activity")

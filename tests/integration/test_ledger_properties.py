@@ -175,6 +175,18 @@ class Ledger:
                 claims.leave(self.store, delivery, "completed" if self.observed else how, "it died")
 
     @step(lambda self: self.running, which=RECENT)
+    def complete_in_one_step(self, which):
+        if delivery := self._in_its_body(which):
+            key = f"result-{delivery.token}".encode()
+            if owner := claims.complete(self.store, delivery, claims.StoredResult(key, b"value", 60, 0, 0)):
+                self.committed[delivery.token] = self.work(delivery)
+            assert self.store.redis.get(key) == (b"value" if owner else None)
+
+    @step(lambda self: True)
+    def let_a_moment_pass(self):
+        claims.announce(self.store, self.ids)
+
+    @step(lambda self: self.running, which=RECENT)
     def die(self, which):
         if delivery := self._in_its_body(which):
             claims.leave(self.store, delivery, "gone", "it died")
@@ -262,12 +274,16 @@ class Ledger:
         keys, redis = self.store.keys, self.store.redis
         for row in self.rows.values():
             due = any(redis.zscore(keys.private("due", duty), row.id) for duty in ("probe", "check"))
-            assert due == (row.phase != "settled") == (redis.ttl(keys.private("ledger", row.id)) < 0)
+            due |= redis.zscore(keys.private("unannounced"), row.id) is not None
+            lifetimes = [left for kind in ("ledger", "done") if (left := redis.ttl(keys.private(kind, row.id))) != -2]
+            assert len(lifetimes) == 1
+            assert due == (row.phase != "settled") == (lifetimes[0] < 0)
             assert bool(read_field(self.store, row.id, "message")) == (
                 (row.phase, row.state) != ("settled", "completed")
             )
 
     def the_log_agrees_with_each_row(self):
+        self.let_a_moment_pass()
         for row in self.rows.values():
             dispatch = fold(list(LogReader(self.store, row.id).read()))[0][row.id]
             assert dispatch.attempt.number == row.attempt
@@ -290,5 +306,5 @@ def test_the_rules_hold_in_any_order(store, monkeypatch, observed, most_sendings
                 check(ledger)
         ledger.the_log_agrees_with_each_row()
 
-    assert {("receive", "handed", "queued"), ("leave", "finishing", "settled")} <= seen
+    assert {("receive", "handed", "queued"), ("leave", "finishing", "settled"), ("complete", "running", "settled")} <= seen
     assert observed or ("requeue", "running", "queued") in seen

@@ -48,10 +48,10 @@ def medians(rounds):
 
 
 @contextmanager
-def own_redis():
+def own_redis(*options):
     """A server in a new folder, which the benchmark may use too."""
     with tempfile.TemporaryDirectory() as folder:
-        server = RedisServer(Path(folder)).start()
+        server = RedisServer(Path(folder), *options).start()
         try:
             yield server
         finally:

@@ -18,7 +18,7 @@ from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_v
 from roundsman.core.views.wording import counted, duration
 from roundsman.errors import Unreachable
 from roundsman.store.connection import Store
-from roundsman.store.fleet import fleet_state, views
+from roundsman.store.fleet import fleet_state, memory, views
 from roundsman.store.log.listening import listening, not_listening
 from roundsman.store.log.rejected import read_counts
 from roundsman.store.supervisor.alarms import open_alarms
@@ -44,7 +44,8 @@ def status(states: tuple[str, ...], task: str | None, limit: int | None, follow:
         if not as_json:
             _show(store, lambda: Group(*_report(store, wanted, task, limit or ROWS)), follow)
             return
-        if warning := not_listening(listening(store)):
+        heard = listening(store)
+        for warning in filter(None, (not_listening(heard), _short_record(store, heard.now))):
             click.echo(f"roundsman: {warning}", err=True)
         print_json(views.read_fleet(store, wanted, task, limit))
         while follow:
@@ -102,6 +103,8 @@ def _report(store: Store, states: set[State], task: str | None, limit: int) -> I
         yield _sessions(fleet_view((), sessions, heard.now, store.settings.stale_after))
         yield from _more(total - len(sessions))
     yield from _unused_events(store)
+    if short := _short_record(store, heard.now):
+        yield from ("", line(short, "dim"))
 
 
 def _for_a_person(
@@ -177,6 +180,11 @@ def _sessions(view: FleetView) -> RenderableType:
 def _more(count: int) -> Iterator[RenderableType]:
     if count > 0:
         yield line(f"and {count:,} more; see --limit, --state and --task", "dim")
+
+
+def _short_record(store: Store, now: float) -> str | None:
+    reach = memory.read_reach(store).describe(now, store.settings.retention.ended)
+    return reach and f"To keep within retention.max_memory, {reach}."
 
 
 def _unused_events(store: Store) -> Iterator[RenderableType]:

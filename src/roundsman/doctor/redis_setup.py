@@ -7,13 +7,13 @@ from typing import Any
 import redis
 from redis.exceptions import NoPermissionError
 
+from roundsman.core.rules.memory import NEARLY_FULL
 from roundsman.core.times import NEVER
 from roundsman.doctor.findings import Finding, broken, fine, warning
 from roundsman.store.connection import Store, without_password
 from roundsman.store.supervisor.due import wake_channel
 
 OLDEST = (6, 2)
-NEARLY_FULL = 0.9
 
 
 def check_redis(store: Store) -> Iterator[Finding]:
@@ -37,7 +37,9 @@ def judge_info(info: dict[str, Any], where: str) -> Iterator[Finding]:
     yield _eviction(info)
     if (most := info.get("maxmemory")) and (share := info.get("used_memory", 0) / most) >= NEARLY_FULL:
         say = broken if share >= 1 else warning
-        message = f"Redis uses {share:.0%} of its maxmemory, and all verdicts are held while it is full"
+        message = (
+            f"Redis uses {share:.0%} of its maxmemory, so new tasks run unsupervised; when full, verdicts are held"
+        )
         yield say("memory", message, "raise maxmemory, or lower the limits in [retention]")
 
 

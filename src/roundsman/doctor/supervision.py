@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from roundsman.core.rules.memory import budget
 from roundsman.core.views.wording import duration
 from roundsman.doctor.findings import Finding, broken, fine, warning
 from roundsman.store.connection import Store
+from roundsman.store.fleet import memory
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.store.supervisor.status import BEHIND_AFTER, read_status
 from roundsman.supervisor.monitoring.watchdog.base import patience_of
@@ -26,8 +28,21 @@ def check_supervisor(store: Store) -> Iterator[Finding]:
             yield say(part, f"{lag}, and verdicts are held until it has caught up", LAGGING_FIX)
         else:
             yield fine(part, f"it is running, and {lag}")
+    yield _record(store, status.now)
     if status.listening.paused:
         yield warning("supervision", "it is paused, so all verdicts are held", "run `roundsman supervision resume`")
     if alarms := open_alarms(store):
         codes = some_of({alarm.code for alarm in alarms})
         yield warning("alarms", f"{len(alarms)} open: {codes}", "`roundsman status` tells what each needs")
+
+
+def _record(store: Store, now: float) -> Finding:
+    retention = store.settings.retention
+    kept = sum(part.size for part in memory.measure(store, memory.read_spans(store, now)).values())
+    most = budget(retention.max_memory, memory.read_redis(store))
+    said = f"ended work takes about {kept / 1e6:,.1f} of {most / 1e6:,.1f} MB"
+    if reach := memory.read_reach(store).describe(now, retention.ended):
+        return warning(
+            "record", f"{said}, and {reach}", "to keep more, raise retention.max_memory and Redis's maxmemory"
+        )
+    return fine("record", f"{said}, and the record reaches back {duration(retention.ended)}, as retention.ended asks")

@@ -11,8 +11,8 @@ from functools import partial, wraps
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
-from celery import states
-from celery.app.task import Context
+from celery import signals, states
+from celery.app.task import Context, Task
 from celery.app.trace import TraceInfo, task_has_custom, trace_ok_t
 from celery.concurrency.base import BasePool
 from celery.exceptions import Ignore, TaskRevokedError
@@ -22,6 +22,8 @@ from kombu.utils.imports import symbol_by_name
 
 Around = Callable[..., Any]
 """Gets what it wraps, and then that function's own arguments."""
+
+_HOOKS = ("on_success", "after_return")
 
 
 def has_own_strategy(task: Any) -> bool:
@@ -61,12 +63,13 @@ def wrap_task(
     task.__class__ = type(original)(original.__name__, (original,), members)
 
 
-def wrap_backends(app: Any, *, store: Around, chord_part: Around, errbacks: Around) -> None:
+def wrap_backends(app: Any, *, done: Around, store: Around, chord_part: Around, errbacks: Around) -> None:
     """Each gets the backend first. Most backends are made anew for each thread."""
 
     def wrap(backend: Any) -> Any:
         if backend is not None and not vars(backend).get("_roundsman"):
             backend._roundsman = True
+            backend.mark_as_done = partial(done, backend, backend.mark_as_done)
             backend.store_result = partial(store, backend, backend.store_result)
             backend.on_chord_part_return = partial(chord_part, backend, backend.on_chord_part_return)
             backend._call_task_errbacks = partial(errbacks, backend, backend._call_task_errbacks)
@@ -76,6 +79,25 @@ def wrap_backends(app: Any, *, store: Around, chord_part: Around, errbacks: Arou
     app._get_backend = lambda: wrap(make())
     for owner in (app, *app.tasks.values()):
         wrap(owner._backend)
+
+
+def only_result_follows(task: Any) -> bool:
+    """Asked as a body returns: whether the tracer has no next step to send, and no hook or signal to call."""
+    request, kind = task.request, type(task)
+    if request.callbacks or request.chain or request.chord or not vars(task.backend).get("_roundsman"):
+        return False
+    if any(name in vars(task) or getattr(kind, name) is not getattr(Task, name) for name in _HOOKS):
+        return False
+    # Django's fixup closes connections, which a dead process need not have done for it.
+    listeners = (each._live_receivers(task) for each in (signals.task_success, signals.task_postrun) if each.receivers)
+    return all(getattr(listener, "__module__", "") == "celery.fixups.django" for some in listeners for listener in some)
+
+
+def encode_success(backend: Any, task_id: str, result: object, request: Any) -> bytes | str:
+    """The value that a key-value backend would store."""
+    meta = backend._get_result_meta(backend.encode_result(result, states.SUCCESS), states.SUCCESS, None, request)
+    encoded: bytes | str = backend.encode(meta | {"task_id": task_id})
+    return encoded
 
 
 def counts_chord_members_once(backend: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct, field
 
@@ -14,6 +14,7 @@ HOUR = 3600.0
 Duration = Annotated[float, "duration"]
 Count = Annotated[int, "count"]
 Fraction = Annotated[float, "fraction"]
+Size = Annotated[int | Literal["auto"], "size"]
 
 
 class Section(Struct, kw_only=True):
@@ -37,6 +38,8 @@ class Retention(Section):
     sessions: Duration = 24 * HOUR
     history: Duration = 30 * 24 * HOUR
     max_history: Count = 1_000_000
+    max_memory: Size = "auto"
+    """In bytes, for all that is kept of ended work."""
 
 
 class Notices(Section):

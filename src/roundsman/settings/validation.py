@@ -1,17 +1,27 @@
 """Checks what people write with pydantic, against the fields of `Settings` and `Policy`. An error is one line."""
 
 import json
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any
 
 from msgspec.structs import fields
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from roundsman.core.rules.policy import OPTION_NAMES, READERS, Options
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import SettingsError
-from roundsman.settings import Count, Duration, Fraction, Section, Settings
+from roundsman.settings import Count, Duration, Fraction, Section, Settings, Size
 
 
 def read_number(value: object) -> object:
@@ -29,6 +39,15 @@ def _duration(value: object) -> float:
     return seconds
 
 
+def _size(value: object) -> object:
+    if value == "auto":
+        return value
+    with suppress(ValidationError, OverflowError):
+        if not isinstance(value, bool) and (size := _BYTES.validate_python(value)) > 0:
+            return int(size)
+    raise ValueError(f'{value!r:.40} is not a size; write "auto", a number of bytes, or one like "256MB"')
+
+
 def _table(name: str, types: dict[str, Any]) -> Any:
     return with_config(ConfigDict(extra="forbid"))(TypedDict(name, types, total=False))  # type: ignore[operator]
 
@@ -39,12 +58,14 @@ def _written_as(kind: Any) -> Any:
     return _WRITTEN_AS.get(kind, kind)
 
 
+_BYTES = TypeAdapter(ByteSize)
 _FOR_JSON = AfterValidator(lambda value: "auto" if value is None else "off" if value == NEVER else value)
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _OPTIONS = _table("Options", {name: Annotated[Any, AfterValidator(read), _FOR_JSON] for name, read in READERS.items()})
 _WRITTEN_AS: dict[Any, Any] = {
     Count: Annotated[int, Field(ge=1), BeforeValidator(read_number)],
     Fraction: Annotated[float, Field(gt=0, le=1), BeforeValidator(read_number)],
+    Size: Annotated[Any, BeforeValidator(_size)],
     Duration: Annotated[float, BeforeValidator(_duration)],
     list[str]: Annotated[list[str], _ONE_OR_MANY],
     list[str] | None: Annotated[list[str] | None, _ONE_OR_MANY],

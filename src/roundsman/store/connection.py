@@ -50,10 +50,10 @@ class Store:
             stored = self.redis.get(self.keys.format)
             if stored is None:
                 self.redis.set(self.keys.format, FORMAT, nx=True)
-            elif stored != str(FORMAT).encode():
+            elif stored not in (b"%d" % each for each in range(1, FORMAT + 1)):
                 raise RoundsmanError(
                     f"namespace {self.settings.namespace} is stored in format {stored.decode(errors='replace'):.20}, "
-                    f"and this release reads format {FORMAT}; upgrade Roundsman, or choose another namespace"
+                    f"and this release reads formats up to {FORMAT}; upgrade Roundsman, or choose another namespace"
                 )
 
     @contextmanager

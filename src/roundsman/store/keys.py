@@ -1,8 +1,8 @@
-"""The name of every key. Only `inbox` and `changes` are public; the rest carry the stored format's version."""
+"""The name of every key. Only `inbox` and `changes` are public."""
 
 from zlib import crc32
 
-FORMAT = 1
+FORMAT = 2
 SHARDS = 8
 
 
@@ -16,8 +16,8 @@ class Keys:
         self.inbox = f"{namespace}:inbox"
         self.changes = f"{namespace}:changes"
         self.format = f"{namespace}:format"
-        self.prefix = f"{namespace}:{FORMAT}:"
-        """Of every private key. Scripts get it as their first argument; `prelude.lua` maps their keys."""
+        self.prefix = f"{namespace}:1:"
+        """Of every private key, and each script's first argument. Format 2 keeps it, for the workers of release 1."""
 
     def events(self, shard: int) -> str:
         return f"{self.prefix}events:{shard}"

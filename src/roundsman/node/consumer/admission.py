@@ -16,6 +16,7 @@ from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import Admitted
 from roundsman.node.consumer.takeover import Takeover
 from roundsman.node.context import NodeContext
+from roundsman.node.error_log import QUIET_FOR
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway, LedgerFault
 from roundsman.store.connection import Store
@@ -51,6 +52,7 @@ class Admission:
         self._context, self.node, self._policies = context, node, policies
         self._deliveries = Deliveries(app, context.settings, node, policies)
         self._copy_search = CopySearch(app)
+        self._quiet_until = 0.0
         self.takeover = Takeover(app, context, node, policies)
         self.admitted: WeakValueDictionary[str, Admitted] = WeakValueDictionary()
 
@@ -117,6 +119,9 @@ class Admission:
             self.takeover.by_redelivery(store, receipt.dispatch_id, delivery.mark)
             receipt = claims.receive(store, delivery, admitted.kept)
         if receipt.decision == "plain":
+            if receipt.why and time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + QUIET_FOR
+                log.warning("New tasks run unsupervised, since %s", receipt.why)
             return "plain"
         if receipt.decision == "refuse":
             return _drop(delivery, receipt.why)

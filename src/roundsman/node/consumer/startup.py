@@ -96,7 +96,9 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
 def _fence_in(app: Any, names: set[str]) -> None:
     if app not in _fenced_apps:
         _fenced_apps.add(app)
-        celery_internals.wrap_backends(app, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks)
+        celery_internals.wrap_backends(
+            app, done=fence.done, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks
+        )
         app.send_task = partial(fence.publish, app.send_task)
     for task in (app.tasks[name] for name in names):
         if not (isinstance(task.Request, type) and issubclass(task.Request, FencedRequest)):

@@ -84,6 +84,7 @@ class Sidecar:
     def __init__(self, config: SidecarConfig) -> None:
         self._config, self._node, self._folder = config, config.node, Path(config.folder)
         self._store = Store(config.settings, timeout=TIMEOUT)
+        self._own_max_events = config.settings.retention.max_events
         self._channel = Channel(config.descriptor)
         self._from_children: list[Channel] = []
         with logged("listen for the reports of forked children"):
@@ -282,8 +283,7 @@ class Sidecar:
         if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:
             self._outbox.offset = beat.now + 0.0005 - (sent + heard) / 2
         self._beat_due = heard + self._node.pace
-        if beat.most_events:
-            self._store.settings.retention.max_events = beat.most_events * SHARDS
+        self._store.settings.retention.max_events = beat.most_events * SHARDS or self._own_max_events
         return beat
 
     def _follow(self, attempts: list[LocalAttempt], beat: heartbeats.Beat) -> None:

@@ -146,6 +146,8 @@ class Outbox:
             now = time.monotonic()
             for at, event in self._stamped:
                 event.held = round(max(0.0, now - at), 3)
+            # Or a report could be the first that fleet state hears of its dispatch.
+            claims.announce(store, {event.dispatch_id for _, event in self._stamped if event.dispatch_id})
             streams.append(store, [event for _, event in self._stamped])
             self._sent += len(self._stamped)
             self._stamped = []

@@ -24,7 +24,7 @@ from roundsman.node.task import reporter
 from roundsman.node.task.reporter import Reporter, Superseded, in_process, in_step, is_unwinding
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims
-from roundsman.store.ledger.claims import Delivery, Ending, Leaving
+from roundsman.store.ledger.claims import Delivery, Ending, Leaving, StoredResult
 from roundsman.store.ledger.rows import read_field, read_row, read_verdict
 
 _POLL = 0.05
@@ -105,6 +105,11 @@ class RunningAttempt(Reporter):
         self.committed = (state, outcome)
         self.fenced = self._is_fenced() or not self._ask(claims.commit, self.delivery, state, outcome)
         return not self.fenced
+
+    def complete(self, result: StoredResult | None) -> bool:
+        with suppress(LedgerAway):
+            self._left = not self._is_fenced() and self._context.ledger.call(claims.complete, self.delivery, result)
+        return self._left
 
     def stand_by(self) -> None:
         """Its body has ended, and it waits to tell of that. The ledger may yet have to learn the outcome."""

@@ -119,7 +119,7 @@ def _run_tracer(trace: Trace, tracer: Any, uuid: str, args: Any, kwargs: Any) ->
 
 
 def _leave(attempt: RunningAttempt, trace: Trace, state: str, error: object) -> None:
-    if trace.is_here:
+    if trace.is_here and not trace.completed:
         with Guard("committing"):
             attempt.leave(*_ending(trace, state, error))
 

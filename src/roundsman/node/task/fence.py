@@ -11,7 +11,7 @@ from celery.exceptions import Ignore, Reject, Retry
 
 from roundsman.node import celery_internals, outages, outcomes
 from roundsman.node.faults import Guard
-from roundsman.node.task import reporter
+from roundsman.node.task import completion, reporter
 from roundsman.node.task.reporter import Superseded
 from roundsman.node.task.trace import Trace
 from roundsman.store.ledger.messages import HEADER
@@ -39,9 +39,28 @@ def body(task: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     except Exception as error:
         _decide(trace, outcomes.keep_error(task, error), failed=True)
         raise
-    _decide(trace, outcomes.keep_result(task, result), failed=False)
+    with Guard("committing"):
+        trace.commit_is_due = not trace.handed_on and trace.is_here and celery_internals.only_result_follows(task)
+    if not trace.commit_is_due:
+        _decide(trace, outcomes.keep_result(task, result), failed=False)
     trace.returned = True
     return result
+
+
+def done(backend: Any, mark_as_done: Any, *args: Any, **kwargs: Any) -> Any:
+    """Where only the result follows from a body, the tracer comes here straight from it."""
+    trace = current_trace.get()
+    if trace and trace.attempt and trace.commit_is_due:
+        trace.commit_is_due = False
+        with Guard("committing"):
+            store, (_, result, request, wanted) = trace.context.ledger.store, args
+            wanted = wanted and not request.ignore_result
+            trace.completed = completion.complete(trace.attempt, store, backend, result, request, wanted=wanted)
+        if trace.completed:
+            trace.decide(failed=False)
+            return None
+        _decide(trace, outcomes.keep_result(trace.task, args[1]), failed=False)
+    return mark_as_done(*args, **kwargs)
 
 
 def before_start(hook: Callable[..., Any], *args: Any) -> Any:

@@ -46,6 +46,10 @@ class Trace:
     """The outcome is final, so whoever tells of it tells the same."""
     returned: bool = False
     """The body raised nothing, so any failure from here on is one of the telling."""
+    commit_is_due: bool = False
+    """The body has returned, and its commit waits to be made together with the storing of its result."""
+    completed: bool = False
+    """That has been done, and the ledger has settled the dispatch."""
     handed_on: bool = False
     stored: bool = False
     backend_failed: bool = False

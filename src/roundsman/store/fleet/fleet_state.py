@@ -1,4 +1,4 @@
-"""Reads fleet state. `store.journals` writes it, and keeps the indexes that these functions page through."""
+"""Reads fleet state. `journals` and `briefs` write it, and keep the indexes that these functions page through."""
 
 import heapq
 import logging
@@ -13,6 +13,7 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.lifecycle import STATES, State
 from roundsman.core.state.sessions import Session
 from roundsman.store.connection import Store
+from roundsman.store.fleet import briefs
 from roundsman.store.keys import SHARDS, Keys, shard_of
 
 T = TypeVar("T")
@@ -42,10 +43,6 @@ def index_key(keys: Keys, state: str, task: str | None = None) -> str:
     return keys.private("index", state) if task is None else keys.private("index", state, task)
 
 
-def children_key(keys: Keys, dispatch_id: str) -> str:
-    return keys.private("children", dispatch_id)
-
-
 def index_entry(first_heard_at: float, dispatch_id: str) -> str:
     """Sorts by time, never changes, and so serves as a cursor too."""
     return f"{round(first_heard_at * 1000):0{_TIME_DIGITS}d}{dispatch_id}"
@@ -57,7 +54,16 @@ def id_in(entry: str) -> str:
 
 def read_dispatches(store: Store, ids: Iterable[str]) -> dict[str, Dispatch]:
     """Those of them that are on record, in the order asked."""
-    return _read(store, "dispatches", ids, decode_dispatch)
+    ids = list(ids)
+    found = _read(store, "dispatches", ids, decode_dispatch)
+    if len(found) == len(ids):
+        return found
+    for shard, missing in _by_shard(each for each in ids if each not in found).items():
+        there = briefs.find(store, shard, missing)
+        found |= {each: stored.brief.dispatch(stored.at) for each, stored in there.items() if stored}
+        # A further event has had it stored in full just now.
+        found |= _read(store, "dispatches", [each for each, stored in there.items() if not stored], decode_dispatch)
+    return {each: found[each] for each in ids if each in found}
 
 
 def read_sessions(store: Store, ids: Iterable[str]) -> dict[str, Session]:
@@ -71,7 +77,7 @@ def children_of(store: Store, dispatch_id: str) -> list[str]:
 def children_of_each(store: Store, ids: Sequence[str]) -> dict[str, list[str]]:
     pipe = store.redis.pipeline(transaction=False)
     for dispatch_id in ids:
-        pipe.smembers(children_key(store.keys, dispatch_id))
+        pipe.smembers(briefs.children_key(store.keys, dispatch_id))
     return {each: sorted(map(bytes.decode, children)) for each, children in zip(ids, pipe.execute(), strict=True)}
 
 
@@ -81,7 +87,9 @@ def live_dispatch_ids(store: Store) -> list[str]:
 
 def ended_dispatch_ids(store: Store, limit: int | None = None) -> list[str]:
     """The most recently heard of first."""
-    return _latest(store, "ended", limit)
+    of_briefs = (briefs.newest_first(store, shard, None, None, limit or BATCH) for shard in range(SHARDS))
+    scored = [((each.brief.dispatch_id.encode(), each.at) for each in some) for some in of_briefs]
+    return _latest(store, "ended", limit, *scored)
 
 
 def session_ids(store: Store, limit: int | None = None) -> list[str]:
@@ -93,7 +101,9 @@ def count_by_state(store: Store, task: str | None = None) -> dict[State, int]:
     pipe = store.redis.pipeline()
     for state in STATES:
         pipe.zcard(index_key(store.keys, state, task))
-    return dict(zip(STATES, pipe.execute(), strict=True))
+    counts = dict(zip(STATES, pipe.execute(), strict=True))
+    counts["completed"] += briefs.count(store, task)
+    return counts
 
 
 def count_sessions(store: Store) -> int:
@@ -111,10 +121,13 @@ def page_of_ids(
     after: str | None = None,
 ) -> tuple[list[str], str | None]:
     """Dispatch ids, the newest first, and what to give as `after` for the next page if there is one."""
-    pipe = store.redis.pipeline()
-    for state in set(states):
+    pipe, wanted = store.redis.pipeline(), set(states)
+    for state in wanted:
         pipe.zrevrangebylex(index_key(store.keys, state, task), f"({after}" if after else "+", "-", 0, limit + 1)
-    entries = [entry.decode() for entry in islice(heapq.merge(*pipe.execute(), reverse=True), limit + 1)]
+    indexes: list[Iterable[str]] = [map(bytes.decode, reply) for reply in pipe.execute()]
+    if "completed" in wanted:
+        indexes += [_index_of_briefs(store, shard, task, after, limit) for shard in range(SHARDS)]
+    entries = list(islice(heapq.merge(*indexes, reverse=True), limit + 1))
     return [id_in(entry) for entry in entries[:limit]], entries[limit - 1] if len(entries) > limit else None
 
 
@@ -133,21 +146,33 @@ def in_batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _latest(store: Store, group: Ageing, limit: int | None) -> list[str]:
+def _index_of_briefs(store: Store, shard: int, task: str | None, after: str | None, limit: int) -> Iterator[str]:
+    digits = (after or "")[:_TIME_DIGITS]
+    until = int(digits) / 1000 if digits.isdecimal() else None
+    for each in briefs.newest_first(store, shard, task, until, 2 + 2 * limit // SHARDS):
+        if (entry := index_entry(each.at, each.brief.dispatch_id)) < (after or "~"):
+            yield entry
+
+
+def _by_shard(ids: Iterable[str]) -> dict[int, list[str]]:
+    by_shard = defaultdict(list)
+    for subject_id in ids:
+        by_shard[shard_of(subject_id)].append(subject_id)
+    return by_shard
+
+
+def _latest(store: Store, group: Ageing, limit: int | None, *others: Iterable[tuple[bytes, float]]) -> list[str]:
     pipe = store.redis.pipeline(transaction=False)
     for shard in range(SHARDS):
         pipe.zrevrange(heard_key(store.keys, group, shard), 0, limit or -1, withscores=True)
-    merged = heapq.merge(*pipe.execute(), key=lambda scored: -scored[1])
+    merged = heapq.merge(*pipe.execute(), *others, key=lambda scored: -scored[1])
     return [subject_id.decode() for subject_id, _ in islice(merged, limit)]
 
 
 def _read(store: Store, subject: str, ids: Iterable[str], decode: Callable[[bytes], T]) -> dict[str, T]:
     found: dict[str, T] = {}
     for batch in in_batches(list(ids), BATCH * SHARDS):
-        by_shard = defaultdict(list)
-        for subject_id in batch:
-            by_shard[shard_of(subject_id)].append(subject_id)
-        pipe = store.redis.pipeline(transaction=False)
+        by_shard, pipe = _by_shard(batch), store.redis.pipeline(transaction=False)
         for shard, some in by_shard.items():
             pipe.hmget(states_key(store.keys, subject, shard), [each.encode(errors="replace") for each in some])
         replies = zip(by_shard.values(), pipe.execute(), strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from roundsman.store.connection import Store
+from roundsman.store.fleet import briefs
 from roundsman.store.fleet.fleet_state import Ageing, heard_key
 
 _ROUNDING = 0.001
@@ -13,4 +14,7 @@ def heard_since(store: Store, group: Ageing, since: Sequence[float]) -> list[str
     pipe = store.redis.pipeline(transaction=False)
     for shard, moment in enumerate(since):
         pipe.zrangebyscore(heard_key(store.keys, group, shard), moment - _ROUNDING, "+inf")
-    return [subject_id.decode() for ids in pipe.execute() for subject_id in ids]
+    found = [subject_id.decode() for ids in pipe.execute() for subject_id in ids]
+    for shard, moment in enumerate(since) if group == "ended" else ():
+        found += (each.brief.dispatch_id for each in briefs.oldest_first(store, shard, moment - _ROUNDING))
+    return found

@@ -13,7 +13,7 @@ from roundsman.core.state.history import summarise
 from roundsman.core.state.journal import Checkpoint, Journal, Subject, Tip
 from roundsman.core.state.sessions import Session
 from roundsman.store.connection import Store
-from roundsman.store.fleet import fleet_state, history
+from roundsman.store.fleet import briefs, fleet_state, history
 from roundsman.store.keys import Keys, shard_of
 from roundsman.store.log.shards import Commit
 
@@ -135,9 +135,11 @@ def drop_stale_listings(commit: Commit, shard: int, journals: Mapping[str, Journ
             each for each in map(bytes.decode, client.zrange(key, 0, -1)) if shard_of(fleet_state.id_in(each)) == shard
         }
         _remove(commit, "ZREM", key, ours - set(wanted.commands["ZADD", key]))
-    for key in map(bytes.decode, client.scan_iter(fleet_state.children_key(keys, "*"), 1000)):
+    for key in map(bytes.decode, client.scan_iter(briefs.children_key(keys, "*"), 1000)):
         ours = {each for each in map(bytes.decode, client.smembers(key)) if shard_of(each) == shard}
-        _remove(commit, "SREM", key, ours - set(wanted.commands["SADD", key]))
+        unwanted = ours - set(wanted.commands["SADD", key])
+        brief = {each for each, stored in briefs.find(commit.store, shard, list(unwanted)).items() if stored}
+        _remove(commit, "SREM", key, unwanted - brief)
     for key, ended in (
         (fleet_state.heard_key(keys, "live", shard), False),
         (fleet_state.heard_key(keys, "ended", shard), True),
@@ -202,7 +204,7 @@ class _Indexes:
             for task in {None, before.task}:
                 commands["ZREM", fleet_state.index_key(keys, before.state, task)].append(entry)
             if before.parent_id and (after is None or after.parent_id != before.parent_id):
-                commands["SREM", fleet_state.children_key(keys, before.parent_id)].append(journal.id)
+                commands["SREM", briefs.children_key(keys, before.parent_id)].append(journal.id)
             if after and after.ended != before.ended:
                 commands["ZREM", fleet_state.heard_key(keys, "ended" if before.ended else "live", self._shard)].append(
                     journal.id
@@ -211,7 +213,7 @@ class _Indexes:
             for task in {None, after.task}:
                 commands["ZADD", fleet_state.index_key(keys, after.state, task)] += b"0", entry
             if after.parent_id and (before is None or after.parent_id != before.parent_id):
-                commands["SADD", fleet_state.children_key(keys, after.parent_id)].append(journal.id)
+                commands["SADD", briefs.children_key(keys, after.parent_id)].append(journal.id)
 
     def write(self, commit: Commit) -> None:
         # Removals go first, since a dispatch may leave an index and enter it again.

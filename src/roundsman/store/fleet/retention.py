@@ -1,10 +1,11 @@
 """Drops what has outlived its retention, so that Redis levels off under steady load."""
 
 from collections.abc import Sequence
+from itertools import islice
 
-from roundsman.store.fleet import fleet_state, journals
-from roundsman.store.fleet.history import history_keys
+from roundsman.store.fleet import briefs, fleet_state, history, journals
 from roundsman.store.keys import SHARDS
+from roundsman.store.ledger import recoveries
 from roundsman.store.log.shards import Commit
 from roundsman.store.log.streams import entry_id_of, most_events, place_of, raw_command
 
@@ -15,7 +16,7 @@ ROOM_FOR_A_BACKLOG = 4
 def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list[str], list[str], bool]:
     """Queue one pass over a shard. The dispatches and the sessions that it drops, and whether more are due."""
     store, keys, retention = commit.store, commit.store.keys, commit.store.settings.retention
-    rows, by_time = history_keys(keys, shard)
+    rows, by_time = history.history_keys(keys, shard)
     pipe = store.redis.pipeline(transaction=False)
     for key, kept_for in (
         (fleet_state.heard_key(keys, "ended", shard), retention.ended),
@@ -36,8 +37,12 @@ def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list
     if old_rows:
         commit.add("HDEL", rows, *old_rows)
         commit.add("ZREM", by_time, *old_rows)
+    old_briefs = list(islice(briefs.oldest_first(store, shard, until=now - retention.ended), MOST_AT_ONCE))
+    briefs.drop(commit, shard, old_briefs)
+    history.keep(commit.pipe, keys, shard, [(each.at, each.brief.summary(each.at)) for each in old_briefs])
+    recoveries.shed(store, "sizes", ended)
     _trim_events(commit, shard, position, now)
-    return dropped, idle, MOST_AT_ONCE in map(len, (ended, silent, idle, old_rows))
+    return dropped, idle, MOST_AT_ONCE in map(len, (ended, silent, idle, old_rows, old_briefs))
 
 
 def _trim_events(commit: Commit, shard: int, position: bytes, now: float) -> None:

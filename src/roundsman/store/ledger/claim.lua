@@ -22,7 +22,7 @@ if row.ticket ~= delivery.token then
   row.phase, row.ticket, row.node, row.node_name = 'running', delivery.token, delivery.node, delivery.node_name
   row.host, row.not_before, row.previous = delivery.host, nil, nil
   save(row, 'beat', stamp(now))
-  announce(row, 'dispatch.spawned', {name = welcome and 'new' or nil})
+  if not row.unannounced then announce(row, 'dispatch.spawned', {name = welcome and 'new' or nil}) end
 elseif row.fenced then
   return {'refuse'}
 end

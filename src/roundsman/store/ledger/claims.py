@@ -1,5 +1,6 @@
 """The ledger as a node uses it. Every call may be repeated: a delivery's token makes the second one change nothing."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -13,11 +14,16 @@ Decision = Literal["run", "revived", "refuse", "wait", "orphan", "plain"]
 Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "untold", "unsupervised", "gone"]
 Ending = Literal["completed", "failed", "cancelled"]
 
-_RECEIVE = Script("ledger/receive", "ledger/row")
+MOMENT = 0.25
+"""For so long a new dispatch goes unannounced. If it completes by then, it costs one entry in the log and no probe."""
+
+_RECEIVE = Script("ledger/receive", "ledger/row", "ledger/room")
 _CLAIM = Script("ledger/claim", "ledger/row")
 _CONFIRM = Script("ledger/confirm", "ledger/row")
 _COMMIT = Script("ledger/commit", "ledger/row")
-_LEAVE = Script("ledger/leave", "ledger/row", "ledger/order")
+_COMPLETE = Script("ledger/complete", "ledger/row")
+_ANNOUNCE = Script("ledger/announce", "ledger/row")
+_LEAVE = Script("ledger/leave", "ledger/row", "ledger/order", "ledger/room")
 _PROGRESS = Script("ledger/progress", "ledger/row")
 _PUT = Script("ledger/put", "ledger/row")
 _CHORD = Script("ledger/chord", "ledger/row")
@@ -95,13 +101,23 @@ class Receipt(NamedTuple):
     dispatch_id: str
     use: str | None
     why: str
-    """It is refused, or in observe mode would have been."""
+    """It is refused, or in observe mode would have been; or it is not supervised."""
 
 
 class Claim(NamedTuple):
     decision: Literal["run", "refuse", "unknown"]
     checkpoint: bytes | None = None
     last_verdict: Verdict | None = None
+
+
+class StoredResult(NamedTuple):
+    """What Celery's result backend would write, where that is the ledger's own server."""
+
+    key: bytes
+    value: bytes | str
+    lifetime: int | Literal[""]
+    database: int
+    own_database: int
 
 
 class OwedAnswer(NamedTuple):
@@ -127,6 +143,16 @@ def confirm(store: Store, delivery: Delivery, step: str = "") -> bool:
 
 def commit(store: Store, delivery: Delivery, state: Ending, outcome: bytes) -> bool:
     return bool(_COMMIT(store, _encode(delivery), state, outcome))
+
+
+def complete(store: Store, delivery: Delivery, result: StoredResult | None) -> bool:
+    """`commit` and `leave` in one, with the result stored between them. False if it has changed nothing."""
+    return bool(_COMPLETE(store, _encode(delivery), *result or ()))
+
+
+def announce(store: Store, ids: Iterable[str] = ()) -> None:
+    """These dispatches, and any that have lasted longer than a moment."""
+    _ANNOUNCE(store, MOMENT, *ids)
 
 
 def chord_origin(store: Store, delivery: Delivery, group: str, origin: str, *, repeating: bool) -> str:

@@ -7,6 +7,7 @@ local row = load_for(delivery)
 if not row then return 1 end
 if not owns(row, delivery) and row.answerer ~= delivery.token then return 0 end
 
+if row.done then return 1 end
 if step == 'handing' or step == 'replacing' then
   if row.ticket == delivery.token then
     row.handing, row.replacing = true, step == 'replacing' or nil

@@ -10,6 +10,14 @@ local delivery, how, detail, outcome = cjson.decode(ARGV[2]), ARGV[3], ARGV[4], 
 local row, other_use = load_for(delivery)
 local news = {detail = detail ~= '' and detail or nil, outcome = outcome ~= '' and outcome or nil}
 
+if row and row.unannounced then
+  if how == 'completed' and row.ticket == delivery.token and detail == '' then
+    complete(row, delivery)
+    return 1
+  end
+  announce_late(row)
+end
+
 if not row then
   if how == 'gone' or how == 'untold' then return -1 end
   if how == 'unsupervised' then return 1 end
@@ -20,6 +28,7 @@ if not row then
   end
   -- It ran beside another use of its id, and the ledger never heard of it.
   if other_use and other_use.phase ~= 'settled' then return 1 end
+  if not take_room(DISPATCH_BYTES) then return 1 end
   row = open(delivery, other_use)
   row.observed = delivery.observed
   redis.call('HSET', key_of(row.id), 'mark:' .. delivery.mark, string.format('%d %d', row.attempt, row.leg))

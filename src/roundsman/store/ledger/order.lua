@@ -4,6 +4,7 @@
 local function row_for(order)
   local row = load(order.id)
   if not row or row.attempt ~= order.attempt or row.revision ~= order.revision then return nil end
+  if row.use ~= order.use then return nil end
   local reason = order.recovery.reason
   if (reason == 'inactivity' or reason == 'loop') and (row.progress or 0) ~= order.progress then return nil end
   return row

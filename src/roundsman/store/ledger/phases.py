@@ -37,6 +37,7 @@ TRANSITIONS = (
     Transition("claim", ("sending", "queued"), ("running",), "The task is about to start"),
     Transition("claim", ("answering", "settled"), ("running",), "A node starts a task that we had given up on"),
     Transition("commit", ("running",), ("finishing",), "Its body has ended"),
+    Transition("complete", ("running",), ("settled",), "Its body has returned, and only its result follows"),
     Transition("leave", (None, "settled", *_LIVE), ("settled",), "Its node has stored the outcome"),
     Transition("leave", (None, "settled", *_LIVE[:3]), ("handed",), "It has sent its own retry or replacement"),
     Transition("leave", (None, "settled", *_LIVE), ("queued", "sending"), "Its message goes back to the broker"),

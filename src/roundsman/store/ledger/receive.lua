@@ -5,14 +5,14 @@
 --   refuse   it is provably a copy of work that is done, superseded, or in living hands
 --   wait     whether its owner lives is not known yet, or it must run apart from what this node has; ask again
 --   orphan   its owner is dead
---   plain    it cannot be told from another message, so it runs unsupervised
+--   plain    it runs unsupervised: it cannot be told from another message, or, with a why, Redis has no room for it
 --   apart:NODE  string: the one dispatch, of those that must run apart, that the node may run now
 
 local APART_FOR = 30 * 86400
 
 local delivery, message = cjson.decode(ARGV[2]), ARGV[3]
 local mark = 'mark:' .. delivery.mark
-local row = load(delivery.id)
+local row = load(delivery.id, delivery)
 local would_drop
 
 local function answer(decision, why)
@@ -49,6 +49,10 @@ local function hold(name)
   row.nesting, row.replacing = delivery.nesting, nil
   if row.held then row.phase, row.node, row.node_name = 'sending', nil, nil end
   save(row, 'message', message, mark, string.format('%d %d', row.attempt, row.leg))
+  if row.unannounced then
+    redis.call('ZADD', prefix .. 'unannounced', stamp(now), row.id)
+    return answer('run')
+  end
   if row.held then return refuse('it is suspended, and will be sent again when it is resumed') end
   redis.call('SADD', prefix .. 'held:' .. row.node, row.id)
   local parent = delivery.parent and {dispatch_id = delivery.parent}
@@ -59,9 +63,18 @@ local function hold(name)
 end
 
 local function begin()
+  if not (delivery.running or delivery.names_attempt or take_room(DISPATCH_BYTES + #message)) then
+    redis.pcall('HINCRBY', prefix .. 'counts', 'no_room', 1)
+    redis.pcall('EXPIRE', prefix .. 'counts', 30 * 86400)
+    return answer('plain', 'Redis is nearly full')
+  end
   -- Its mark says only what it looks like, and its next steps must not pass for those of an earlier message.
   if delivery.fresh and not delivery.task_id then delivery.use = delivery.fresh_use end
   row = open(delivery, row)
+  local may_end_at_once = is_first_try(row) and not (delivery.starts_in or delivery.running)
+  if may_end_at_once and row.use and not (row.reused or row.shared) and may_be_brief() then
+    row.unannounced = {parent = delivery.parent, probe_in = delivery.probe_in}
+  end
   return hold('new')
 end
 
@@ -119,13 +132,19 @@ local function other_use()
   return begin()
 end
 
-local known = row and (not delivery.running or is_same_use(row, delivery)) and redis.call('HGET', key_of(row.id), mark)
+-- The attempt and leg that a message with this mark carries, if the row has seen one.
+local function marked()
+  if row.done then return row.done == digest(delivery.mark) and '1 0' end
+  return redis.call('HGET', key_of(row.id), mark)
+end
+
+local known = row and (not delivery.running or is_same_use(row, delivery)) and marked()
 local same_use = known or (row and (row.use == delivery.use or (delivery.names_attempt and is_same_use(row, delivery))))
 if not same_use then
   if not delivery.use or redis.call('EXISTS', key_of(delivery.id .. '~' .. delivery.use)) == 0 then return other_use() end
   if delivery.running then return answer('plain') end
   step_aside()
-  known = redis.call('HGET', key_of(row.id), mark)
+  known = marked()
 end
 
 -- It looks the same as a message that we know, but the broker vouches that it is another.
@@ -179,6 +198,7 @@ if copy then return refuse(copy) end
 if attempt > row.attempt then
   if row.reused and not delivery.use then return refuse('it belongs to an earlier use of the id') end
   -- Redis has forgotten a requeue.
+  row.keep = delivery.keep
   reopen(row)
   return next_leg(attempt, leg)
 end

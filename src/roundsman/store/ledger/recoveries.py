@@ -1,5 +1,8 @@
 """The ledger as the supervisor uses it. Each change is one script, which compares the row with the one the job saw."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 import msgspec
 
 from roundsman.core.events.records import Recovery, Verdict
@@ -17,6 +20,7 @@ _END = Script("ledger/end", "ledger/row", "ledger/order")
 _ANSWERED = Script("ledger/answered", "ledger/row")
 _COMPACT = Script("ledger/compact", "ledger/row", "ledger/order")
 _HOLD = Script("ledger/hold", "ledger/row", "ledger/order")
+_SHED = Script("ledger/shed", "ledger/row")
 _ENROL = Script("ledger/enrol", "ledger/row")
 
 _encode = msgspec.json.encode
@@ -82,7 +86,13 @@ def enrol(store: Store, row: Row) -> bool:
     return bool(_ENROL(store, _encode(msgspec.to_builtins(row) | {"attempt": row.attempt})))
 
 
+def shed(store: Store, what: Literal["messages", "rows", "sizes"], ids: Sequence[str]) -> None:
+    """Give up what is kept of these dispatches, if they have ended."""
+    if ids:
+        _SHED(store, what, *ids)
+
+
 def _order(row: Row, **fields: object) -> bytes:
     # Lua reads a JSON null as a value that is true.
-    given = {name: value for name, value in fields.items() if value is not None}
+    given = {name: value for name, value in (fields | {"use": row.use}).items() if value is not None}
     return _encode({"id": row.id, "attempt": row.attempt, "revision": row.revision, "progress": row.progress, **given})

@@ -7,17 +7,24 @@
 --     mark:MARK   "attempt leg" that a message with this mark carries
 --     seen:MARK   progress that some attempt has made
 --     once:STEP   an effect that must not happen twice
+--   done:ID     string: all that is left of a row that completed at its first try
 --   spent:USE:ID  string: how an earlier use of a task id ended, for as long as a copy of it may come
+--   unannounced sorted set: dispatches that the log has yet to hear of, by when each was received
+--   large       sorted set: ended dispatches that keep a large message or checkpoint, by its size
+--   large:bytes string: the sum of those sizes
 --   counts      hash: copies dropped, and faults of ours on nodes
 --   held:NODE   set: dispatches that a node has received and not started
 --   most_events, keep  strings: the supervisor's retention, of a shard's events and of ended work
 --   due:DUTY, leased:DUTY, events:SHARD
 
 local function key_of(id) return prefix .. 'ledger:' .. id end
+local function done_key(id) return prefix .. 'done:' .. id end
 
-local function load(id)
-  local stored = redis.call('HGET', key_of(id), 'row')
-  return stored and cjson.decode(stored)
+-- Release 1 reads no `done:ID` and no brief entry, so neither is written while any process of it runs.
+local function may_be_brief()
+  local namespace = prefix:sub(1, -3)
+  local stored = redis.call('MGET', prefix .. 'release_1', namespace .. 'format')
+  return not stored[1] and stored[2] ~= '1'
 end
 
 local function save(row, ...)
@@ -25,16 +32,22 @@ local function save(row, ...)
   redis.call('HSET', key_of(row.id), 'row', cjson.encode(row), ...)
 end
 
+local most_events
+local function append(row, field, value)
+  most_events = most_events or redis.call('GET', prefix .. 'most_events') or '125000'
+  local shard = prefix .. 'events:' .. string.format('%d', row.shard)
+  redis.call('XADD', shard, 'MAXLEN', '~', most_events, '*', field, cjson.encode(value))
+end
+
 -- Events of one millisecond fold in the order of their ids, which is the order of writing.
-local written, most_events = 0, nil
+local written = 0
 local function emit(row, kind, event)
   written = written + 1
   event.event_id = string.format('L%s%06d.%04d', clock[1], tonumber(clock[2]), written)
-  event.ts, event.kind, event.ledger = now, kind, true
+  if event.ts then event.held = math.max(0, math.floor(1000 * (now - event.ts)) / 1000) end
+  event.ts, event.kind, event.ledger = event.ts or now, kind, true
   event.dispatch_id, event.attempt = row.id, row.attempt
-  most_events = most_events or redis.call('GET', prefix .. 'most_events') or '125000'
-  local shard = prefix .. 'events:' .. string.format('%d', row.shard)
-  redis.call('XADD', shard, 'MAXLEN', '~', most_events, '*', 'data', cjson.encode(event))
+  append(row, 'data', event)
 end
 
 -- Says what the dispatch is as well, so that fleet state needs no earlier event to judge it.
@@ -49,6 +62,58 @@ local function schedule(row, duty, at)
   if at < now + 1 then redis.pcall('PUBLISH', prefix .. 'wake', stamp(at)) end
 end
 
+-- Does what was put off as the dispatch was received and claimed, in case it would be over in a moment.
+local function announce_late(row)
+  local put_off = row.unannounced
+  if not put_off then return end
+  row.unannounced = nil
+  redis.call('HSET', key_of(row.id), 'row', cjson.encode(row))
+  redis.call('ZREM', prefix .. 'unannounced', row.id)
+  local parent = put_off.parent and {dispatch_id = put_off.parent}
+  announce(row, 'dispatch.queued', {ts = row.opened, name = 'new', parent = parent})
+  if row.phase == 'queued' then
+    redis.call('SADD', prefix .. 'held:' .. row.node, row.id)
+  else
+    announce(row, 'dispatch.spawned', {ts = row.entered})
+  end
+  schedule(row, 'probe', row.opened + put_off.probe_in)
+end
+
+local function digest(text) return redis.sha1hex(text):sub(1, 8) end
+
+-- `done:ID` holds the digests of the mark and of the token that ran it, the use, and a * in observe mode.
+-- It reads as a settled row, as far as a delivery needs one. No script saves that unless it has reopened it.
+local function load_done(id, delivery)
+  local stored = redis.call('GET', done_key(id))
+  if not stored then return nil end
+  local mark, token, use, star = string.match(stored, '^(........)(........)([^*]*)(%*?)$')
+  local row = {
+    id = id, phase = 'settled', state = 'completed', attempt = 1, leg = 0, runtime = 'celery', done = mark, use = use,
+    ticket = token, observed = star ~= '' or nil, keep = math.max(1, redis.call('TTL', done_key(id))),
+  }
+  if delivery and digest(delivery.token) == token then row.ticket = delivery.token end
+  if delivery and delivery.remember then
+    row.shard, row.settled_at = delivery.shard, now - math.max(0, delivery.remember - row.keep)
+  end
+  return row
+end
+
+-- A dispatch stays unannounced only for as long as none but its own delivery asks about it.
+local function load(id, delivery)
+  local stored = redis.call('HGET', key_of(id), 'row')
+  if not stored then return load_done(id, delivery) end
+  local row = cjson.decode(stored)
+  if not delivery or (row.ticket or row.holder) ~= delivery.token then announce_late(row) end
+  return row
+end
+
+local function announce_received_before(moment)
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', prefix .. 'unannounced', '-inf', stamp(moment), 'LIMIT', 0, 1000)) do
+    load(id)
+    redis.call('ZREM', prefix .. 'unannounced', id)
+  end
+end
+
 local function unschedule(row)
   redis.call('ZREM', prefix .. 'due:probe', row.id)
   redis.call('ZREM', prefix .. 'due:check', row.id)
@@ -56,7 +121,8 @@ end
 
 -- Takes the dispatch from the node that has it, with all that was true only there.
 local function vacate(row)
-  if row.phase == 'queued' and row.node then redis.call('SREM', prefix .. 'held:' .. row.node, row.id) end
+  local is_held = row.phase == 'queued' and row.node and not row.unannounced
+  if is_held then redis.call('SREM', prefix .. 'held:' .. row.node, row.id) end
   row.node, row.node_name, row.ticket, row.gone, row.handing, row.sole_copy = nil, nil, nil, nil, nil, nil
   row.sent_by_us, row.forgotten, row.holder = nil, nil, nil
   row.action, row.compaction, row.compactable, row.excused, row.entered = nil, nil, nil, nil, now
@@ -74,28 +140,72 @@ local function reopen(row)
   redis.call('ZREM', prefix .. 'answers:' .. (row.task or ''), row.id)
   redis.call('PERSIST', key)
   redis.call('HDEL', key, 'outcome', 'once:errbacks')
+  redis.call('DEL', done_key(row.id))
   row.revived = row.revived or row.answerer and true
-  row.fenced, row.state, row.failure, row.answerer = nil, nil, nil, nil
+  row.fenced, row.state, row.failure, row.answerer, row.done, row.shed = nil, nil, nil, nil, nil, nil
+end
+
+-- The fields of a row's hash: its marks, and what it keeps for another attempt.
+local function fields_of(id)
+  local marks, kept = {}, {}
+  for _, field in ipairs(redis.call('HKEYS', key_of(id))) do
+    if field:sub(1, 5) == 'mark:' then marks[#marks + 1] = field:sub(6) elseif field ~= 'row' then kept[#kept + 1] = field end
+  end
+  return marks, kept
+end
+
+-- Notes how much an ended dispatch keeps, if that is more than `store/fleet/memory.py` allows for.
+local function note_size(id, fields)
+  local size, was = 0, tonumber(redis.call('ZSCORE', prefix .. 'large', id) or 0)
+  for _, field in ipairs(fields) do size = size + redis.call('HSTRLEN', key_of(id), field) end
+  if size <= 1500 then size = 0 end
+  if size == was then return end
+  if size == 0 then redis.call('ZREM', prefix .. 'large', id) else redis.call('ZADD', prefix .. 'large', size, id) end
+  redis.call('INCRBY', prefix .. 'large:bytes', string.format('%d', size - was))
+end
+
+local function is_first_try(row) return row.attempt == 1 and row.leg == 0 end
+
+local function leave_only_done(row, mark)
+  local stored = digest(mark) .. digest(row.ticket) .. row.use .. (row.observed and '*' or '')
+  redis.call('DEL', key_of(row.id))
+  redis.call('SET', done_key(row.id), stored, 'EX', string.format('%d', math.ceil(row.remember)))
 end
 
 -- Ends the dispatch. Only what has not completed keeps its message and checkpoint, for an operator to requeue.
 local function settle(row, state)
-  local key, lifetime = key_of(row.id), row.keep
+  local key, lifetime, marks, kept = key_of(row.id), row.keep, fields_of(row.id)
+  unschedule(row)
+  if state == 'completed' and is_first_try(row) then
+    local is_only_use = row.use and not (row.reused or row.shared or row.ambiguous)
+    if is_only_use and #marks == 1 and row.ticket and not row.fenced and may_be_brief() then
+      return leave_only_done(row, marks[1])
+    end
+    lifetime = row.remember or lifetime
+  end
   row.phase, row.state, row.action, row.held, row.account = 'settled', state, nil, nil, nil
   row.settled_at, row.tag, row.taken = now, nil, nil
-  if state == 'completed' then
-    local spent = {}
-    for _, field in ipairs(redis.call('HKEYS', key)) do
-      if field ~= 'row' and field:sub(1, 5) ~= 'mark:' then spent[#spent + 1] = field end
-    end
-    if #spent > 0 then redis.call('HDEL', key, unpack(spent)) end
-    if row.attempt == 1 and row.leg == 0 then lifetime = row.remember or lifetime end
-  else
+  if state ~= 'completed' then
     lifetime = math.max(lifetime, tonumber(redis.call('GET', prefix .. 'keep') or 0))
+  elseif #kept > 0 then
+    redis.call('HDEL', key, unpack(kept))
   end
+  note_size(row.id, kept)
   save(row)
   redis.call('EXPIRE', key, string.format('%d', math.ceil(lifetime)))
-  unschedule(row)
+end
+
+-- For the delivery that runs it. If it is still unannounced, one brief entry in the log tells its whole life.
+local function complete(row, delivery)
+  if not row.unannounced then
+    emit(row, 'dispatch.completed', {})
+    return settle(row, 'completed')
+  end
+  local function milliseconds(span) return math.max(0, math.floor(1000 * span + 0.5)) end
+  local waited, ran = milliseconds(row.entered - row.opened), milliseconds(now - row.entered)
+  append(row, 'brief', {row.id, row.task, row.node_name, waited, ran, row.unannounced.parent})
+  redis.call('ZREM', prefix .. 'unannounced', row.id)
+  leave_only_done(row, delivery.mark)
 end
 
 -- Whether a delivery may still act for the dispatch. An earlier leg of the attempt may finish handing on.
@@ -133,7 +243,7 @@ end
 
 -- The row of a delivery's own use of its id; and after that the row of any other use that has the id.
 local function load_for(delivery)
-  local row = load(delivery.id)
+  local row = load(delivery.id, delivery)
   if row and is_same_use(row, delivery) then return row end
   return load_spent(delivery), row
 end
@@ -144,7 +254,7 @@ local function open(delivery, settled)
   if settled then
     if settled.use ~= delivery.use then spend(settled, settled.leg) end
     vacate(settled)
-    redis.call('DEL', key_of(settled.id))
+    redis.call('DEL', key_of(settled.id), done_key(settled.id))
   end
   return {
     id = delivery.id, task_id = delivery.task_id, use = delivery.use, shard = delivery.shard, runtime = 'celery',
@@ -160,6 +270,7 @@ local function record_drop(row, delivery, why)
   redis.call('HINCRBY', prefix .. 'counts', observed and 'would_drop' or 'dropped', 1)
   redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)
   if not row or row.spent then return end
+  announce_late(row)
   -- An event about a dispatch that fleet state has let go of would bring it back.
   local shown_for = tonumber(redis.call('GET', prefix .. 'keep') or row.keep)
   if row.phase == 'settled' and now - (row.settled_at or row.entered) > 0.9 * shown_for then return end

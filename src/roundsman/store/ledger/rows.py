@@ -9,6 +9,7 @@ from roundsman.core.events.records import Action, Record, Verdict
 from roundsman.core.rules.policy import Declared
 from roundsman.core.rules.requeue_or_fail import RecoveryFacts
 from roundsman.store.connection import Store
+from roundsman.store.keys import shard_of
 from roundsman.store.ledger.phases import Phase
 from roundsman.store.scripts import Script
 
@@ -23,6 +24,13 @@ class Previous(Record):
 class Failure(Record):
     message: str
     reason: str | None = None
+
+
+class Unannounced(Record):
+    """What it takes to announce a dispatch."""
+
+    probe_in: float
+    parent: str | None = None
 
 
 class _Always(Record, kw_only=True):
@@ -115,6 +123,8 @@ class _Queued(_Sending, kw_only=True):
     throttled: bool = False
     nesting: int | None = None
     """Celery's count of the replacements that led to it."""
+    unannounced: Unannounced | None = None
+    """It was received only a moment ago, and has no event or probe yet."""
 
 
 class _Running(_Queued, kw_only=True):
@@ -169,6 +179,10 @@ class _Ended(_Handed, kw_only=True):
     forgotten: bool = False
     """It ended only because nothing more was heard of it, so its message still runs if it comes."""
     settled_at: float | None = None
+    shed: bool = False
+    """Its message has been given up for want of memory."""
+    done: str | None = None
+    """Never stored: the digest of its mark, on what a script makes of `done:ID`."""
     spent: bool = False
     """Never stored: a script sets it on what is left of an earlier use of the id."""
 
@@ -227,10 +241,15 @@ def read_rows(store: Store, ids: Sequence[str]) -> dict[str, Row]:
     for start in range(0, len(ids), _AT_ONCE):
         found = _READ(store, *ids[start : start + _AT_ONCE])
         for stored, beat in zip(found[::2], found[1::2], strict=True):
-            row = decode_row(stored)
-            row.beat = float(beat) if beat else None
+            row = decode_row(stored) if stored else _completed(beat.decode())
+            row.beat = float(beat) if stored and beat else None
             rows[row.id] = row
     return rows
+
+
+def _completed(dispatch_id: str) -> Row:
+    shard = shard_of(dispatch_id)
+    return Row(id=dispatch_id, shard=shard, runtime="celery", task="", keep=0.0, phase="settled", state="completed")
 
 
 def read_row(store: Store, dispatch_id: str) -> Row | None:

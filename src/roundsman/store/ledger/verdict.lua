@@ -6,7 +6,7 @@ local row = load(stub.id)
 
 if row and (row.attempt ~= stub.attempt or has_ended(row)) then return 0 end
 if owed then
-  if not row or row.action or row.revision ~= stub.revision then return 0 end
+  if not row or row.action or row.revision ~= stub.revision or row.use ~= stub.use then return 0 end
   row.action, row.verdict = cjson.decode(verdict).action, verdict
   save(row)
   schedule(row, 'check', now + 2)

@@ -92,4 +92,5 @@ end
 local owned, taken = take_share()
 local routes = owned[1] == 0 and take_inbox() or 0
 pulse()
-return {stamp(now), redis.call('HGET', listening, 'epoch') or '', routes, owned, taken}
+local unannounced = redis.call('EXISTS', prefix .. 'unannounced')
+return {stamp(now), redis.call('HGET', listening, 'epoch') or '', routes, owned, taken, unannounced}

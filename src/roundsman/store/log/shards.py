@@ -17,7 +17,7 @@ LEASE = 2.0
 
 _MOST_ARGUMENTS = 4000
 """Lua can pass about twice as many to one command."""
-_MANY_VALUED = frozenset({"HSET", "HDEL", "ZADD", "ZREM", "SADD", "SREM"})
+_MANY_VALUED = frozenset({"HSET", "HDEL", "ZADD", "ZREM", "SADD", "SREM", "XDEL"})
 
 _PULSE = Script("log/pulse", "log/unread")
 _COMMIT = Script("log/save_batch")
@@ -39,6 +39,8 @@ class Share(NamedTuple):
     owned: list[int]
     taken: dict[int, bytes]
     """The position of each shard that has become ours just now."""
+    unannounced: bool
+    """The ledger has dispatches that the log has yet to hear of."""
 
 
 class ReducerConnection:
@@ -56,10 +58,10 @@ class ReducerConnection:
         keys = self._store.keys
         args = (0, keys.prefix, keys.inbox, SHARDS, name, group, LEASE, LAPSE, MOST_GAPS)
         try:
-            now, epoch, inbox, owned, taken = self._call("EVALSHA", _PULSE.sha, *args)
+            now, epoch, inbox, owned, taken, unannounced = self._call("EVALSHA", _PULSE.sha, *args)
         except NoScriptError:
-            now, epoch, inbox, owned, taken = self._call("EVAL", _PULSE.source, *args)
-        return Share(float(now), epoch, inbox == 1, inbox == -1, owned, dict(taken))
+            now, epoch, inbox, owned, taken, unannounced = self._call("EVAL", _PULSE.source, *args)
+        return Share(float(now), epoch, inbox == 1, inbox == -1, owned, dict(taken), bool(unannounced))
 
     def read_new(self, group: str, streams: list[str], count: int, wait: float = 0.0) -> dict[str, list[Entry]]:
         # Nothing needs acknowledging: a group starts from the committed position, and is dropped after any failure.

@@ -1,4 +1,4 @@
-"""The event log: sharded streams whose entries have one field, `data`, holding an `Event`."""
+"""The event log: sharded streams whose entries have one field: `data`, holding an `Event`, or `brief`, a `Brief`."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from roundsman.core.events.records import VERSION, Event
+from roundsman.core.state.brief import Brief
 from roundsman.core.times import YEAR_3000
 from roundsman.errors import BadInput
 from roundsman.settings import Settings
@@ -16,16 +17,20 @@ from roundsman.store.scripts import Script
 
 LARGEST_ENTRY = 1024 * 1024
 START = b"0-0"
+BRIEF = b"brief"
 
 Entry = tuple[bytes, list[bytes]]
 """As Redis gives it: the id, then field names and values in turn."""
 
 _PAGE = 1000
 _SEQUENCE_BITS = 20
+_PART = 1 << 18
+"""The events of a brief entry have places so far apart. No millisecond has as many entries."""
 _FETCH = Script("log/fetch_entries")
 
 encode_event = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Event).decode
+_decode_brief = msgspec.json.Decoder(Brief).decode
 
 
 def shards_of(event: Event) -> tuple[int, ...]:
@@ -65,7 +70,7 @@ def place_of(entry_id: bytes) -> int:
 
 
 def entry_id_of(place: int) -> str:
-    return "{}-{}".format(*divmod(place, 1 << _SEQUENCE_BITS))
+    return f"{place >> _SEQUENCE_BITS}-{place % _PART}"
 
 
 def time_of(place: int) -> float:
@@ -98,6 +103,24 @@ def decode_entry(place: int, fields: list[bytes]) -> Event:
     return event
 
 
+def decode_brief(data: bytes) -> Brief:
+    try:
+        return _decode_brief(data)
+    except msgspec.DecodeError:
+        raise BadInput("only the ledger writes a field named brief; write events to the inbox") from None
+
+
+def events_of_brief(place: int, brief: Brief) -> list[tuple[int, Event]]:
+    """Each with a place of its own."""
+    return [(place + part * _PART, event) for part, event in enumerate(brief.events(time_of(place)))]
+
+
+def events_in(place: int, fields: list[bytes]) -> list[tuple[int, Event]]:
+    if fields[0] == BRIEF:
+        return events_of_brief(place, decode_brief(fields[1]))
+    return [(place, decode_entry(place, fields))]
+
+
 def read_range(store: Store, shard: int, after: bytes, end: bytes) -> Iterator[Entry]:
     while entries := raw_command(store, "XRANGE", store.keys.events(shard), b"(" + after, end, "COUNT", _PAGE):
         yield from entries
@@ -117,7 +140,8 @@ def fetch(store: Store, shard: int, places: list[int]) -> list[Event | None]:
     for start in range(0, len(places), _PAGE):
         page = places[start : start + _PAGE]
         found = _FETCH(store, shard, *map(entry_id_of, page))
-        events += [decode_entry(place, fields) if fields else None for place, fields in zip(page, found, strict=True)]
+        for place, fields in zip(page, found, strict=True):
+            events.append(dict(events_in(place_of(entry_id_of(place).encode()), fields))[place] if fields else None)
     return events
 
 
@@ -148,11 +172,10 @@ class LogReader:
         for entry_id, fields in read_range(self._store, shard, self._after[shard], end):
             self._after[shard], place = entry_id, place_of(entry_id)
             try:
-                event = decode_entry(place, fields)
+                events = events_in(place, fields)
             except BadInput:
                 continue  # The reducer has set it aside, with the reason.
-            if self._wants(event, shard):
-                yield place, event
+            yield from ((place, event) for _, event in events if self._wants(event, shard))
 
     def _wants(self, event: Event, shard: int) -> bool:
         if self._dispatch_id or self._session_id:

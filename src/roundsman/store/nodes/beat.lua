@@ -7,10 +7,13 @@
 --   pins:HOST   set: queues that hold work for this host alone
 --   rulebook    string: the supervisor's [defaults] and [tasks]
 
+-- With Redis nearly full, a node's reports take the place of the oldest events.
+local FEW_EVENTS = '2000'
+
 local node, deliveries, lifetime = cjson.decode(ARGV[2]), cjson.decode(ARGV[3]), ARGV[4]
 
 if not node.frozen then
-  node.beat = now
+  node.beat, node.format = now, 2
   redis.call('SET', prefix .. 'node:' .. node.token, cjson.encode(node), 'EX', lifetime)
   redis.call('ZADD', prefix .. 'nodes', stamp(now), node.token)
   redis.call('ZREMRANGEBYSCORE', prefix .. 'nodes', '-inf', stamp(now - tonumber(lifetime)))
@@ -21,6 +24,9 @@ if not node.frozen then
   end
   redis.call('EXPIRE', prefix .. 'queues', lifetime)
 end
+
+-- The reducer does this sooner, if one is running.
+announce_received_before(now - 1)
 
 local orders, heard = {}, stamp(now)
 for index, delivery in ipairs(deliveries) do
@@ -46,5 +52,5 @@ end
 
 return {
   stamp(now), orders, redis.call('SMEMBERS', prefix .. 'answers'), redis.call('SMEMBERS', prefix .. 'pins:' .. node.host),
-  redis.call('GET', prefix .. 'rulebook') or '', redis.call('GET', prefix .. 'most_events') or '0',
+  redis.call('GET', prefix .. 'rulebook') or '', take_room(0) and (redis.call('GET', prefix .. 'most_events') or '0') or FEW_EVENTS,
 }

@@ -10,6 +10,7 @@ redis.call('SET', prefix .. 'node:' .. node.token, cjson.encode(node), 'EX', lif
 -- A node may hold thousands of tasks for their eta, and the checks of running work must not wait behind them all.
 local CHECKS_PER_SECOND = 500
 
+announce_received_before(now)
 for index, id in ipairs(redis.call('SMEMBERS', prefix .. 'held:' .. node.token)) do
   local row = load(id)
   if row and row.phase == 'queued' and row.node == node.token then

@@ -1,6 +1,6 @@
 """Faults of ours on nodes, and the counts of dropped copies. No script is used here, since the fault may be a script's.
 
-counts       hash: `dropped`, `would_drop`, and `fault:SEAM`
+counts       hash: `dropped`, `would_drop`, `no_room`, and `fault:SEAM`
 faults       sorted set: node name by when it last met a fault
 faults:NAME  hash: when its faults began, and the latest
 """
@@ -25,6 +25,8 @@ class NodeFaults(NamedTuple):
 class Counts(NamedTuple):
     dropped: int
     would_drop: int
+    no_room: int
+    """Messages that ran unsupervised, since Redis was nearly full."""
     faults: dict[str, int]
     """By seam."""
 
@@ -53,4 +55,4 @@ def recent(store: Store) -> list[NodeFaults]:
 def read_counts(store: Store) -> Counts:
     stored = {name.decode(): int(count) for name, count in store.redis.hgetall(store.keys.private("counts")).items()}
     faults = {name.removeprefix("fault:"): count for name, count in stored.items() if name.startswith("fault:")}
-    return Counts(stored.get("dropped", 0), stored.get("would_drop", 0), faults)
+    return Counts(stored.get("dropped", 0), stored.get("would_drop", 0), stored.get("no_room", 0), faults)

@@ -18,7 +18,7 @@ PONG_LASTS = 10.0
 KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "unacked_key", "unacked_index_key")
 """Options of the Redis transport that say where a message is kept."""
 
-_BEAT = Script("nodes/beat", "ledger/row")
+_BEAT = Script("nodes/beat", "ledger/row", "ledger/room")
 _DEPART = Script("nodes/depart", "ledger/row")
 
 
@@ -49,6 +49,8 @@ class Node(Record):
     """It is in a cold shutdown, in which Celery itself ends the tasks."""
     draining: bool = False
     gone: bool = False
+    format: int = 1
+    """The latest stored format that it can read."""
 
     def heard(self, now: float) -> bool:
         """Whether it has kept up its heartbeat. For choosing among nodes: no verdict rests on this."""

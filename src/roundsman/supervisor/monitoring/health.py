@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 
+from roundsman.core.health.own_runs import run_of
 from roundsman.core.health.report import Report
-from roundsman.core.health.rows import Run, Schedule, outcome_of
+from roundsman.core.health.rows import Run, Schedule
 from roundsman.core.health.scoring import build_report
 from roundsman.core.health.timetables import check_cron
-from roundsman.core.state.history import Summary
 from roundsman.core.times import NEVER, format_duration, parse_duration
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store
 from roundsman.store.fleet.history import read_history
-
-UNNAMED = "(unnamed)"
-"""Stands for the task of a dispatch that has none, such as a watched pane."""
+from roundsman.store.fleet.tallies import read_tallies
 
 
 def report_from_history(
@@ -30,8 +28,11 @@ def report_from_history(
     schedules = list(schedules)
     since = max(now - window, 0.0)
     # Only the older history tells a scheduled task that has gone quiet from one that never ran.
-    runs = map(_run, read_history(store, 0.0 if schedules else since, now))
-    report = build_report(_thinned(runs, since), schedules, now=now, window=window, task=task, timeout=timeout)
+    span = 0.0 if schedules else since, now
+    # In this order, a run that is shed meanwhile is left out of this one report, and never counted twice.
+    tallies = read_tallies(store, *span)
+    runs = _thinned(map(run_of, read_history(store, *span)), since)
+    report = build_report(runs, schedules, now=now, window=window, task=task, timeout=timeout, tallies=tallies)
     if window > (kept := store.settings.retention.history):
         report.notes.append(
             f"History is kept for only {format_duration(kept)}; to see further, raise retention.history."
@@ -47,29 +48,6 @@ def read_schedule(task: str, when: float | str) -> Schedule:
     if not 0.001 <= (interval := parse_duration(when)) < NEVER:
         raise BadInput(f'the schedule of {task!r:.60} is no interval; write it like "15m", or as a cron line')
     return Schedule(task=task, interval=interval)
-
-
-def _run(summary: Summary) -> Run:
-    reason = summary.failure_reason or ""
-    limited = summary.outcome == "timeout" or "TimeLimitExceeded" in reason or "max_runtime" in reason
-    timed_out = summary.state == "failed" and limited
-    outcome = "failed" if timed_out else outcome_of(summary.state, reason)
-    return Run(
-        id=summary.dispatch_id,
-        task=summary.task or UNNAMED,
-        outcome=outcome,
-        live=outcome == "open",
-        queued_at=summary.queued_at,
-        started_at=summary.started_at,
-        ended_at=summary.ended_at,
-        reason=reason,
-        hit_limit=timed_out,
-        outputs=summary.outputs,
-        memories=summary.memories,
-        verdicts=tuple(summary.verdicts),
-        requeues=summary.requeues,
-        cost_usd=summary.cost_usd,
-    )
 
 
 def _thinned(runs: Iterable[Run], since: float) -> Iterator[Run]:

@@ -15,6 +15,7 @@ from roundsman.core.events.records import Reason
 from roundsman.core.state.changes import Change
 from roundsman.core.state.lifecycle import STATES, TERMINAL
 from roundsman.errors import Unreachable
+from roundsman.node.faults import Seam
 from roundsman.store.connection import Store
 from roundsman.store.fleet import fleet_state
 from roundsman.store.log import rejected
@@ -84,7 +85,9 @@ class FleetCollector(Collector):
         counts = faults.read_counts(store)
         copies = {"recover": counts.dropped, "observe": counts.would_drop}
         yield _counter("copies_dropped", "Messages that were dropped as copies, or would have been.", copies, "mode")
-        yield _counter("node_faults", "Faults of Roundsman's on nodes.", counts.faults, "seam")
+        yield _counter("no_room", "Tasks that ran unsupervised, since Redis was nearly full.", counts.no_room)
+        by_seam = dict.fromkeys(get_args(Seam), 0) | counts.faults
+        yield _counter("node_faults", "Faults of Roundsman's on nodes.", by_seam, "seam")
         by_code: Counter[str] = Counter()
         for alarm in open_alarms(store):
             _count(by_code, alarm.code)

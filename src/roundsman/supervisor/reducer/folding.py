@@ -1,10 +1,11 @@
 """Folds a batch of one shard's entries into its dispatches and sessions."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Generic, TypeVar
 
 from redis import RedisError
@@ -18,7 +19,8 @@ from roundsman.core.state.journal import Folded, Journal, Row, Subject
 from roundsman.core.state.sessions import Session
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store
-from roundsman.store.fleet import journals
+from roundsman.store.fleet import briefs, journals
+from roundsman.store.fleet.briefs import StoredBrief
 from roundsman.store.fleet.journals import DISPATCHES, SESSIONS, Listing
 from roundsman.store.keys import shard_of
 from roundsman.store.log import streams
@@ -43,6 +45,9 @@ class Batch:
     """What some entries came to. None of it is stored yet."""
 
     dispatches: list[tuple[Journal[Dispatch], Listing | None]] = field(default_factory=list)
+    briefs: list[StoredBrief] = field(default_factory=list)
+    former_briefs: list[StoredBrief] = field(default_factory=list)
+    """They have had a further event, and are among `dispatches` now."""
     sessions: list[Journal[Session]] = field(default_factory=list)
     changes: list[tuple[int, Change]] = field(default_factory=list)
     """Each with the place in the log that it follows from."""
@@ -82,11 +87,12 @@ class ShardFolder:
         self.store, self.shard, self.position = store, shard, position
         self.dispatches = Memory(store, DISPATCHES, shard, afresh)
         self.sessions = Memory(store, SESSIONS, shard, afresh)
-        self._keep_alive = keep_alive
+        self._keep_alive, self._afresh = keep_alive, afresh
 
     def fold(self, entries: Iterable[Entry]) -> Batch:
         batch = Batch()
         by_dispatch, by_session = self._sort_out(entries, batch)
+        self._take_briefs(by_dispatch, batch)
         self._fold_dispatches(by_dispatch, batch)
         self._fold_sessions(by_session, batch)
         return batch
@@ -100,6 +106,9 @@ class ShardFolder:
         for entry_id, fields in entries:
             place = place_of(entry_id)
             try:
+                if fields[0] == streams.BRIEF:
+                    batch.briefs.append(StoredBrief.read(entry_id, fields[1]))
+                    continue
                 event = decode(place, fields)
             except BadInput as error:
                 batch.rejects.append(self._reject(place, str(error), sum(map(len, fields[1::2]))))
@@ -114,13 +123,42 @@ class ShardFolder:
                 by_session[event.session_id].append(row)
         return self._own(by_dispatch), self._own(by_session)
 
+    def _take_briefs(self, by_dispatch: dict[str, list[Row]], batch: Batch) -> None:
+        """A brief entry is kept as it is, unless anything else is known of its id. Then its events are folded."""
+        arrived, batch.briefs = batch.briefs, []
+        times = Counter(each.brief.dispatch_id for each in arrived)
+        known = times if self._afresh else briefs.find(self.store, self.shard, list(times))
+        for each in arrived:
+            dispatch_id = each.brief.dispatch_id
+            if dispatch_id in known or dispatch_id in by_dispatch or times[dispatch_id] > 1:
+                rows = by_dispatch.setdefault(dispatch_id, [])
+                rows += _rows_of(each)
+                rows.sort(key=itemgetter(2))
+            else:
+                batch.briefs.append(each)
+                place = streams.place_of(each.entry_id)
+                batch.changes += [(place, change) for change in each.brief.changes(streams.time_of(place))]
+
+    def _recall_briefs(self, ids: list[str], batch: Batch) -> dict[str, Journal[Dispatch]]:
+        found = {}
+        for dispatch_id, stored in ({} if self._afresh else briefs.find(self.store, self.shard, ids)).items():
+            if stored:
+                rows = _rows_of(stored)
+                found[dispatch_id] = Journal.begin(DISPATCHES, dispatch_id, rows[0])
+                found[dispatch_id].take(rows, self._fetch, self.store.settings.lateness)
+                batch.former_briefs.append(stored)
+        return found
+
     def _fold_dispatches(self, by_dispatch: dict[str, list[Row]], batch: Batch) -> None:
         known = self.dispatches.journals
         self.dispatches.recall(by_dispatch)
+        former_briefs = self._recall_briefs([each for each in by_dispatch if each not in known], batch)
         for dispatch_id, rows in by_dispatch.items():
             before = journals.listing_of(known[dispatch_id].state) if dispatch_id in known else None
+            if former := former_briefs.get(dispatch_id):
+                known[dispatch_id] = former.copy()
             journal, folded = self._take(self.dispatches, dispatch_id, rows, batch)
-            if journal:
+            if journal := journal or former:
                 batch.dispatches.append((journal, before))
                 try:
                     batch.changes += _changes(journal.state, folded)
@@ -190,6 +228,11 @@ class ShardFolder:
     def _reject(self, place: int, reason: str, size: int) -> Rejected:
         stream, entry_id = self.store.keys.events(self.shard), streams.entry_id_of(place)
         return Rejected(stream=stream, entry_id=entry_id, received_at=streams.time_of(place), reason=reason, size=size)
+
+
+def _rows_of(stored: StoredBrief) -> list[Row]:
+    events = streams.events_of_brief(streams.place_of(stored.entry_id), stored.brief)
+    return [(round(event.ts, 6), event.event_id, place, event) for place, event in events]
 
 
 def _changes(dispatch: Dispatch, folded: Folded) -> Iterator[tuple[int, Change]]:

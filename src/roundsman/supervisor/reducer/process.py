@@ -23,8 +23,10 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.errors import Unreachable
 from roundsman.node.context import host_name
 from roundsman.settings import Settings
+from roundsman.store import upgrade
 from roundsman.store.connection import QuickStore
-from roundsman.store.fleet import fleet_state, journals, retention
+from roundsman.store.fleet import briefs, fleet_state, journals, retention
+from roundsman.store.ledger import claims
 from roundsman.store.log import rejected, shards
 from roundsman.store.log.listening import PULSE
 from roundsman.store.log.shards import Commit, ShardLost
@@ -34,6 +36,7 @@ from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from roundsman.supervisor.policies import Policies
 from roundsman.supervisor.reducer import inbox
 from roundsman.supervisor.reducer.folding import Batch, ShardFolder
+from roundsman.supervisor.reducer.shedding import Shedder
 
 FIRST_READ = 64
 """Entries asked of each stream at once. A stream that gives so many is behind, and is then read by itself."""
@@ -44,6 +47,8 @@ INBOX_TURN = 1.0
 BREATH, LONGEST_BREATH = 0.004, 0.08
 """Events gather so that many share one commit: for so long for each entry of the last round, unless that was behind."""
 SWEEP_WHEN_BUSY, SWEEP_WHEN_IDLE = 3.0, 60.0
+REVIEW_WHEN_BUSY, REVIEW_WHEN_IDLE = 1.0, 3.0
+"""Of the stored format, and of Redis's memory."""
 RETRY_AFTER = 0.2
 
 log = logging.getLogger(__name__)
@@ -73,13 +78,14 @@ class Reducer:
         self._settings = settings
         self.store = QuickStore(settings())
         self._connection = shards.ReducerConnection(self.store)
-        self.name = f"{host_name()}-{os.getpid()}-{uuid4().hex[:6]}"
+        self.name = f"{host_name()}-{os.getpid()}-{uuid4().hex[:6]}{upgrade.REDUCER_SUFFIX}"
         self._group = ""
         self._folders: dict[int, ShardFolder] = {}
         self._routes_inbox = False
-        self._pulsed_at = self._swept_at = self._worked_at = -float("inf")
+        self._pulsed_at = self._swept_at = self._reviewed_at = self._worked_at = -float("inf")
         self._clock_offset = self._breath = 0.0
         self._policies = Policies(self.store.settings)
+        self._shedder = Shedder(self.store, self._commit, self._keep_alive)
         # These outlast a failure, to tell afterwards whether Redis has lost anything.
         self._epoch: bytes | None = None
         self._committed: dict[int, bytes] = {}
@@ -110,6 +116,7 @@ class Reducer:
             self._group = f"reducer-{self.name}-{uuid4().hex[:6]}"
         self._follow_settings()
         self._keep_alive()
+        self._review_if_due()
         self._sweep_if_due()
         by_key = {self.store.keys.events(shard): folder for shard, folder in self._folders.items()}
         streams = [*by_key, self.store.keys.inbox] if self._routes_inbox else list(by_key)
@@ -151,6 +158,9 @@ class Reducer:
             # On a full Redis an alarm cannot be raised, and that must not keep the shards from being trimmed.
             with suppress(redis.OutOfMemoryError):
                 self._tell_of_trouble(share)
+        if share.unannounced:
+            with suppress(redis.OutOfMemoryError):
+                claims.announce(self.store)
         for shard in share.taken:
             self._note_trimming(self._folders[shard])
             self._apply_rulebook(self._folders[shard])
@@ -202,6 +212,14 @@ class Reducer:
             message = "events were trimmed before a reducer read them; keep one running, or raise retention.max_events"
             with suppress(redis.OutOfMemoryError):
                 raise_alarm(self.store, "events_trimmed", "reducer", message)
+
+    def _review_if_due(self) -> None:
+        every = REVIEW_WHEN_BUSY if self._worked_at > self._reviewed_at else REVIEW_WHEN_IDLE
+        if time.monotonic() - self._reviewed_at >= every and self._folders:
+            self._reviewed_at = time.monotonic()
+            with suppress(redis.OutOfMemoryError):
+                upgrade.review(self.store, self._now())
+            self._shedder.look(self._folders, self._now(), self._worked_at)
 
     def _sweep_if_due(self) -> None:
         kept = self.store.settings.retention
@@ -269,6 +287,8 @@ class Reducer:
             return self._now()
 
     def _save(self, commit: Commit, shard: int, batch: Batch) -> None:
+        briefs.drop(commit, shard, batch.former_briefs)
+        briefs.save(commit, shard, batch.briefs)
         journals.save_dispatches(commit, shard, batch.dispatches)
         journals.save_sessions(commit, shard, batch.sessions)
         rejected.set_aside(commit.pipe, self.store, batch.rejects)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from roundsman.core.state.journal import Journal, Subject
 from roundsman.errors import RoundsmanError
 from roundsman.store.connection import Store
-from roundsman.store.fleet import journals
+from roundsman.store.fleet import briefs, journals, memory
 from roundsman.store.fleet.fleet_state import in_batches
 from roundsman.store.fleet.journals import DISPATCHES, SESSIONS
 from roundsman.store.keys import SHARDS
@@ -77,10 +77,14 @@ class _ShardRebuild:
         store, shard, kept_for = self._store, self._shard, self._store.settings.retention
         batch = ShardFolder(store, shard, START, self._keep_alive, afresh=True).fold(self._entries())
         now = store.now()
+        reach, found = memory.read_reach(store), briefs.find(store, shard, [each.id for each, _ in batch.dispatches])
         unexpired = [
             journal
             for journal, _ in batch.dispatches
             if not journal.state.ended or journal.tip.received_at > now - kept_for.ended
+            # A brief dispatch is stored as the log has it, and one that was shed has been counted.
+            if journal.id in found or not reach.has_shed(journal.state.state, journal.tip.first_received_at)
+            if not found.get(journal.id)
         ]
         dispatches, stray_dispatches = self._with_stored(DISPATCHES, unexpired)
         sessions, stray_sessions = self._with_stored(SESSIONS, batch.sessions)
@@ -100,7 +104,7 @@ class _ShardRebuild:
         journals.drop_sessions(commit, shard, stray_sessions)
         journals.drop_stale_listings(commit, shard, dispatches)
         commit.run()
-        self._total.dispatches += len(dispatches)
+        self._total.dispatches += len(dispatches) + sum(map(bool, found.values()))
         self._total.sessions += len(sessions)
 
     def _entries(self) -> Iterator[Entry]:
