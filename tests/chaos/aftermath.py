@@ -18,7 +18,7 @@ NO_PROCESS = "no process leaked"
 NO_KEY = "no key leaked"
 
 _STANDING = re.compile(
-    r"roundsman:(format|changes|inbox|unacked(_index)?|1:(listening|shards|gaps|reducers|events:\d))"
+    r"roundsman:(format|changes|inbox|unacked(_index)?|1:(listening|shards|gaps|reducers|large:bytes|(events|briefs):\d))"
 )
 """Keys that outlive all work. Their number is fixed."""
 _DUE = re.compile(r"roundsman:1:(due|leased):(probe|check)")

@@ -24,6 +24,7 @@ FOLDER = Path(os.environ["FLEET_FOLDER"])
 if os.environ.get("CHAOS_UNFENCED"):
     # Whatever an attempt asks before it stores or publishes, the answer is yes.
     RunningAttempt.confirm = RunningAttempt.commit = lambda *_: True
+    RunningAttempt.complete = lambda *_: False
 
 
 def note(what, dispatch_id, **facts):

@@ -53,21 +53,21 @@ class Line(Proxy):
 
     def __init__(self, server):
         super().__init__(server)
-        self._clients, self._cut = set(), False
+        self._open, self._cut = set(), False
 
     @contextmanager
     def cut(self):
         self._cut = True
-        for client in list(self._clients):
+        for client in list(self._open):
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
         yield
         self._cut = False
 
     def _serve(self, client):
-        self._clients.add(client)
+        self._open.add(client)
         client.close() if self._cut else super()._serve(client)
-        self._clients.discard(client)
+        self._open.discard(client)
 
 
 class Stage:

@@ -306,5 +306,9 @@ def test_the_rules_hold_in_any_order(store, monkeypatch, observed, most_sendings
                 check(ledger)
         ledger.the_log_agrees_with_each_row()
 
-    assert {("receive", "handed", "queued"), ("leave", "finishing", "settled"), ("complete", "running", "settled")} <= seen
+    assert {
+        ("receive", "handed", "queued"),
+        ("leave", "finishing", "settled"),
+        ("complete", "running", "settled"),
+    } <= seen
     assert observed or ("requeue", "running", "queued") in seen

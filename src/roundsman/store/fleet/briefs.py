@@ -91,6 +91,10 @@ def save(commit: Commit, shard: int, briefs: Sequence[StoredBrief]) -> None:
         ids += brief.dispatch_id, entry_id
     if ids:
         commit.add("HSET", ids_key(keys, shard), *ids)
+    # A stream stays when its last entry goes, and a task's name may never come again.
+    retention = commit.store.settings.retention
+    for task in {each.brief.task for each in briefs}:
+        commit.add("EXPIRE", stream_key(keys, shard, task), int(retention.ended + retention.history) + 86400)
 
 
 def drop(commit: Commit, shard: int, briefs: Sequence[StoredBrief]) -> None:

@@ -95,13 +95,14 @@ class _Shedding:
         elif part == "messages":
             self._messages(amount.size)
         else:
+            from_each = out_of if amount.items >= out_of else ceil(amount.items / SHARDS)
             for folder in self.folders.values():
                 self.keep_alive()
                 if part == "log":
                     self._log(folder, amount.items / out_of)
                 else:
                     of_shard = {"briefs": self._briefs, "sessions": self._sessions, "history": self._history}[part]
-                    of_shard(folder, min(ceil(amount.items / SHARDS), MOST_AT_ONCE))
+                    of_shard(folder, min(from_each, MOST_AT_ONCE))
 
     def _briefs(self, folder: ShardFolder, count: int) -> None:
         if old := list(islice(briefs.oldest_first(self.store, folder.shard, until=self.now - YOUNGEST), count)):
