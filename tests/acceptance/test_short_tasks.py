@@ -32,3 +32,22 @@ def test_the_result_is_stored_and_published_as_celery_would(own_fleet, database,
     (bare, bare_lifetime, _), (installed, lifetime, by_celery) = seen
     assert (installed, lifetime, by_celery) == (bare, bare_lifetime, 0)
     assert not fleet.site.store.redis.exists(fleet.site.store.keys.private("ledger", "short"))
+
+
+def test_on_a_nearly_full_redis_short_tasks_leave_nothing_and_a_hang_is_still_recovered(own_fleet):
+    fleet = own_fleet()
+    server = fleet.site.redis.client
+    fleet.site.up()
+    node = fleet.node()
+    server.config_set("maxmemory", most := 150_000_000)
+    while server.info("memory")["used_memory"] < 0.92 * most:
+        server.rpush("the fleet's own", *["x" * 100_000] * 10)
+    until(lambda: fleet.alarms("memory_low"), "the alarm")
+
+    short = [fleet.send("notes", number) for number in range(30)]
+    assert [fleet.result(each) for each in short] == list(range(30))
+    assert fleet.result(fleet.send("hangs")) == [{"page": 7}, 2]
+    # A heartbeat may have met one or two as they ran.
+    assert sum(bool(fleet.view(each)) for each in short) < 10
+    assert "nearly full" in node.output()
+    assert "errorstat_OOM" not in server.info("errorstats")

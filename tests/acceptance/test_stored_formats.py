@@ -25,13 +25,16 @@ def test_it_opens_whole_and_its_work_goes_on(own_fleet, version):
     recorded = (formats.FOLDER / f"{version}.jsonl").read_text().splitlines()
     formats.restore(fleet.site.store.redis, map(json.loads, recorded))
 
-    assert {view.dispatch_id: view.state for view in fleet.client.fleet().dispatches} == STATES
+    since_format_2 = {"brief": "notes"} if version > 1 else {}
+    states = {view.dispatch_id: view.state for view in fleet.client.fleet().dispatches}
+    assert states == STATES | dict.fromkeys(since_format_2, "completed")
     assert fleet.reasons("completed") == ["loop"]
     assert fleet.client.session("session").tool_call_count == 1
     health = json.loads(fleet.site.command("health", "--window", "36500d", "--json").stdout)
     assert {task["name"]: task["success_rate"] for task in health["tasks"] if task["settled"]} == {
         "loops": 1,
         "raises": 0,
+        **dict.fromkeys(since_format_2.values(), 1),
     }
     digest = fleet.client.digest()
     assert fleet.site.command("rebuild").returncode == 0

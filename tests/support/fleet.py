@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -272,7 +273,14 @@ class Fleet:
         return self.seen(sent, lambda view: view.state == state, f"it to show as {state}")
 
     def reasons(self, sent):
-        return [verdict.reason for verdict in self.view(sent).verdicts]
+        """A gap on a busy machine can have a verdict withdrawn and then reached again. That counts once."""
+        view = self.view(sent)
+        withdrawn = Counter((each.attempt, each.reason) for each in view.recoveries if "second look" in each.detail)
+        found = [(verdict.attempt, verdict.reason) for verdict in view.verdicts]
+        for each in withdrawn.elements():
+            if found.count(each) > 1:
+                found.remove(each)
+        return [reason for _, reason in found]
 
     def alarms(self, code, subject=None):
         return [each for each in self.client.alarms() if each.code == code and subject in (None, each.subject)]

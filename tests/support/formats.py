@@ -11,6 +11,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from roundsman.store.fleet import briefs
 from roundsman.store.keys import FORMAT
 from tests.support.fleet import ROOT, Fleet, Site
 from tests.support.servers import RedisServer
@@ -35,8 +36,11 @@ def restore(redis, commands):
 
 
 def _commands(redis):
-    """Plain commands, since one server cannot always read another's dump."""
-    for key in sorted(redis.keys("roundsman:*")):
+    """Plain commands, since one server cannot always read another's dump.
+
+    What the broker has unacknowledged is among them, as the proof that a prefetched task never started.
+    """
+    for key in sorted([*redis.keys("roundsman:*"), *redis.keys("unacked"), *redis.keys("unacked_index")]):
         kind = redis.type(key)
         name, *arguments = _READ[kind]
         # A command's name in bytes gets its reply as Redis gave it.
@@ -59,6 +63,8 @@ def _work(fleet):
     supervisor, node = fleet.site.up(), fleet.node(slots=1)
     fleet.ended(send("completed", "loops", "callback"))
     fleet.ended(send("failed", "raises"), "failed")
+    fleet.ended(send("brief", "notes"))
+    assert briefs.count(fleet.site.store) == 1, "the machine is too busy for a dispatch to be brief"
     fleet.client.pause_supervision()
     fleet.ended(send("running", "hangs", link=fleet.task("next_step")), "progressed")
     for dispatch_id in ("prefetched", "suspended"):

@@ -37,9 +37,7 @@ def judge_info(info: dict[str, Any], where: str) -> Iterator[Finding]:
     yield _eviction(info)
     if (most := info.get("maxmemory")) and (share := info.get("used_memory", 0) / most) >= NEARLY_FULL:
         say = broken if share >= 1 else warning
-        message = (
-            f"Redis uses {share:.0%} of its maxmemory, so new tasks run unsupervised; when full, verdicts are held"
-        )
+        message = f"Redis uses {share:.0%} of its maxmemory, so new tasks are supervised late or not at all"
         yield say("memory", message, "raise maxmemory, or lower the limits in [retention]")
 
 

@@ -12,7 +12,7 @@ MOST_BY_DEFAULT = 512_000_000
 PRESSURE = 0.8
 """Of Redis's maxmemory. Past it we give up as much as Redis is over, whoever has taken that memory."""
 NEARLY_FULL = 0.9
-"""Past this, `store/ledger/room.lua` takes on no new dispatch."""
+"""Past this, `store/ledger/room.lua` gives a new dispatch no row until it has lasted a while."""
 
 _LEAST = 0.02
 """Of maxmemory: what we keep under any pressure, so that the latest failures can still be seen and requeued."""

@@ -119,10 +119,9 @@ class Admission:
             self.takeover.by_redelivery(store, receipt.dispatch_id, delivery.mark)
             receipt = claims.receive(store, delivery, admitted.kept)
         if receipt.decision == "plain":
-            if receipt.why and time.monotonic() > self._quiet_until:
-                self._quiet_until = time.monotonic() + QUIET_FOR
-                log.warning("New tasks run unsupervised, since %s", receipt.why)
             return "plain"
+        if receipt.decision == "no_room":
+            return self._without_room(delivery)
         if receipt.decision == "refuse":
             return _drop(delivery, receipt.why)
         if receipt.decision in ("wait", "orphan"):
@@ -147,6 +146,15 @@ class Admission:
             return "wait"
         delivery.use = delivery.fresh_use if delivery.fresh else delivery.use
         return "wait" if delivery.attempt > 1 and not delivery.observed else "run"
+
+    def _without_room(self, delivery: DeliveryDetails) -> Step:
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + QUIET_FOR
+            log.warning(
+                "Roundsman's Redis is nearly full, so a new task is supervised only once it has run for a while"
+            )
+        delivery.use, delivery.no_room = delivery.fresh_use if delivery.fresh else delivery.use, True
+        return "run"
 
     def _later(self, arrival: _Arrival) -> None:
         """Like a task with an `eta`, one that waits takes up no place in the prefetch."""

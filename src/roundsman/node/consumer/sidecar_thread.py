@@ -133,10 +133,10 @@ class SidecarThread:
     def _interrupt(self, token: str) -> None:
         for attempt in reporter.in_process[:]:
             if isinstance(attempt, RunningAttempt) and attempt.delivery.token == token:
-                greenlet, frame = attempt.greenlet, attempt.frame()
+                greenlet, frame = attempt.thread.greenlet, attempt.thread.frame()
                 stack = reversed(traceback.extract_stack(frame)) if frame else ()
                 lines = [f'  File "{each.filename}", line {each.lineno} in {each.name}\n' for each in stack]
-                text = f"Thread {attempt.thread:#x} (fenced)\n{''.join(lines)}\n"
+                text = f"Thread {attempt.thread.ident:#x} (fenced)\n{''.join(lines)}\n"
                 with suppress(OSError):  # The sidecar warns of a full folder.
                     os.write(self._context.stack_file, text.encode(errors="replace"))
                 attempt.fenced = True

@@ -3,13 +3,11 @@
 import hashlib
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from roundsman.core.events.records import Event, Kind
@@ -22,6 +20,7 @@ from roundsman.node.sidecar.outbox import hand_in
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.node.task import reporter
 from roundsman.node.task.reporter import Reporter, Superseded, in_process, in_step, is_unwinding
+from roundsman.node.task.task_thread import TaskThread
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims
 from roundsman.store.ledger.claims import Delivery, Ending, Leaving, StoredResult
@@ -30,8 +29,7 @@ from roundsman.store.ledger.rows import read_field, read_row, read_verdict
 _POLL = 0.05
 _LEAST_PARKING = 5.0
 """How long a usage limit whose reset is past still waits for the supervisor's word."""
-_WAITING = frozenset({"threading", "queue", "selectors", "concurrent.futures._base", "multiprocessing.pool"})
-"""Modules in which a thread waits for another."""
+_REGISTER_WAIT = 1.0
 
 _Write = Callable[[Store], bool | None]
 
@@ -43,13 +41,12 @@ class RunningAttempt(Reporter):
         self.environment = {ATTEMPT_VARIABLE: marker_of(context.settings, delivery)}
         self.fenced = False
         self.committed: tuple[Ending, bytes] | None = None
-        self.thread = threading.get_ident()
-        self.greenlet = _current_greenlet()
+        self.thread = TaskThread()
         self._context = context
         reporter.any_has_started = True
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
-        self._serial = self._owner_since = 0.0
+        self._serial = self._owner_since = self._row_due = 0.0
         self._slotless = False
         self._in_child = False
         """This is the copy in a child that the task has forked. It counts in the parent's slot, and takes none."""
@@ -89,7 +86,7 @@ class RunningAttempt(Reporter):
         self._serial, self._owner_since = self._cells[SERIAL], self._cells[OWNER_SINCE]
         if not self._slot:
             self._slotless = self._context.channel.send(Slotless(self._slot_contents(None), running=True))
-        if claim.decision == "unknown" and self.steered:
+        if claim.decision == "unknown" and self.steered and not self.delivery.no_room:
             self._context.channel.send(Unclaimed(self.delivery))
         return True
 
@@ -165,17 +162,8 @@ class RunningAttempt(Reporter):
         cells[PASSIVE_AT] = time.monotonic()
         cells[PASSIVES] += 1
 
-    def frame(self) -> FrameType | None:
-        """Where the task stands, for another thread or greenlet to look at."""
-        frame: FrameType | None = self.greenlet.gr_frame if self.greenlet else sys._current_frames().get(self.thread)
-        return frame
-
     def waits_for_thread(self) -> bool:
-        frame = self.frame()
-        # A greenlet's innermost frames are its hub's.
-        while frame and str(frame.f_globals.get("__name__")).startswith(("gevent.", "eventlet.")):
-            frame = frame.f_back
-        return frame is None or frame.f_globals.get("__name__") in _WAITING
+        return self.thread.waits_for_another()
 
     def emit(self, kind: str, **fields: Any) -> None:
         if self._has_ended() or self.fenced:
@@ -289,12 +277,19 @@ class RunningAttempt(Reporter):
 
     def _slot_contents(self, step: str | None) -> slots.SlotContents:
         return slots.SlotContents(
-            delivery=self.delivery, pid=os.getpid(), started=self._started, thread=self.thread, step=step
+            delivery=self.delivery, pid=os.getpid(), started=self._started, thread=self.thread.ident, step=step
         )
 
     def _send(self, kind: str, fields: dict[str, Any]) -> bool:
+        self._ask_for_a_row()
         fields = {"dispatch_id": self.delivery.id, "attempt": self.attempt, **fields}
         return self._context.channel.send(Report(Event(event_id="", ts=time.monotonic(), kind=kind, **fields)))
+
+    def _ask_for_a_row(self) -> None:
+        """It got none on a nearly full Redis, and now has something to report or to save."""
+        if self.delivery.no_room and not self._in_child:
+            self.delivery.no_room, self._row_due = False, time.monotonic() + _REGISTER_WAIT
+            self._context.channel.send(Unclaimed(self.delivery))
 
     def _end_process(self) -> None:
         """Threads of the task may run on, and the exception may have left a connection half read."""
@@ -306,7 +301,7 @@ class RunningAttempt(Reporter):
 
     def _is_fenced(self) -> bool:
         self.fenced = self.fenced or self._cells[FENCED_SERIAL] == self._serial != 0
-        self._unwinding |= self.fenced and threading.get_ident() == self.thread
+        self._unwinding |= self.fenced and self.thread.is_current
         return self.fenced
 
     def _ask(self, question: Callable[..., bool], *args: object) -> bool:
@@ -320,7 +315,7 @@ class RunningAttempt(Reporter):
         except LedgerAway:
             self._presumed = True
             return True
-        self._unwinding |= not allowed and threading.get_ident() == self.thread
+        self._unwinding |= not allowed and self.thread.is_current
         return allowed
 
     def _put(self, name: str, value: bytes) -> None:
@@ -330,7 +325,11 @@ class RunningAttempt(Reporter):
         with self._lock:
             self._writes[name] = write
             self._unsaved.add(name)
+            self._ask_for_a_row()
             self._save()
+            while self._unsaved and time.monotonic() < self._row_due:
+                time.sleep(_POLL)
+                self._save()
 
     def _save(self) -> None:
         with self._lock, suppress(LedgerAway):
@@ -382,10 +381,3 @@ def _enter_child() -> None:
 
 
 os.register_at_fork(after_in_child=_enter_child)
-
-
-def _current_greenlet() -> Any:
-    """Under the gevent and eventlet pools: the one that runs the task."""
-    greenlet = sys.modules.get("greenlet")
-    current = greenlet and greenlet.getcurrent()
-    return current if hasattr(current, "kill") else None

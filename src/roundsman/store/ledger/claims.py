@@ -10,7 +10,7 @@ from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import Row, decode_row, read_verdict
 from roundsman.store.scripts import Script
 
-Decision = Literal["run", "revived", "refuse", "wait", "orphan", "plain"]
+Decision = Literal["run", "revived", "refuse", "wait", "orphan", "plain", "no_room"]
 Leaving = Literal["completed", "failed", "cancelled", "handed", "returned", "untold", "unsupervised", "gone"]
 Ending = Literal["completed", "failed", "cancelled"]
 
@@ -53,6 +53,8 @@ class Delivery(Record):
     use: str | None = None
     task_id: str | None = None
     """These two are as in a `Row`."""
+    no_room: bool = False
+    """Redis was nearly full as it was received, so it has no row unless a heartbeat has had it registered."""
 
     @property
     def celery_id(self) -> str:
@@ -101,7 +103,7 @@ class Receipt(NamedTuple):
     dispatch_id: str
     use: str | None
     why: str
-    """It is refused, or in observe mode would have been; or it is not supervised."""
+    """It is refused, or in observe mode would have been."""
 
 
 class Claim(NamedTuple):

@@ -28,7 +28,11 @@ if not row then
   end
   -- It ran beside another use of its id, and the ledger never heard of it.
   if other_use and other_use.phase ~= 'settled' then return 1 end
-  if not take_room(DISPATCH_BYTES) then return 1 end
+  if not (delivery.no_room and take_room or has_last_room)(DISPATCH_BYTES) then
+    -- A Redis that is quite full refuses this, and the node then tells us again when that outage is over.
+    redis.call('SET', prefix .. 'room', '0', 'PX', 100)
+    return 1
+  end
   row = open(delivery, other_use)
   row.observed = delivery.observed
   redis.call('HSET', key_of(row.id), 'mark:' .. delivery.mark, string.format('%d %d', row.attempt, row.leg))

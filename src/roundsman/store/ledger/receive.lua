@@ -5,7 +5,8 @@
 --   refuse   it is provably a copy of work that is done, superseded, or in living hands
 --   wait     whether its owner lives is not known yet, or it must run apart from what this node has; ask again
 --   orphan   its owner is dead
---   plain    it runs unsupervised: it cannot be told from another message, or, with a why, Redis has no room for it
+--   plain    it cannot be told from another message, so it runs unsupervised
+--   no_room  Redis is nearly full. It runs with no row, and is registered if it lasts
 --   apart:NODE  string: the one dispatch, of those that must run apart, that the node may run now
 
 local APART_FOR = 30 * 86400
@@ -63,10 +64,12 @@ local function hold(name)
 end
 
 local function begin()
-  if not (delivery.running or delivery.names_attempt or take_room(DISPATCH_BYTES + #message)) then
-    redis.pcall('HINCRBY', prefix .. 'counts', 'no_room', 1)
-    redis.pcall('EXPIRE', prefix .. 'counts', 30 * 86400)
-    return answer('plain', 'Redis is nearly full')
+  local bytes = DISPATCH_BYTES + #message
+  if delivery.running and not has_last_room(bytes) then return answer('no_room') end
+  if not (delivery.running or delivery.names_attempt or take_room(bytes)) then
+    redis.call('HINCRBY', prefix .. 'counts', 'no_room', 1)
+    redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)
+    return answer('no_room')
   end
   -- Its mark says only what it looks like, and its next steps must not pass for those of an earlier message.
   if delivery.fresh and not delivery.task_id then delivery.use = delivery.fresh_use end

@@ -26,7 +26,7 @@ class Counts(NamedTuple):
     dropped: int
     would_drop: int
     no_room: int
-    """Messages that ran unsupervised, since Redis was nearly full."""
+    """Messages that got no row as they were received, since Redis was nearly full."""
     faults: dict[str, int]
     """By seam."""
 

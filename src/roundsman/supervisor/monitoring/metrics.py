@@ -85,7 +85,7 @@ class FleetCollector(Collector):
         counts = faults.read_counts(store)
         copies = {"recover": counts.dropped, "observe": counts.would_drop}
         yield _counter("copies_dropped", "Messages that were dropped as copies, or would have been.", copies, "mode")
-        yield _counter("no_room", "Tasks that ran unsupervised, since Redis was nearly full.", counts.no_room)
+        yield _counter("no_room", "Tasks that started unsupervised, since Redis was nearly full.", counts.no_room)
         by_seam = dict.fromkeys(get_args(Seam), 0) | counts.faults
         yield _counter("node_faults", "Faults of Roundsman's on nodes.", by_seam, "seam")
         by_code: Counter[str] = Counter()

@@ -62,7 +62,7 @@ class Shedder:
         turned_away, self._turned_away = self._turned_away is not None and count > self._turned_away, count
         if server.share >= NEARLY_FULL or turned_away:
             self._set_alarm(
-                f"Redis uses {server.share:.0%} of its maxmemory, so new tasks run unsupervised; "
+                f"Redis uses {server.share:.0%} of its maxmemory, so new tasks are supervised late or not at all; "
                 "raise maxmemory, free some memory, or give Roundsman a Redis of its own"
             )
         elif server.share < _RELIEVED and self._alarmed is not False:
