@@ -19,8 +19,9 @@ from roundsman.agents.base import UNDER_RUN_AGENT
 from roundsman.agents.reports import Report, table
 from roundsman.core.text import decode_text
 from roundsman.errors import BadInput, RoundsmanError
-from roundsman.store.bare_socket import BareRedis, Command
-from roundsman.store.keys import Keys
+from roundsman.store.bare_cluster import BareCluster
+from roundsman.store.bare_socket import BareConnection, Command, connect
+from roundsman.store.keys import Keys, is_cluster
 
 DEADLINE = 1.5
 REDIS_TIMEOUT = 0.5
@@ -68,9 +69,15 @@ def _run(args: list[str]) -> None:
     payload = table(json.loads(decode_text(raw, "replace"), strict=False))
     if reports := agent.read_hook(payload):
         settings = _settings(args[2] if args[1:2] == ["--config"] else None)
-        transport = settings.get("celery", {}).get("broker_transport_options")
-        with closing(BareRedis(settings["redis_url"], REDIS_TIMEOUT, transport)) as redis:
-            _append(redis, Keys(settings["namespace"]), payload, reports)
+        keys = Keys(settings["namespace"], clustered=is_cluster(settings["redis_url"]))
+        with closing(_connect(settings, keys)) as redis:
+            _append(redis, keys, payload, reports)
+
+
+def _connect(settings: dict[str, Any], keys: Keys) -> BareConnection | BareCluster:
+    if is_cluster(url := settings["redis_url"]):
+        return BareCluster(url, REDIS_TIMEOUT, keys.absent)
+    return connect(url, REDIS_TIMEOUT, settings.get("celery", {}).get("broker_transport_options"))
 
 
 def _settings(named: str | None) -> dict[str, Any]:
@@ -87,7 +94,7 @@ def _settings(named: str | None) -> dict[str, Any]:
     return settings
 
 
-def _append(redis: BareRedis, keys: Keys, payload: dict[str, Any], reports: list[Report]) -> None:
+def _append(redis: BareConnection | BareCluster, keys: Keys, payload: dict[str, Any], reports: list[Report]) -> None:
     firing = blake2b(json.dumps(_identity(payload, reports), sort_keys=True).encode(), digest_size=12).hexdigest()
     host = os.environ.get("ROUNDSMAN_HOST") or _socket.gethostname()
     # Each tmux server numbers its panes from %0, so its process id is a part of the name where that is known.

@@ -6,7 +6,7 @@ import pytest
 
 from roundsman.errors import SettingsError
 from roundsman.settings import Settings
-from roundsman.store.bare_socket import BareRedis
+from roundsman.store import bare_socket
 from roundsman.store.connection import Store, broker_address
 from roundsman.supervisor.app import App
 from roundsman.supervisor.jobs.triggers import require_broker
@@ -26,7 +26,7 @@ def test_ordinary_options_in_the_url_serve_the_store_the_hook_the_broker_and_the
     settings = Settings(redis_url=f"redis://127.0.0.1:{redis_server.port}?username=me&password=p%40ss&{query}")
 
     with closing(Store(settings)) as store, App(lambda: settings) as app:
-        with closing(BareRedis(settings.redis_url, 5)) as bare:
+        with closing(bare_socket.connect(settings.redis_url, 5)) as bare:
             bare.send(("SET", "hook", "here"))
         require_broker(app)
         with app.connection_for_write() as connection:

@@ -10,6 +10,7 @@ from redis.exceptions import NoPermissionError
 from roundsman.core.times import NEVER
 from roundsman.doctor.findings import Finding, broken, fine, warning
 from roundsman.store.connection import Store, without_password
+from roundsman.store.keys import NAME_THE_CLUSTER
 from roundsman.store.supervisor.due import wake_channel
 
 OLDEST = (6, 2)
@@ -23,16 +24,27 @@ def check_redis(store: Store) -> Iterator[Finding]:
         fix = "allow INFO, or see for yourself that it is 6.2 or later, with appendonly yes and noeviction"
         yield warning("redis", "Redis answers, but will not tell its version, persistence or eviction policy", fix)
     else:
-        yield from judge_info(info, without_password(store.settings.redis_url))
+        yield from judge_info(info, _where(store), clustered=store.clustered)
     try:
         store.redis.publish(wake_channel(store.keys), NEVER)
     except NoPermissionError:
         message = "Redis's ACL gives our user no channels, so beat and triggers poll, and a check can be 0.2 s late"
         yield warning("redis", message, "add `allchannels` to the user's ACL")
+    except redis.ResponseError as error:
+        yield warning("redis", f"Redis refuses PUBLISH ({error!s:.80}), so a check can be 1 s late", "allow PUBLISH")
 
 
-def judge_info(info: dict[str, Any], where: str) -> Iterator[Finding]:
-    yield _server(info, where)
+def _where(store: Store) -> str:
+    where = without_password(store.settings.redis_url)
+    if not store.clustered:
+        return where
+    host, port = store.redis.owner.find()
+    return f"{where} (node {host}:{port})"
+
+
+def judge_info(info: dict[str, Any], where: str, *, clustered: bool = False) -> Iterator[Finding]:
+    """On a cluster, `info` is that of the node that has the namespace's hash slot."""
+    yield _server(info, where, clustered)
     yield _persistence(info)
     yield _eviction(info)
     if (most := info.get("maxmemory")) and (share := info.get("used_memory", 0) / most) >= NEARLY_FULL:
@@ -41,13 +53,13 @@ def judge_info(info: dict[str, Any], where: str) -> Iterator[Finding]:
         yield say("memory", message, "raise maxmemory, or lower the limits in [retention]")
 
 
-def _server(info: dict[str, Any], where: str) -> Finding:
+def _server(info: dict[str, Any], where: str, clustered: bool) -> Finding:
     version = str(info.get("redis_version", ""))
     name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
     if version and tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         return broken("redis", f"{name} at {where} is too old", "upgrade to Redis 6.2 or later, or to Valkey")
-    if info.get("cluster_enabled"):
-        return broken("redis", f"{name} at {where} is a cluster", "set redis_url to a single Redis, or use Sentinel")
+    if info.get("cluster_enabled") and not clustered:
+        return broken("redis", f"{name} at {where} is a cluster", NAME_THE_CLUSTER)
     if info.get("role") == "slave":
         return broken("redis", f"{name} at {where} is a replica", "set redis_url to the master, or use Sentinel")
     return fine("redis", f"{name} at {where}")

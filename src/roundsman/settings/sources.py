@@ -30,7 +30,8 @@ class _Merged(BaseSettings, extra="allow", regex_engine="python-re"):
     """All sources together. Its fields are checked only here, so a file may hold a placeholder for a variable."""
 
     redis_url: str | None = _text(
-        r"^(rediss?|unix|sentinel)://", "start with redis://, rediss://, unix:// or sentinel://"
+        r"^(rediss?(\+cluster)?|unix|sentinel)://",
+        "start with redis://, rediss://, unix://, sentinel://, redis+cluster:// or rediss+cluster://",
     )
     broker_url: str | None = _text(r"(?s)^.*://", "be a URL, such as amqp://host or redis://host; use the fleet's own")
     namespace: str | None = _text(r"(?a)^[\w.-]{1,64}\Z", "be 1 to 64 letters, digits, dots, dashes or underscores")
@@ -52,6 +53,7 @@ def read_settings(file: Path | None, keywords: dict[str, Any]) -> Settings:
         name = str(error.errors()[0]["loc"][0])
         raise SettingsError(f"{name} must {_Merged.model_fields[name].description}") from None
     settings = msgspec.convert({name: value for name, value in merged if value is not None}, Settings)
+    _check_broker(settings)
     for command in settings.restart_commands or ():
         _check_restart_command(command)
     return settings
@@ -91,6 +93,14 @@ def _nest_options(values: dict[str, Any]) -> dict[str, Any]:
     rest = {name: value for name, value in values.items() if name not in OPTION_NAMES}
     defaults = rest["defaults"] if isinstance(rest.get("defaults"), dict) else {}
     return rest | {"defaults": defaults | options} if options else rest
+
+
+def _check_broker(settings: Settings) -> None:
+    if (settings.broker_url or settings.redis_url).partition("://")[0].endswith("+cluster"):
+        raise SettingsError(
+            "a Redis Cluster cannot be the broker; set broker_url (ROUNDSMAN_BROKER_URL) to the fleet's own, "
+            "such as amqp://host or redis://host"
+        )
 
 
 def _check_restart_command(command: str) -> None:

@@ -9,13 +9,13 @@ import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import SentinelManagedConnection
+from redis.sentinel import SentinelManagedConnection, SentinelManagedSSLConnection
 
 from roundsman.errors import RoundsmanError, SettingsError, Unreachable
 from roundsman.settings import Settings
-from roundsman.store import urls
+from roundsman.store import cluster, urls
 from roundsman.store.failover import following_failover
-from roundsman.store.keys import FORMAT, Keys
+from roundsman.store.keys import FORMAT, NAME_THE_CLUSTER, Keys, is_cluster
 from roundsman.store.turns import Client
 
 SOCKET_TIMEOUT = 5.0
@@ -27,13 +27,17 @@ class NotAnswering(Unreachable):
 
 
 class Store:
-    """A connection pool and the keys of one namespace. Replies are bytes, and no command is ever retried for you."""
+    """A connection pool and the keys of one namespace. Replies are bytes.
+
+    No command that may have run is ever retried for you.
+    """
 
     def __init__(self, settings: Settings, *, timeout: float = SOCKET_TIMEOUT) -> None:
         self.settings = settings
-        self.keys = Keys(settings.namespace)
+        self.clustered = is_cluster(settings.redis_url)
+        self.keys = Keys(settings.namespace, clustered=self.clustered)
         # redis-py types each reply as maybe awaitable, which no caller could use without a cast.
-        self.redis: Any = _connect(settings, timeout)
+        self.redis: Any = _connect(settings, self.keys, timeout)
 
     def execute(self, *command: object) -> Any:
         """The way that scripts go."""
@@ -64,12 +68,20 @@ class Store:
             yield
         except redis.AuthenticationError:
             raise Unreachable(f"Redis at {where} refused the login; check the password in redis_url") from None
+        except (cluster.Refused, cluster.SlotUnavailable) as error:
+            why = error.reason if isinstance(error, cluster.Refused) else error
+            raise NotAnswering(
+                f"Redis at {where} does not serve namespace {self.settings.namespace} just now ({why}); "
+                "if that lasts, run `redis-cli --cluster check`"
+            ) from None
         except (redis.ConnectionError, redis.TimeoutError) as error:
             cause = str(error).rstrip(".").split(". ")[-1]
             raise NotAnswering(
                 f"cannot reach Redis at {where} ({cause}); start it, or set redis_url (ROUNDSMAN_REDIS_URL)"
             ) from None
         except redis.RedisError as error:
+            if cluster.refusal_in(error):
+                raise Unreachable(f"Redis at {where} is a cluster; {NAME_THE_CLUSTER}") from None
             raise Unreachable(f"Redis at {where} refused a command ({error}); run `roundsman doctor`") from None
 
     def close(self) -> None:
@@ -90,6 +102,8 @@ class QuickStore(Store):
         self._idle: list[Any] = []
 
     def execute(self, *command: Any) -> Any:
+        if self.clustered:
+            return cluster.until_served(self.redis.patience, self.redis.turns.take, self._execute, command)
         return self.redis.turns.take(self._execute, command)
 
     def _execute(self, command: tuple[Any, ...]) -> Any:
@@ -142,18 +156,24 @@ def broker_address(url: str) -> str:
 
 def sentinel_master(settings: Settings) -> str | None:
     """The master's name: `?master_name=` in the URL, or else the option that Celery itself takes."""
-    named = dict(parse_qsl(urlsplit(settings.redis_url.rpartition(";")[2]).query)).get("master_name")
+    named = urls.sentinel_master_in(settings.redis_url)
     return named or settings.celery.get("broker_transport_options", {}).get("master_name")
 
 
-def _connect(settings: Settings, timeout: float) -> redis.Redis:
+def connect_to_cluster(url: str, keys: Keys, timeout: float = SOCKET_TIMEOUT) -> redis.Redis:
+    seeds, options = urls.cluster_options(url)
+    return cluster.ClusterClient(seeds, keys.absent, _own_options(timeout) | options)
+
+
+def _own_options(timeout: float) -> dict[str, Any]:
     # A retry after a lost reply would run a write twice; and protocol 2 gives replies one shape in every redis-py.
-    options: dict[str, Any] = {
-        "socket_timeout": timeout,
-        "socket_connect_timeout": timeout,
-        "retry": Retry(NoBackoff(), 0),
-        "protocol": 2,
-    }
+    return {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": Retry(NoBackoff(), 0), "protocol": 2}
+
+
+def _connect(settings: Settings, keys: Keys, timeout: float) -> redis.Redis:
+    if is_cluster(settings.redis_url):
+        return connect_to_cluster(settings.redis_url, keys, timeout)
+    options = _own_options(timeout)
     if settings.redis_url.startswith("sentinel://"):
         try:
             return _through_sentinel(settings, options)
@@ -169,19 +189,20 @@ def _through_sentinel(settings: Settings, options: dict[str, Any]) -> redis.Redi
     master = sentinel_master(settings)
     if not master:
         raise SettingsError("a sentinel redis_url must name the master; end it with ?master_name=NAME")
-    urls = [urlsplit(url) for url in settings.redis_url.split(";")]
-    first = urls[0]
-    own = settings.celery.get("broker_transport_options", {}).get("sentinel_kwargs", {})
-    addresses = [(url.hostname or "localhost", url.port or 26379) for url in urls]
+    parts = [urlsplit(url) for url in settings.redis_url.split(";")]
+    first, tls = parts[0], urls.sentinel_tls(settings.redis_url)
+    own = urls.for_sentinels(tls, settings.celery.get("broker_transport_options", {}))
+    addresses = [(url.hostname or "localhost", url.port or 26379) for url in parts]
     sentinel = redis.Sentinel(addresses, sentinel_kwargs=options | own)
     client: redis.Redis = sentinel.master_for(
         master,
         redis_class=Client,
-        connection_class=following_failover(SentinelManagedConnection),
+        connection_class=following_failover(SentinelManagedSSLConnection if tls else SentinelManagedConnection),
         db=int(first.path.strip("/") or 0),
         username=unquote(first.username or "") or None,
         password=unquote(first.password or "") or None,
         max_connections=2**31,
         **options,
+        **tls,
     )
     return client

@@ -12,7 +12,7 @@ from redis.exceptions import MasterDownError
 _DEMOTED = re.compile(r"\b(READONLY|MASTERDOWN) |instance state changed")
 
 
-class _FollowsFailover(redis.connection.AbstractConnection):
+class FollowsFailover(redis.connection.AbstractConnection):
     refusals = 0
     """In this process. One is enough for every connection to be made again."""
     _refusals_seen = 0
@@ -20,12 +20,12 @@ class _FollowsFailover(redis.connection.AbstractConnection):
 
     @property
     def stale(self) -> bool:
-        return self._refusals_seen != _FollowsFailover.refusals
+        return self._refusals_seen != FollowsFailover.refusals
 
     def connect(self) -> None:
         """A pool calls this each time that it hands the connection out."""
         if self.stale:
-            self._refusals_seen = _FollowsFailover.refusals
+            self._refusals_seen = FollowsFailover.refusals
             self.disconnect()
         super().connect()  # type: ignore[no-untyped-call]
 
@@ -35,7 +35,7 @@ class _FollowsFailover(redis.connection.AbstractConnection):
         except redis.ResponseError as error:
             if not (isinstance(error, redis.ReadOnlyError | MasterDownError) or _DEMOTED.search(str(error))):
                 raise
-            _FollowsFailover.refusals += 1
+            FollowsFailover.refusals += 1
             self.disconnect()
             raise redis.ConnectionError("it is a replica, and takes no writes") from error
 
@@ -43,4 +43,4 @@ class _FollowsFailover(redis.connection.AbstractConnection):
 @cache
 def following_failover(connection_class: type) -> type:
     """One of redis-py's connection classes, made to treat a replica's refusal as a lost connection."""
-    return type(connection_class.__name__, (_FollowsFailover, connection_class), {})
+    return type(connection_class.__name__, (FollowsFailover, connection_class), {})

@@ -4,6 +4,7 @@ from zlib import crc32
 
 FORMAT = 1
 SHARDS = 8
+NAME_THE_CLUSTER = "start redis_url with redis+cluster:// or rediss+cluster://"
 
 
 def shard_of(subject_id: str) -> int:
@@ -11,8 +12,22 @@ def shard_of(subject_id: str) -> int:
     return crc32(subject_id.encode(errors="replace")) % SHARDS
 
 
+def is_cluster(url: str) -> bool:
+    return url.startswith(("redis+cluster://", "rediss+cluster://"))
+
+
 class Keys:
-    def __init__(self, namespace: str) -> None:
+    def __init__(self, namespace: str, *, clustered: bool = False) -> None:
+        if clustered:
+            # As a hash tag, it puts every key in one slot.
+            namespace = f"{{{namespace}}}"
+        self.absent = f"{namespace}:absent"
+        """Never written."""
+        self.declared = (2, self.absent, f"{self.absent}:2") if clustered else (0,)
+        """What EVAL takes between a script and its arguments. While a slot is moving, both nodes refuse a command that
+        names two missing keys. So a script never runs on a part of its keys, whoever follows the redirections."""
+        self.answers = f"{namespace}:"
+        """On a cluster, it goes before the keys of Celery's result backend."""
         self.inbox = f"{namespace}:inbox"
         self.changes = f"{namespace}:changes"
         self.format = f"{namespace}:format"

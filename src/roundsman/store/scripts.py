@@ -20,9 +20,9 @@ class Script:
 
     def __call__(self, store: Store, *args: object) -> Any:
         try:
-            return store.execute("EVALSHA", self.sha, 0, store.keys.prefix, *args)
+            return store.execute("EVALSHA", self.sha, *store.keys.declared, store.keys.prefix, *args)
         except NoScriptError:
-            return store.execute("EVAL", self.source, 0, store.keys.prefix, *args)
+            return store.execute("EVAL", self.source, *store.keys.declared, store.keys.prefix, *args)
 
 
 @cache

@@ -63,12 +63,12 @@ class Client(redis.Redis):
         return self.turns.take(super().execute_command, *command, **options)
 
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Any:
-        pipe = _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
+        pipe = Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
         pipe.turns = self.turns
         return pipe
 
 
-class _Pipeline(redis.client.Pipeline):
+class Pipeline(redis.client.Pipeline):
     turns: Turns
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:

@@ -12,12 +12,14 @@ from celery.loaders.app import AppLoader
 from roundsman.settings import Settings
 from roundsman.store import urls
 from roundsman.store.connection import sentinel_master
+from roundsman.store.keys import is_cluster
 from roundsman.store.nodes.heartbeats import KEY_OPTIONS
 
 _BACKENDS = {
     "redis": "roundsman.supervisor.backend:RedisBackend",
     "rediss": "roundsman.supervisor.backend:RedisBackend",
     "sentinel": "roundsman.supervisor.backend:SentinelBackend",
+    "cluster": "roundsman.supervisor.backend:ClusterBackend",
 }
 
 
@@ -102,7 +104,7 @@ def _configuration(settings: Settings) -> dict[str, Any]:
     transport = {"socket_timeout": 10, "socket_connect_timeout": 3} | master | given.pop("broker_transport_options", {})
     sentinels = {key: value for key, value in transport.items() if key in ("master_name", "sentinel_kwargs")}
     broker = _celery_url(settings, settings.broker_url)
-    return {
+    configuration = {
         "broker_url": broker,
         # To kombu, the refusal of a Redis that has become a replica is an error of the channel.
         "broker_channel_error_retry": broker.startswith(("redis", "sentinel")),
@@ -124,10 +126,25 @@ def _configuration(settings: Settings) -> dict[str, Any]:
         "beat_scheduler": "roundsman.supervisor.scheduler:Scheduler",
         **given,
     }
+    _add_sentinel_tls(configuration, settings.broker_url or settings.redis_url, "broker", "broker_use_ssl")
+    backend = given.get("result_backend") or settings.redis_url
+    _add_sentinel_tls(configuration, backend, "result_backend", "redis_backend_use_ssl")
+    return configuration
+
+
+def _add_sentinel_tls(configuration: dict[str, Any], url: str, role: str, use_ssl: str) -> None:
+    """Celery takes the master's TLS from one setting, and the sentinels' from another."""
+    if url.startswith("sentinel://") and (tls := urls.sentinel_tls(url)):
+        transport = configuration[f"{role}_transport_options"]
+        configuration[f"{role}_transport_options"] = transport | {"sentinel_kwargs": urls.for_sentinels(tls, transport)}
+        configuration.setdefault(use_ssl, tls)
 
 
 def _celery_url(settings: Settings, given: str | None) -> str:
     url = given or settings.redis_url
+    if is_cluster(url):
+        # Celery takes what stands before the first plus sign for the backend's name, and hands it the rest.
+        return f"cluster+{url}"
     if url == settings.redis_url and not url.startswith("sentinel://"):
         return urls.for_celery(url)
     if url.startswith("unix://"):

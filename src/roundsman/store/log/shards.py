@@ -54,7 +54,7 @@ class ReducerConnection:
     def pulse(self, name: str, group: str) -> Share:
         """`name` is the reducer's for life. A new `group` makes it take its shards afresh, from what is committed."""
         keys = self._store.keys
-        args = (0, keys.prefix, keys.inbox, SHARDS, name, group, LEASE, LAPSE, MOST_GAPS)
+        args = (*keys.declared, keys.prefix, keys.inbox, SHARDS, name, group, LEASE, LAPSE, MOST_GAPS)
         try:
             now, epoch, inbox, owned, taken = self._call("EVALSHA", _PULSE.sha, *args)
         except NoScriptError:

@@ -50,7 +50,7 @@ def wake_channel(keys: Keys) -> str:
 
 def _schedule_now(pipe: Any, keys: Keys, duty: Duty, moments: Mapping[str, float]) -> None:
     if (first := _add(pipe, keys, duty, moments)) < NEVER:
-        pipe.eval(_WAKE.source, 0, keys.prefix, first)
+        pipe.eval(_WAKE.source, *keys.declared, keys.prefix, first)
     pipe.execute()
 
 
