@@ -29,7 +29,9 @@ def shared_site(tmp_path_factory, rabbit):
     site = Site(folder, redis, rabbit=rabbit)
     try:
         site.up()
-        if "sentinel" in variants.CHOSEN:
+        if "cluster" in variants.CHOSEN:
+            redis.move_slot()
+        if variants.CHOSEN & {"sentinel", "cluster"}:
             site.fail_over()
         yield site
     finally:

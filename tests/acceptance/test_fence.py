@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.support.variants import stream
 from tests.support.waiting import until
 
 ENDINGS = ["return", "retry", "replace", "update_state", "publish", "raise"]
@@ -60,7 +61,7 @@ def test_a_late_done_from_the_first_attempt_is_ignored_during_the_second(fleet):
     for attempt in (1, 2):
         done = {"event_id": uuid4().hex, "ts": fleet.site.store.now(), "kind": "dispatch.completed"}
         data = json.dumps(done | {"dispatch_id": sent.id, "attempt": attempt})
-        fleet.site.store.redis.xadd("roundsman:inbox", {"data": data})
+        fleet.site.store.redis.xadd(stream("inbox"), {"data": data})
 
     view = fleet.seen(sent, lambda view: view.conflicts == 2)
     assert (view.state, view.attempt) == ("running", 2)

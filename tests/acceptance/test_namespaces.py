@@ -6,6 +6,7 @@ from roundsman import DispatchFailed
 from roundsman.store.log.listening import listening
 from roundsman.store.nodes.heartbeats import read_nodes
 from tests.support.fleet import QUICK
+from tests.support.variants import stream
 
 
 def test_two_namespaces_on_one_redis_do_not_see_each_other(own_fleet, redis_server):
@@ -34,7 +35,7 @@ def test_two_namespaces_on_one_redis_do_not_see_each_other(own_fleet, redis_serv
 
     assert (ours.ended(twin, "cancelled").attempt, theirs.ended(twin).recoveries) == (1, [])
     assert theirs.view(hung) is None
-    assert hung.id not in str(ours.site.redis.client.xrange("roundsman2:changes"))
-    assert hung.id in str(ours.site.redis.client.xrange("roundsman:changes"))
+    assert hung.id not in str(theirs.site.store.redis.xrange(stream("changes", "roundsman2")))
+    assert hung.id in str(ours.site.redis.client.xrange(stream("changes")))
     for fleet in (ours, theirs):
         assert [node.name for node in read_nodes(fleet.site.store).values()] == [fleet.nodes[0].name]

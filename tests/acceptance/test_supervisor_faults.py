@@ -14,6 +14,7 @@ from roundsman.store.ledger.rows import read_row
 from roundsman.store.log.listening import listening
 from tests.support.fleet import QUICK
 from tests.support.proxy import Proxy
+from tests.support.variants import stream
 from tests.support.waiting import until
 
 
@@ -140,7 +141,7 @@ def test_a_job_does_nothing_to_a_task_that_got_better_after_its_verdict(own_flee
 
 def test_a_dropped_reply_has_no_double_effect(own_fleet):
     proxies = []
-    direct = {"broker_url": lambda redis: redis.url, "backend_url": lambda redis: redis.url}
+    direct = {"broker_url": lambda redis: redis.fleet_url, "backend_url": lambda redis: redis.fleet_url}
     fleet = own_fleet(redis_url=lambda redis: proxies.append(Proxy(redis)) or proxies[0].url, **direct)
     with proxies[0] as proxy:
         fleet.site.up()
@@ -220,7 +221,7 @@ def test_the_brake_holds_through_an_outage_and_budgets_survive_it(own_fleet):
     assert len({note["id"] for note in fleet.notes("started") if note["attempt"] > 1}) == 3
     fleet.open("provider")
     assert all(fleet.result(sent, timeout=60) > 1 for sent in hung)
-    changes = [json.loads(fields["data"]) for _, fields in fleet.site.redis.client.xrange("roundsman:changes")]
+    changes = [json.loads(fields["data"]) for _, fields in fleet.site.redis.client.xrange(stream("changes"))]
     assert len([each for each in changes if each.get("code") == "brake" and not each["cleared"]]) == 1
     until(lambda: not fleet.alarms("brake"), "the brake to come off")
 
@@ -292,7 +293,7 @@ def test_a_full_batch_of_exempt_dispatches_does_not_hide_a_stuck_one(own_fleet):
     pipe = store.redis.pipeline()
     for number in range(1200):
         spawned = {"event_id": "e", "ts": store.now(), "kind": "dispatch.spawned", "task": "exempt"}
-        pipe.xadd("roundsman:inbox", {"data": json.dumps(spawned | {"dispatch_id": f"exempt-{number}"})})
+        pipe.xadd(stream("inbox"), {"data": json.dumps(spawned | {"dispatch_id": f"exempt-{number}"})})
         pipe.zadd(store.keys.private("due", "check"), {f"exempt-{number}": 1})
     pipe.execute()
     fleet.node()

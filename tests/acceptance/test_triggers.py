@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 
 def by_name(fleet, name, *args, **kwargs):
-    return fleet.result(fleet.app.send_task(f"roundsman.{name}", args, kwargs, queue="roundsman"))
+    return fleet.answer(fleet.app.send_task(f"roundsman.{name}", args, kwargs, queue="roundsman"))
 
 
 def test_suspend_holds_a_task_at_its_next_call_and_resume_lets_it_go_on(fleet):

@@ -8,6 +8,7 @@ import pytest
 
 from roundsman import DispatchFailed
 from tests.support.servers import free_port
+from tests.support.variants import stream
 from tests.support.waiting import until
 
 
@@ -47,7 +48,7 @@ def test_flower_shows_a_stuck_task_then_its_ending_and_our_jobs_and_no_phantom_w
 
 def test_plain_redis_py_can_follow_the_changes_with_its_own_group(fleet):
     redis = fleet.site.redis.client
-    redis.xgroup_create("roundsman:changes", fleet.queue, id="$", mkstream=True)
+    redis.xgroup_create(stream("changes"), fleet.queue, id="$", mkstream=True)
     fleet.node()
     sent = fleet.send("hopeless")
     with pytest.raises(DispatchFailed):
@@ -56,7 +57,7 @@ def test_plain_redis_py_can_follow_the_changes_with_its_own_group(fleet):
     changes = []
 
     def read_on():
-        for _, entries in redis.xreadgroup(fleet.queue, "reader", {"roundsman:changes": ">"}, block=500):
+        for _, entries in redis.xreadgroup(fleet.queue, "reader", {stream("changes"): ">"}, block=500):
             changes.extend(json.loads(fields["data"]) for _, fields in entries)
         return any(each.get("action") == "answer" and each["dispatch_id"] == sent.id for each in changes)
 

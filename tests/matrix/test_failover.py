@@ -1,4 +1,4 @@
-"""Sentinel replaces the master under a fleet at work. That Redis is the ledger, the broker and the result backend."""
+"""The master is replaced under a fleet at work. Behind Sentinel it is also the broker and the result backend."""
 
 import signal
 

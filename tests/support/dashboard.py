@@ -54,7 +54,8 @@ class Site(NamedTuple):
 
 @contextmanager
 def serving(store, token=None, **options):
-    with listen("127.0.0.1", 0, token) as listener, Client(redis_url=store.settings.redis_url) as client:
+    servers = {"redis_url": store.settings.redis_url, "broker_url": store.settings.broker_url}
+    with listen("127.0.0.1", 0, token) as listener, Client(**servers) as client:
         site, server = Site(url_of(listener)), server_for(create_app(Pages(store, **options), client, token))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

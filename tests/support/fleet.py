@@ -20,6 +20,7 @@ from roundsman.store.ledger.rows import read_rows
 from roundsman.store.log.listening import listening
 from roundsman.store.nodes.heartbeats import read_nodes
 from roundsman.store.supervisor import presence
+from roundsman.supervisor.app import App
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -112,7 +113,8 @@ class Site:
             # For a `celery` command that is given no app.
             (folder / "celeryconfig.py").write_text(f"globals().update({self.celery!r})")
         self.redis_url = redis_url or redis.url
-        self.broker_url, self.backend_url = broker_url or self.redis_url, backend_url or self.redis_url
+        shared = redis_url if redis_url and redis.fleet_url == redis.url else redis.fleet_url
+        self.broker_url, self.backend_url = broker_url or shared, backend_url or shared
         self.config = folder / "roundsman.toml"
         self.configure(settings)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROUNDSMAN_")}
@@ -145,7 +147,7 @@ class Site:
         return process
 
     def fail_over(self, *how, **options):
-        """For a Redis behind sentinels. The supervisor is left to find the new master by itself."""
+        """For a cluster, or a Redis behind sentinels. The supervisor is left to find the new master by itself."""
         self.redis.fail_over(*how, **options)
         self.store.close()
         began = self.store.now()
@@ -218,6 +220,13 @@ class Fleet:
         result = self.app.AsyncResult(sent.id)
         until(result.ready, f"the result of {sent.id}", timeout)
         return result.get(timeout=5)
+
+    def answer(self, sent):
+        """Of a trigger that the fleet's app sent by name. A cluster is no result backend that it could read."""
+        if not self.site.store.clustered:
+            return self.result(sent)
+        with App(lambda: self.site.store.settings) as app, app.backend.client:
+            return app.AsyncResult(sent.id).get(timeout=30)
 
     def notes(self, what=None, sent=None):
         """What the tasks wrote down of themselves, on disk, where no fault of ours can reach it."""

@@ -11,7 +11,7 @@ class Proxy:
     def __init__(self, server):
         self._server, self._port = server, server.port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://{server.login}127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.url = server.proxy_url.format(port=self._listener.getsockname()[1])
         self.waiting = []
         self._is_cut, self._clients = False, []
 

@@ -3,19 +3,18 @@
 import os
 import subprocess
 from contextlib import suppress
-from urllib.parse import quote
+from functools import partial
 
 import redis
 
-from tests.support.servers import RedisServer, free_port, redis_program
+from tests.support.cluster import ClusterRedis
+from tests.support.servers import LOGIN, PASSWORD, Certificate, GuardedRedis, RedisServer, free_port, redis_program
 from tests.support.waiting import until
 
-KNOWN = {"rabbitmq", "quorum", "sentinel", "tls"}
+KNOWN = {"rabbitmq", "quorum", "sentinel", "cluster", "tls"}
 CHOSEN = set(filter(None, os.environ.get("TEST_VARIANT", "").split(",")))
 assert CHOSEN <= KNOWN, f"TEST_VARIANT takes {', '.join(sorted(KNOWN))}"
 
-PASSWORD = "s3cret/with@marks"
-LOGIN = f":{quote(PASSWORD, safe='')}@"
 QUORUM = {
     "task_default_queue_type": "quorum",
     "task_create_missing_queue_type": "quorum",
@@ -24,51 +23,56 @@ QUORUM = {
 
 
 def make_redis(folder, *, durable=False):
-    kind = SentinelRedis if "sentinel" in CHOSEN else TlsRedis if "tls" in CHOSEN else RedisServer
-    return kind(folder, durable=durable)
+    if CHOSEN & {"sentinel", "cluster"}:
+        return (ClusterRedis if "cluster" in CHOSEN else SentinelRedis)(folder, durable=durable, tls="tls" in CHOSEN)
+    return (TlsRedis if "tls" in CHOSEN else RedisServer)(folder, durable=durable)
 
 
-class GuardedRedis(RedisServer):
-    """It asks for a password."""
-
-    login = LOGIN
-
-    def __init__(self, folder, *options, durable=False):
-        super().__init__(folder, "--requirepass", PASSWORD, "--masterauth", PASSWORD, *options, durable=durable)
+def stream(name, namespace="roundsman"):
+    """What the manual calls a public stream."""
+    return f"{{{namespace}}}:{name}" if "cluster" in CHOSEN else f"{namespace}:{name}"
 
 
 class TlsRedis(GuardedRedis):
     """`url` is that of its TLS port. The plain `port` is left for a proxy that must read what passes."""
 
-    def __init__(self, folder, *, durable=False):
-        port, key, certificate = free_port(), folder / "key.pem", folder / "certificate.pem"
-        request = ["req", "-x509", "-nodes", "-days", "1", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-        names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        files = ["-keyout", key, "-out", certificate]
-        subprocess.run(["openssl", *request, *names, *files], check=True, capture_output=True)
-        files = ["--tls-key-file", key, "--tls-cert-file", certificate]
-        super().__init__(folder, "--tls-port", str(port), "--tls-auth-clients", "no", *files, durable=durable)
-        self.url = f"rediss://{LOGIN}127.0.0.1:{port}/0?ssl_cert_reqs=required&ssl_ca_certs={certificate}"
+    def __init__(self, folder, *options, durable=False, certificate=None):
+        self.tls_port, certificate = free_port(), certificate or Certificate(folder)
+        super().__init__(folder, *certificate.serving(self.tls_port), *options, durable=durable)
+        self.url = f"rediss://{LOGIN}127.0.0.1:{self.tls_port}/0?{certificate.query}"
 
 
 class SentinelRedis:
-    """A master, a replica and three sentinels, which stand in for one `RedisServer`."""
+    """A master, a replica and three sentinels, which stand in for one `RedisServer`.
+
+    With `tls`, the sentinels take nothing else, and they name the master's TLS port.
+    """
 
     NAME = "fleet"
-    login = LOGIN
+    proxy_url = f"redis://{LOGIN}127.0.0.1:{{port}}/0"
 
-    def __init__(self, folder, *, durable=False):
+    def __init__(self, folder, *, durable=False, tls=False):
         self.folder, self.servers, self._sentinels = folder, [], []
+        self._certificate = Certificate(folder) if tls else None
+        kind = partial(TlsRedis, certificate=self._certificate) if tls else GuardedRedis
         for name in ("first", "second"):
             (folder / name).mkdir()
-            self.servers.append(GuardedRedis(folder / name, "--repl-diskless-sync-delay", "0", durable=durable))
-        self.servers[1].options += ["--replicaof", "127.0.0.1", str(self.servers[0].port)]
+            self.servers.append(kind(folder / name, "--repl-diskless-sync-delay", "0", durable=durable))
+        self.servers[1].options += ["--replicaof", "127.0.0.1", str(self._public_port(self.servers[0]))]
         self._ports = [free_port() for _ in range(3)]
-        self.url = ";".join(f"sentinel://{LOGIN}127.0.0.1:{port}/0" for port in self._ports)
-        named = {"master_name": self.NAME}
+        self.fleet_url = ";".join(f"sentinel://{LOGIN}127.0.0.1:{port}/0" for port in self._ports)
+        self.url = f"{self.fleet_url}?{self._certificate.query}" if tls else self.fleet_url
+        secure = {"ssl": True, **self._certificate.options} if tls else {}
+        named = {"master_name": self.NAME, **({"sentinel_kwargs": secure} if tls else {})}
         self.celery = {"broker_transport_options": named, "result_backend_transport_options": named}
-        self._manager = redis.Sentinel([("127.0.0.1", port) for port in self._ports], socket_timeout=5, protocol=2)
+        if tls:
+            self.celery |= dict.fromkeys(("broker_use_ssl", "redis_backend_use_ssl"), self._certificate.options)
+        addresses = [("127.0.0.1", port) for port in self._ports]
+        self._manager = redis.Sentinel(addresses, sentinel_kwargs={"socket_timeout": 5, **secure}, protocol=2, **secure)
         self.client = self._manager.master_for(self.NAME, password=PASSWORD, decode_responses=True, socket_timeout=30)
+
+    def _public_port(self, server):
+        return server.tls_port if self._certificate else server.port
 
     def start(self):
         for server in self.servers:
@@ -78,12 +82,13 @@ class SentinelRedis:
             config = self.folder / f"sentinel-{port}.conf"
             config.write_text(
                 f"bind 127.0.0.1\nport {port}\ndir {self.folder}\nlogfile sentinel-{port}.log\n"
-                f"sentinel monitor {self.NAME} 127.0.0.1 {self.servers[0].port} 2\n"
+                f"sentinel monitor {self.NAME} 127.0.0.1 {self._public_port(self.servers[0])} 2\n"
                 f"sentinel auth-pass {self.NAME} {PASSWORD}\n"
                 f"sentinel down-after-milliseconds {self.NAME} 3000\n"
                 f"sentinel failover-timeout {self.NAME} 5000\n"
             )
-            self._sentinels.append(subprocess.Popen([redis_program(), config, "--sentinel"]))
+            secure = ["--port", "0", *self._certificate.serving(port)] if self._certificate else []
+            self._sentinels.append(subprocess.Popen([redis_program(), config, "--sentinel", *secure]))
         until(lambda: self._views("num-other-sentinels") == {2}, "the sentinels to meet")
         return self
 
@@ -99,12 +104,12 @@ class SentinelRedis:
 
     @property
     def port(self):
-        return until(lambda: len(ports := self._views("port")) == 1 and ports.pop(), "the sentinels to agree")
+        return self.master.port
 
     @property
     def master(self):
-        port = self.port
-        return next(server for server in self.servers if server.port == port)
+        port = until(lambda: len(ports := self._views("port")) == 1 and ports.pop(), "the sentinels to agree")
+        return next(server for server in self.servers if self._public_port(server) == port)
 
     def fail_over(self, how="killed", *, caught_up=True):
         """Lose the master, and wait until the replica has its place. One that was frozen then wakes as a replica."""
