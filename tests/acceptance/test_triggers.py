@@ -68,7 +68,7 @@ def test_a_requeue_delivered_twice_has_its_effect_once(fleet):
     fleet.noted("started")
     twice = [fleet.app.send_task("roundsman.requeue", [sent.id, 1], queue="roundsman") for _ in range(4)]
 
-    assert sorted(fleet.result(job)["done"] for job in twice) == [False, False, False, True]
+    assert sorted(fleet.answer(job)["done"] for job in twice) == [False, False, False, True]
     fleet.open()
     assert fleet.result(sent) == 2
     assert (fleet.ended(sent).requeues, fleet.view(sent).requeues_left) == (1, 5)
