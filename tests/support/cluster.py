@@ -47,8 +47,8 @@ class ClusterNode(GuardedRedis):
     def is_alive(self):
         return self.process.poll() is None
 
-    def port_of_owner(self):
-        return next((each[2][1] for each in self.cluster("SLOTS") if each[0] <= SLOT <= each[1]), None)
+    def id_of_owner(self):
+        return next((each[2][2] for each in self.cluster("SLOTS") if each[0] <= SLOT <= each[1]), None)
 
 
 class ClusterRedis:
@@ -104,7 +104,7 @@ class ClusterRedis:
         for index, node in enumerate(self.nodes):
             for other in self.nodes[:index]:
                 node.cluster("MEET", "127.0.0.1", other.public_port)
-        until(lambda: self.replica.port_of_owner(), "the nodes to meet")
+        until(lambda: self.replica.id_of_owner(), "the nodes to meet")
         self.replica.cluster("REPLICATE", self.master.id)
         # A master votes only for a replica that it knows as one.
         for node in self.nodes:
@@ -118,7 +118,7 @@ class ClusterRedis:
 
     def _settle(self, but=None):
         def agrees(node):
-            return "cluster_state:ok" in node.cluster("INFO") and node.port_of_owner() == self.master.public_port
+            return "cluster_state:ok" in node.cluster("INFO") and node.id_of_owner() == self.master.id
 
         nodes = [node for node in self.nodes if node.is_alive and node is not but]
         until(lambda: all(map(agrees, nodes)), "the nodes to agree on who has the slot")
