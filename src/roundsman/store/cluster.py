@@ -150,7 +150,7 @@ class _FollowsSlot(FollowsFailover):
     def _connect_to_owner(self) -> Any:
         self.host, self.port = address = self._owner.find()
         try:
-            return super()._connect()  # type: ignore[no-untyped-call]
+            return super()._connect()  # type: ignore[no-untyped-call, safe-super]
         except OSError:
             self._owner.forget(address)
             raise
