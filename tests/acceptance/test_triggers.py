@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 
 def by_name(fleet, name, *args, **kwargs):
-    return fleet.result(fleet.app.send_task(f"roundsman.{name}", args, kwargs, queue="roundsman"))
+    return fleet.answer(fleet.app.send_task(f"roundsman.{name}", args, kwargs, queue="roundsman"))
 
 
 def test_suspend_holds_a_task_at_its_next_call_and_resume_lets_it_go_on(fleet):
@@ -68,7 +68,7 @@ def test_a_requeue_delivered_twice_has_its_effect_once(fleet):
     fleet.noted("started")
     twice = [fleet.app.send_task("roundsman.requeue", [sent.id, 1], queue="roundsman") for _ in range(4)]
 
-    assert sorted(fleet.result(job)["done"] for job in twice) == [False, False, False, True]
+    assert sorted(fleet.answer(job)["done"] for job in twice) == [False, False, False, True]
     fleet.open()
     assert fleet.result(sent) == 2
     assert (fleet.ended(sent).requeues, fleet.view(sent).requeues_left) == (1, 5)
