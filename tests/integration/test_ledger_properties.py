@@ -275,12 +275,14 @@ class Ledger:
         for row in self.rows.values():
             due = any(redis.zscore(keys.private("due", duty), row.id) for duty in ("probe", "check"))
             due |= redis.zscore(keys.private("unannounced"), row.id) is not None
-            lifetimes = [left for kind in ("ledger", "done") if (left := redis.ttl(keys.private(kind, row.id))) != -2]
+            lifetimes = [
+                left for kind in ("ledger", "new", "done") if (left := redis.ttl(keys.private(kind, row.id))) != -2
+            ]
             assert len(lifetimes) == 1
             assert due == (row.phase != "settled") == (lifetimes[0] < 0)
-            assert bool(read_field(self.store, row.id, "message")) == (
-                (row.phase, row.state) != ("settled", "completed")
-            )
+            assert bool(
+                read_field(self.store, row.id, "message") or redis.hget(keys.private("new", row.id), "message")
+            ) == ((row.phase, row.state) != ("settled", "completed"))
 
     def the_log_agrees_with_each_row(self):
         self.let_a_moment_pass()

@@ -1,6 +1,4 @@
 -- Announces the dispatches that were received over ARGV[2] seconds ago, and any that are named after that.
 
 announce_received_before(now - tonumber(ARGV[2]))
-for index = 3, #ARGV do
-  if redis.call('ZSCORE', prefix .. 'unannounced', ARGV[index]) then load(ARGV[index]) end
-end
+for index = 3, #ARGV do announce_late(ARGV[index]) end

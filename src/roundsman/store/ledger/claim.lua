@@ -1,6 +1,5 @@
 -- A task is about to start. Answers {'refuse'}, {'unknown'} or {'run', checkpoint, last verdict}.
 
-local delivery = cjson.decode(ARGV[2])
 local row = load_for(delivery)
 if not row or (row.attempt < delivery.attempt and not row.spent) then return {'unknown'} end
 if row.attempt == delivery.attempt and row.leg < delivery.leg and not row.fenced and not row.spent then return {'unknown'} end
@@ -22,7 +21,7 @@ if row.ticket ~= delivery.token then
   row.phase, row.ticket, row.node, row.node_name = 'running', delivery.token, delivery.node, delivery.node_name
   row.host, row.not_before, row.previous = delivery.host, nil, nil
   save(row, 'beat', stamp(now))
-  if not row.unannounced then announce(row, 'dispatch.spawned', {name = welcome and 'new' or nil}) end
+  announce(row, 'dispatch.spawned', {name = welcome and 'new' or nil})
 elseif row.fenced then
   return {'refuse'}
 end

@@ -17,17 +17,24 @@ Ending = Literal["completed", "failed", "cancelled"]
 MOMENT = 0.25
 """For so long a new dispatch goes unannounced. If it completes by then, it costs one entry in the log and no probe."""
 
-_RECEIVE = Script("ledger/receive", "ledger/row", "ledger/room")
-_CLAIM = Script("ledger/claim", "ledger/row")
-_CONFIRM = Script("ledger/confirm", "ledger/row")
-_COMMIT = Script("ledger/commit", "ledger/row")
-_COMPLETE = Script("ledger/complete", "ledger/row")
-_ANNOUNCE = Script("ledger/announce", "ledger/row")
-_LEAVE = Script("ledger/leave", "ledger/row", "ledger/order", "ledger/room")
-_PROGRESS = Script("ledger/progress", "ledger/row")
-_PUT = Script("ledger/put", "ledger/row")
-_CHORD = Script("ledger/chord", "ledger/row")
-_TAKE_ANSWER = Script("ledger/take_answer", "ledger/row")
+
+def _also_unannounced(name: str, *shared: str, with_row: tuple[str, ...] = ()) -> Script:
+    """What serves an unannounced dispatch goes first. Defining the rest would take longer than running it."""
+    first = ("base", "unannounced/shared", *shared, f"unannounced/{name}")
+    return Script(f"ledger/{name}", *(f"ledger/{part}" for part in (*first, "row", *with_row)))
+
+
+_RECEIVE = _also_unannounced("receive", "room")
+_CLAIM = _also_unannounced("claim")
+_CONFIRM = _also_unannounced("confirm")
+_COMMIT = _also_unannounced("commit")
+_COMPLETE = _also_unannounced("complete", "result", "unannounced/brief")
+_LEAVE = _also_unannounced("leave", "unannounced/brief", with_row=("order", "room"))
+_ANNOUNCE = Script("ledger/announce", "ledger/base", "ledger/row")
+_PROGRESS = Script("ledger/progress", "ledger/base", "ledger/row")
+_PUT = Script("ledger/put", "ledger/base", "ledger/row")
+_CHORD = Script("ledger/chord", "ledger/base", "ledger/row")
+_TAKE_ANSWER = Script("ledger/take_answer", "ledger/base", "ledger/row")
 
 _encode = msgspec.json.encode
 

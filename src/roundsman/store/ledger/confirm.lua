@@ -2,7 +2,7 @@
 -- ARGV[3] is '', 'handing' if it is about to publish its own next leg, 'replacing' if a canvas is about to take its place,
 -- or the name of a step that may happen only once.
 
-local delivery, step = cjson.decode(ARGV[2]), ARGV[3]
+local step = ARGV[3]
 local row = load_for(delivery)
 if not row then return 1 end
 if not owns(row, delivery) and row.answerer ~= delivery.token then return 0 end

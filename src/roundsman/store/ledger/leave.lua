@@ -6,17 +6,9 @@
 --   unsupervised                  we met a fault, and the message goes on as it would without us
 --   gone                          its process died; what happens next is for the supervisor to say
 
-local delivery, how, detail, outcome = cjson.decode(ARGV[2]), ARGV[3], ARGV[4], ARGV[5]
+local how, detail, outcome = ARGV[3], ARGV[4], ARGV[5]
 local row, other_use = load_for(delivery)
 local news = {detail = detail ~= '' and detail or nil, outcome = outcome ~= '' and outcome or nil}
-
-if row and row.unannounced then
-  if how == 'completed' and row.ticket == delivery.token and detail == '' then
-    complete(row, delivery)
-    return 1
-  end
-  announce_late(row)
-end
 
 if not row then
   if how == 'gone' or how == 'untold' then return -1 end

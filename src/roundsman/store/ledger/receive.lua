@@ -11,7 +11,7 @@
 
 local APART_FOR = 30 * 86400
 
-local delivery, message = cjson.decode(ARGV[2]), ARGV[3]
+local message = ARGV[3]
 local mark = 'mark:' .. delivery.mark
 local row = load(delivery.id, delivery)
 local would_drop
@@ -42,18 +42,9 @@ end
 
 local function hold(name)
   vacate(row)
-  row.phase, row.node, row.node_name, row.host = 'queued', delivery.node, delivery.node_name, delivery.host
-  row.task, row.policy, row.observed, row.late = delivery.task, delivery.policy, delivery.observed, delivery.late
-  row.queue, row.throttled = row.pin and row.queue or delivery.queue, delivery.throttled
-  row.not_before = delivery.starts_in and now + delivery.starts_in
-  row.holder, row.tag, row.taken, row.transport = delivery.token, delivery.tag, delivery.seen, delivery.transport
-  row.nesting, row.replacing = delivery.nesting, nil
+  give_to_node(row, delivery)
   if row.held then row.phase, row.node, row.node_name = 'sending', nil, nil end
   save(row, 'message', message, mark, string.format('%d %d', row.attempt, row.leg))
-  if row.unannounced then
-    redis.call('ZADD', prefix .. 'unannounced', stamp(now), row.id)
-    return answer('run')
-  end
   if row.held then return refuse('it is suspended, and will be sent again when it is resumed') end
   redis.call('SADD', prefix .. 'held:' .. row.node, row.id)
   local parent = delivery.parent and {dispatch_id = delivery.parent}
@@ -74,10 +65,6 @@ local function begin()
   -- Its mark says only what it looks like, and its next steps must not pass for those of an earlier message.
   if delivery.fresh and not delivery.task_id then delivery.use = delivery.fresh_use end
   row = open(delivery, row)
-  local may_end_at_once = is_first_try(row) and not (delivery.starts_in or delivery.running)
-  if may_end_at_once and row.use and not (row.reused or row.shared) and may_be_brief() then
-    row.unannounced = {parent = delivery.parent, probe_in = delivery.probe_in}
-  end
   return hold('new')
 end
 

@@ -12,16 +12,16 @@ from roundsman.store.keys import shard_of
 from roundsman.store.ledger.rows import Row
 from roundsman.store.scripts import Script
 
-_VERDICT = Script("ledger/verdict", "ledger/row")
-_NOTE = Script("ledger/note", "ledger/row")
-_REQUEUE = Script("ledger/requeue", "ledger/row", "ledger/order")
-_SENT = Script("ledger/sent", "ledger/row")
-_END = Script("ledger/end", "ledger/row", "ledger/order")
-_ANSWERED = Script("ledger/answered", "ledger/row")
-_COMPACT = Script("ledger/compact", "ledger/row", "ledger/order")
-_HOLD = Script("ledger/hold", "ledger/row", "ledger/order")
-_SHED = Script("ledger/shed", "ledger/row")
-_ENROL = Script("ledger/enrol", "ledger/row")
+_VERDICT = Script("ledger/verdict", "ledger/base", "ledger/row")
+_NOTE = Script("ledger/note", "ledger/base", "ledger/row")
+_REQUEUE = Script("ledger/requeue", "ledger/base", "ledger/row", "ledger/order")
+_SENT = Script("ledger/sent", "ledger/base", "ledger/row")
+_END = Script("ledger/end", "ledger/base", "ledger/row", "ledger/order")
+_ANSWERED = Script("ledger/answered", "ledger/base", "ledger/row")
+_COMPACT = Script("ledger/compact", "ledger/base", "ledger/row", "ledger/order")
+_HOLD = Script("ledger/hold", "ledger/base", "ledger/row", "ledger/order")
+_SHED = Script("ledger/shed", "ledger/base", "ledger/row")
+_ENROL = Script("ledger/enrol", "ledger/base", "ledger/row")
 
 _encode = msgspec.json.encode
 

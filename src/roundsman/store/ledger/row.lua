@@ -7,36 +7,19 @@
 --     mark:MARK   "attempt leg" that a message with this mark carries
 --     seen:MARK   progress that some attempt has made
 --     once:STEP   an effect that must not happen twice
---   done:ID     string: all that is left of a row that completed at its first try
 --   spent:USE:ID  string: how an earlier use of a task id ended, for as long as a copy of it may come
---   unannounced sorted set: dispatches that the log has yet to hear of, by when each was received
 --   large       sorted set: ended dispatches that keep a large message or checkpoint, by its size
 --   large:bytes string: the sum of those sizes
 --   counts      hash: copies dropped, and faults of ours on nodes
 --   held:NODE   set: dispatches that a node has received and not started
---   most_events, keep  strings: the supervisor's retention, of a shard's events and of ended work
---   due:DUTY, leased:DUTY, events:SHARD
+--   keep        string: the supervisor's retention of ended work
+--   due:DUTY, leased:DUTY; and those of `base.lua` and `unannounced/shared.lua`
 
 local function key_of(id) return prefix .. 'ledger:' .. id end
-local function done_key(id) return prefix .. 'done:' .. id end
-
--- Release 1 reads no `done:ID` and no brief entry, so neither is written while any process of it runs.
-local function may_be_brief()
-  local namespace = prefix:sub(1, -3)
-  local stored = redis.call('MGET', prefix .. 'release_1', namespace .. 'format')
-  return not stored[1] and stored[2] ~= '1'
-end
 
 local function save(row, ...)
   row.revision = (row.revision or 0) + 1
   redis.call('HSET', key_of(row.id), 'row', cjson.encode(row), ...)
-end
-
-local most_events
-local function append(row, field, value)
-  most_events = most_events or redis.call('GET', prefix .. 'most_events') or '125000'
-  local shard = prefix .. 'events:' .. string.format('%d', row.shard)
-  redis.call('XADD', shard, 'MAXLEN', '~', most_events, '*', field, cjson.encode(value))
 end
 
 -- Events of one millisecond fold in the order of their ids, which is the order of writing.
@@ -47,7 +30,7 @@ local function emit(row, kind, event)
   if event.ts then event.held = math.max(0, math.floor(1000 * (now - event.ts)) / 1000) end
   event.ts, event.kind, event.ledger = event.ts or now, kind, true
   event.dispatch_id, event.attempt = row.id, row.attempt
-  append(row, 'data', event)
+  append(row.shard, 'data', event)
 end
 
 -- Says what the dispatch is as well, so that fleet state needs no earlier event to judge it.
@@ -62,58 +45,6 @@ local function schedule(row, duty, at)
   if at < now + 1 then redis.pcall('PUBLISH', prefix .. 'wake', stamp(at)) end
 end
 
--- Does what was put off as the dispatch was received and claimed, in case it would be over in a moment.
-local function announce_late(row)
-  local put_off = row.unannounced
-  if not put_off then return end
-  row.unannounced = nil
-  redis.call('HSET', key_of(row.id), 'row', cjson.encode(row))
-  redis.call('ZREM', prefix .. 'unannounced', row.id)
-  local parent = put_off.parent and {dispatch_id = put_off.parent}
-  announce(row, 'dispatch.queued', {ts = row.opened, name = 'new', parent = parent})
-  if row.phase == 'queued' then
-    redis.call('SADD', prefix .. 'held:' .. row.node, row.id)
-  else
-    announce(row, 'dispatch.spawned', {ts = row.entered})
-  end
-  schedule(row, 'probe', row.opened + put_off.probe_in)
-end
-
-local function digest(text) return redis.sha1hex(text):sub(1, 8) end
-
--- `done:ID` holds the digests of the mark and of the token that ran it, the use, and a * in observe mode.
--- It reads as a settled row, as far as a delivery needs one. No script saves that unless it has reopened it.
-local function load_done(id, delivery)
-  local stored = redis.call('GET', done_key(id))
-  if not stored then return nil end
-  local mark, token, use, star = string.match(stored, '^(........)(........)([^*]*)(%*?)$')
-  local row = {
-    id = id, phase = 'settled', state = 'completed', attempt = 1, leg = 0, runtime = 'celery', done = mark, use = use,
-    ticket = token, observed = star ~= '' or nil, keep = math.max(1, redis.call('TTL', done_key(id))),
-  }
-  if delivery and digest(delivery.token) == token then row.ticket = delivery.token end
-  if delivery and delivery.remember then
-    row.shard, row.settled_at = delivery.shard, now - math.max(0, delivery.remember - row.keep)
-  end
-  return row
-end
-
--- A dispatch stays unannounced only for as long as none but its own delivery asks about it.
-local function load(id, delivery)
-  local stored = redis.call('HGET', key_of(id), 'row')
-  if not stored then return load_done(id, delivery) end
-  local row = cjson.decode(stored)
-  if not delivery or (row.ticket or row.holder) ~= delivery.token then announce_late(row) end
-  return row
-end
-
-local function announce_received_before(moment)
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', prefix .. 'unannounced', '-inf', stamp(moment), 'LIMIT', 0, 1000)) do
-    load(id)
-    redis.call('ZREM', prefix .. 'unannounced', id)
-  end
-end
-
 local function unschedule(row)
   redis.call('ZREM', prefix .. 'due:probe', row.id)
   redis.call('ZREM', prefix .. 'due:check', row.id)
@@ -121,8 +52,7 @@ end
 
 -- Takes the dispatch from the node that has it, with all that was true only there.
 local function vacate(row)
-  local is_held = row.phase == 'queued' and row.node and not row.unannounced
-  if is_held then redis.call('SREM', prefix .. 'held:' .. row.node, row.id) end
+  if row.phase == 'queued' and row.node then redis.call('SREM', prefix .. 'held:' .. row.node, row.id) end
   row.node, row.node_name, row.ticket, row.gone, row.handing, row.sole_copy = nil, nil, nil, nil, nil, nil
   row.sent_by_us, row.forgotten, row.holder = nil, nil, nil
   row.action, row.compaction, row.compactable, row.excused, row.entered = nil, nil, nil, nil, now
@@ -164,22 +94,15 @@ local function note_size(id, fields)
   redis.call('INCRBY', prefix .. 'large:bytes', string.format('%d', size - was))
 end
 
-local function is_first_try(row) return row.attempt == 1 and row.leg == 0 end
-
-local function leave_only_done(row, mark)
-  local stored = digest(mark) .. digest(row.ticket) .. row.use .. (row.observed and '*' or '')
-  redis.call('DEL', key_of(row.id))
-  redis.call('SET', done_key(row.id), stored, 'EX', string.format('%d', math.ceil(row.remember)))
-end
-
 -- Ends the dispatch. Only what has not completed keeps its message and checkpoint, for an operator to requeue.
 local function settle(row, state)
   local key, lifetime, marks, kept = key_of(row.id), row.keep, fields_of(row.id)
   unschedule(row)
-  if state == 'completed' and is_first_try(row) then
+  if state == 'completed' and row.attempt == 1 and row.leg == 0 then
     local is_only_use = row.use and not (row.reused or row.shared or row.ambiguous)
     if is_only_use and #marks == 1 and row.ticket and not row.fenced and may_be_brief() then
-      return leave_only_done(row, marks[1])
+      redis.call('DEL', key)
+      return save_done(row, marks[1], row.ticket)
     end
     lifetime = row.remember or lifetime
   end
@@ -193,19 +116,6 @@ local function settle(row, state)
   note_size(row.id, kept)
   save(row)
   redis.call('EXPIRE', key, string.format('%d', math.ceil(lifetime)))
-end
-
--- For the delivery that runs it. If it is still unannounced, one brief entry in the log tells its whole life.
-local function complete(row, delivery)
-  if not row.unannounced then
-    emit(row, 'dispatch.completed', {})
-    return settle(row, 'completed')
-  end
-  local function milliseconds(span) return math.max(0, math.floor(1000 * span + 0.5)) end
-  local waited, ran = milliseconds(row.entered - row.opened), milliseconds(now - row.entered)
-  append(row, 'brief', {row.id, row.task, row.node_name, waited, ran, row.unannounced.parent})
-  redis.call('ZREM', prefix .. 'unannounced', row.id)
-  leave_only_done(row, delivery.mark)
 end
 
 -- Whether a delivery may still act for the dispatch. An earlier leg of the attempt may finish handing on.
@@ -241,13 +151,6 @@ local function load_spent(delivery)
   return spent
 end
 
--- The row of a delivery's own use of its id; and after that the row of any other use that has the id.
-local function load_for(delivery)
-  local row = load(delivery.id, delivery)
-  if row and is_same_use(row, delivery) then return row end
-  return load_spent(delivery), row
-end
-
 -- A new row for a delivery, as `claims.py` describes it. It takes the place of
 -- `settled`, the row of the id's last use.
 local function open(delivery, settled)
@@ -264,13 +167,91 @@ local function open(delivery, settled)
   }
 end
 
+local function give_to_node(row, delivery)
+  row.phase, row.node, row.node_name, row.host = 'queued', delivery.node, delivery.node_name, delivery.host
+  row.task, row.policy, row.observed, row.late = delivery.task, delivery.policy, delivery.observed, delivery.late
+  row.queue, row.throttled = row.pin and row.queue or delivery.queue, delivery.throttled
+  row.not_before = delivery.starts_in and now + delivery.starts_in
+  row.holder, row.tag, row.taken, row.transport = delivery.token, delivery.tag, delivery.seen, delivery.transport
+  row.nesting, row.replacing = delivery.nesting, nil
+end
+
+-- The row that an unannounced dispatch would have by now; and its delivery.
+local function row_of_unannounced(id)
+  local stored, opened, started, state = unpack(redis.call('HMGET', prefix .. 'new:' .. id, 'delivery', 'opened', 'started', 'state'))
+  if not stored then return nil end
+  local delivery = cjson.decode(stored)
+  delivery.use = delivery.fresh and delivery.fresh_use or delivery.use
+  local row = open(delivery)
+  give_to_node(row, delivery)
+  row.opened, row.entered, row.revision = tonumber(opened), tonumber(started or opened), 1
+  if started then row.phase, row.ticket, row.holder, row.revision = 'running', delivery.token, nil, 2 end
+  if state then row.phase, row.state, row.revision = 'finishing', state, 3 end
+  return row, delivery
+end
+
+local function announce_late(id)
+  local row, delivery = row_of_unannounced(id)
+  if not row then return nil end
+  local key = key_of(id)
+  redis.call('ZREM', prefix .. 'unannounced', id)
+  if redis.call('RENAMENX', prefix .. 'new:' .. id, key) == 0 then
+    -- A worker of release 1 has only just joined, and has taken a copy for new work. That one is the owner.
+    redis.call('DEL', prefix .. 'new:' .. id)
+    return nil
+  end
+  redis.call('HDEL', key, 'delivery', 'token', 'opened', 'started', 'state', 'parent')
+  redis.call('HSET', key, 'row', cjson.encode(row), 'mark:' .. delivery.mark, '1 0')
+  announce(row, 'dispatch.queued', {ts = row.opened, name = 'new', parent = delivery.parent and {dispatch_id = delivery.parent}})
+  if row.ticket then
+    announce(row, 'dispatch.spawned', {ts = row.entered})
+  else
+    redis.call('SADD', prefix .. 'held:' .. row.node, id)
+  end
+  schedule(row, 'probe', row.opened + delivery.probe_in)
+  return row
+end
+
+local function announce_received_before(moment)
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', prefix .. 'unannounced', '-inf', stamp(moment), 'LIMIT', 0, 1000)) do
+    if not announce_late(id) then redis.call('ZREM', prefix .. 'unannounced', id) end
+  end
+end
+
+-- `done:ID` reads as a settled row, as far as a delivery needs one. No script saves that unless it has reopened it.
+local function load_done(id, delivery)
+  local stored = redis.call('GET', done_key(id))
+  if not stored then return nil end
+  local mark, token, use, star = string.match(stored, '^(........)(........)([^*]*)(%*?)$')
+  local row = {
+    id = id, phase = 'settled', state = 'completed', attempt = 1, leg = 0, runtime = 'celery', done = mark, use = use,
+    ticket = token, observed = star ~= '' or nil, keep = math.max(1, redis.call('TTL', done_key(id))),
+  }
+  if delivery and digest(delivery.token) == token then row.ticket = delivery.token end
+  if delivery and delivery.remember then
+    row.shard, row.settled_at = delivery.shard, now - math.max(0, delivery.remember - row.keep)
+  end
+  return row
+end
+
+local function load(id, delivery)
+  local stored = redis.call('HGET', key_of(id), 'row')
+  return stored and cjson.decode(stored) or announce_late(id) or load_done(id, delivery)
+end
+
+-- The row of a delivery's own use of its id; and after that the row of any other use that has the id.
+local function load_for(delivery)
+  local row = load(delivery.id, delivery)
+  if row and is_same_use(row, delivery) then return row end
+  return load_spent(delivery), row
+end
+
 -- Counts a message that is not run, or in observe mode would not have been, and puts that in the dispatch's timeline.
 local function record_drop(row, delivery, why)
   local observed = delivery.observed and (not row or row.observed)
   redis.call('HINCRBY', prefix .. 'counts', observed and 'would_drop' or 'dropped', 1)
   redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)
   if not row or row.spent then return end
-  announce_late(row)
   -- An event about a dispatch that fleet state has let go of would bring it back.
   local shown_for = tonumber(redis.call('GET', prefix .. 'keep') or row.keep)
   if row.phase == 'settled' and now - (row.settled_at or row.entered) > 0.9 * shown_for then return end

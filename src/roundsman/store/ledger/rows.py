@@ -26,13 +26,6 @@ class Failure(Record):
     reason: str | None = None
 
 
-class Unannounced(Record):
-    """What it takes to announce a dispatch."""
-
-    probe_in: float
-    parent: str | None = None
-
-
 class _Always(Record, kw_only=True):
     """What the dispatch is, and where it stands. The classes that follow add the fields of one phase each.
 
@@ -123,8 +116,6 @@ class _Queued(_Sending, kw_only=True):
     throttled: bool = False
     nesting: int | None = None
     """Celery's count of the replacements that led to it."""
-    unannounced: Unannounced | None = None
-    """It was received only a moment ago, and has no event or probe yet."""
 
 
 class _Running(_Queued, kw_only=True):
@@ -227,7 +218,7 @@ class Row(_Ended, kw_only=True):
 
 
 _AT_ONCE = 500
-_READ = Script("ledger/read_rows")
+_READ = Script("ledger/read_rows", "ledger/base", "ledger/row")
 
 decode_row = msgspec.json.Decoder(Row, strict=False).decode
 

@@ -23,8 +23,8 @@ KEPT_FOR = 24 * 3600
 """Since the last probe."""
 LEASE = 5.0
 
-_COMPACTED = Script("ledger/compacted", "ledger/row")
-_RETARGET = Script("ledger/retarget", "ledger/row")
+_COMPACTED = Script("ledger/compacted", "ledger/base", "ledger/row")
+_RETARGET = Script("ledger/retarget", "ledger/base", "ledger/row")
 
 
 class PaneName(NamedTuple):

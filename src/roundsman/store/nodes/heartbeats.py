@@ -18,8 +18,8 @@ PONG_LASTS = 10.0
 KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "unacked_key", "unacked_index_key")
 """Options of the Redis transport that say where a message is kept."""
 
-_BEAT = Script("nodes/beat", "ledger/row", "ledger/room")
-_DEPART = Script("nodes/depart", "ledger/row")
+_BEAT = Script("nodes/beat", "ledger/base", "ledger/row", "ledger/room")
+_DEPART = Script("nodes/depart", "ledger/base", "ledger/row")
 
 
 class Node(Record):
