@@ -7,17 +7,19 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from roundsman.cli.status import status
+from roundsman.core.events.records import Recovery
 from roundsman.doctor.supervision import check_supervisor
 from roundsman.settings import Retention, Settings
 from roundsman.store.connection import QuickStore
 from roundsman.store.fleet import fleet_state, memory
+from roundsman.store.ledger import claims, recoveries
 from roundsman.store.ledger.rows import read_field, read_row
 from roundsman.store.nodes.faults import read_counts
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.monitoring.health import report_from_history
 from roundsman.supervisor.reducer import process, shedding
 from roundsman.supervisor.reducer.rebuild import rebuild
-from tests.support.deliveries import run_through
+from tests.support.deliveries import delivery_of, run_through
 from tests.support.reducers import SteppedReducer, stored
 
 MESSAGE = b"m" * 700
@@ -119,6 +121,49 @@ def test_the_largest_messages_go_before_any_failure_does(store, reducer):
     assert taken(store) < 2_000_000
     assert [bool(read_field(store, each, "message")) for each in (small[0], large, larger)] == [True, True, False]
     assert counts(store) == {"failed": 22}
+
+
+def test_failures_go_in_the_order_in_which_they_ended(store, reducer):
+    long = run_through(store, "long", None, announced=True)
+    earlier = run(store, reducer, 200, "failed")
+    claims.leave(store, long, "failed")
+
+    allow(store, 600_000)
+    reducer.run_until(lambda: stored(store, earlier[0]) is None)
+    assert stored(store, "long").state == "failed"
+
+
+def test_what_may_still_be_sent_or_run_stays_fenced_and_does_not_come_back(store, reducer):
+    parent = run_through(store, "parent", None, announced=True)
+    claims.commit(store, parent, "completed", b"outcome")
+    step, zombie = run_through(store, "step", parent="parent"), run_through(store, "zombie", None, announced=True)
+    recoveries.end(store, read_row(store, "zombie"), "failed", Recovery(action="fail", done=True, detail="it hung"))
+    recoveries.answered(store, read_row(store, "zombie"))
+    reducer.drain()
+
+    allow(store, 1000)
+    reducer.run_until(lambda: counts(store) == {"running": 1})
+    copies = [claims.receive(store, replace(each, token="copy"), MESSAGE).decision for each in (step, zombie)]
+    assert (copies, claims.commit(store, zombie, "completed", b"")) == (["refuse"] * 2, False)
+    reducer.drain()
+    assert counts(store) == {"running": 1}
+
+
+def test_a_task_that_got_no_row_is_neither_dropped_nor_registered_once_it_has_ended(store):
+    of_release_1 = delivery_of("d1", "old token", "old tag")
+    claims.receive(store, of_release_1, MESSAGE)
+    claims.claim(store, of_release_1)
+    claims.leave(store, of_release_1, "completed")
+    store.redis.set(store.keys.private("room"), 0)
+    delivery = delivery_of("d1", "token", "tag", use="use")
+    retry = delivery_of("d2", "retry token", "retry tag", 1, 1, use="use")
+
+    assert [claims.receive(store, each, MESSAGE).decision for each in (delivery, retry)] == ["no_room"] * 2
+    delivery.no_room = True
+    assert claims.claim(store, delivery).decision == "unknown"
+    assert claims.commit(store, delivery, "completed", b"")
+    assert claims.leave(store, delivery, "completed")
+    assert claims.receive(store, replace(delivery, running=True, names_attempt=True), MESSAGE).decision != "run"
 
 
 def test_live_work_is_never_shed(store, reducer):

@@ -14,6 +14,7 @@ from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.task import Context, Task
 from celery.app.trace import TraceInfo, task_has_custom, trace_ok_t
+from celery.backends.base import Backend
 from celery.concurrency.base import BasePool
 from celery.exceptions import Ignore, TaskRevokedError
 from celery.worker import state as worker_state
@@ -85,6 +86,8 @@ def only_result_follows(task: Any) -> bool:
     """Asked as a body returns: whether the tracer has no next step to send, and no hook or signal to call."""
     request, kind = task.request, type(task)
     if request.callbacks or request.chain or request.chord or not vars(task.backend).get("_roundsman"):
+        return False
+    if type(task.backend).mark_as_done is not Backend.mark_as_done:
         return False
     if any(name in vars(task) or getattr(kind, name) is not getattr(Task, name) for name in _HOOKS):
         return False

@@ -39,7 +39,7 @@ def test_a_window_that_opens_among_them_takes_its_share():
 
 def test_a_schedule_is_not_blamed_for_runs_that_were_shed():
     kept = [run_at(3000, "failed"), *(run_at(ago) for ago in range(30, 600, 60))]
-    tally = Tally("t", "completed", NOW - 3570, NOW - 630, {"runs": 49})
+    tally = Tally("t", "completed", NOW - 3570, NOW - 630, {"runs": 49}, last_start=NOW - 630)
 
     [task] = build_report(kept, [Schedule(task="t", interval=60)], now=NOW, window=3600, tallies=[tally]).tasks
     assert (task.stalls, task.adherence, task.flags) == (0, 1, [])

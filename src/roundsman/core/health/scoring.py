@@ -118,7 +118,7 @@ def _score(
     outcomes = _outcomes(runs, shed)
     all_settled = sum(outcomes[each] for each in SETTLED)
     enabled = [schedule for schedule in schedules if schedule.enabled]
-    cadence = _cadence(known, max((each.last_at for each in tallies), default=None), enabled, window)
+    cadence = _cadence(known, max((each.last_start for each in tallies), default=0.0) or None, enabled, window)
     outputs_tracked = "reported" in shed or any(run.outputs is not None for run in runs)
     reported = sum(bool(run.outputs) for run in settled) + shed.get("reported", 0)
     judged = [run.verdicts for run in runs if run.verdicts is not None]

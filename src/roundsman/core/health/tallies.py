@@ -12,13 +12,14 @@ VERDICT = "verdict "
 
 
 class Tally(Struct, gc=False):
-    """Of one task's runs with one outcome. They are taken to be evenly spread between the first and the last."""
+    """Of one task's runs with one outcome. They are taken to have ended evenly between the first and the last."""
 
     task: str
     outcome: Outcome
     first_at: float
     last_at: float
     measures: dict[str, float]
+    last_start: float = 0.0
 
     def between(self, name: str, since: float, until: float) -> float:
         """From `since`, up to but not including `until`. Spans that meet add up to the whole."""

@@ -36,8 +36,8 @@ _SWEPT_WITHIN = 120.0
 class Reach(NamedTuple):
     shed_until: dict[str, float]
 
-    def has_shed(self, state: State, first_heard_at: float) -> bool:
-        return first_heard_at <= self.shed_until.get(state, -1.0)
+    def has_shed(self, state: State, last_heard_at: float) -> bool:
+        return last_heard_at <= self.shed_until.get(state, -1.0)
 
     def describe(self, now: float, kept_for: float) -> str | None:
         """None if nothing has gone before its time."""

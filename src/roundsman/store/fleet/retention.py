@@ -40,7 +40,7 @@ def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list
     old_briefs = list(islice(briefs.oldest_first(store, shard, until=now - retention.ended), MOST_AT_ONCE))
     briefs.drop(commit, shard, old_briefs)
     history.keep(commit.pipe, keys, shard, [(each.at, each.brief.summary(each.at)) for each in old_briefs])
-    recoveries.shed(store, "sizes", ended)
+    recoveries.shed(store, "message", dict.fromkeys(ended))
     _trim_events(commit, shard, position, now)
     return dropped, idle, MOST_AT_ONCE in map(len, (ended, silent, idle, old_rows, old_briefs))
 

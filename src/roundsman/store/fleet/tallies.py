@@ -25,10 +25,11 @@ _decode = msgspec.json.Decoder(tuple[str, Outcome, str]).decode
 def count(commit: Commit, summaries: Iterable[Summary]) -> None:
     tallies: dict[tuple[int, str, Outcome], Tally] = {}
     for run in map(run_of, summaries):
-        at = run.at or 0.0
+        at = run.ended_at or run.at or 0.0
         group = int(at // _HOUR * _HOUR), run.task, run.outcome
         tally = tallies.get(group) or tallies.setdefault(group, Tally(run.task, run.outcome, at, at, defaultdict(int)))
         tally.first_at, tally.last_at = min(tally.first_at, at), max(tally.last_at, at)
+        tally.last_start = max(tally.last_start, run.started_at or 0.0)
         for name, amount in measures_of(run):
             tally.measures[name] += amount
     keys, kept_for = commit.store.keys, commit.store.settings.retention.history
@@ -36,6 +37,7 @@ def count(commit: Commit, summaries: Iterable[Summary]) -> None:
         key = keys.private("tallies", hour)
         commit.add("ZADD", key, "LT", tally.first_at, _encode((task, outcome, "first_at")))
         commit.add("ZADD", key, "GT", tally.last_at, _encode((task, outcome, "last_at")))
+        commit.add("ZADD", key, "GT", tally.last_start, _encode((task, outcome, "last_start")))
         for name, amount in tally.measures.items():
             commit.add("ZINCRBY", key, amount, _encode((task, outcome, name)))
         commit.add("EXPIREAT", key, int(hour + _HOUR + kept_for))
@@ -54,5 +56,6 @@ def read_tallies(store: Store, since: float, until: float) -> list[Tally]:
         for member, amount in stored:
             task, outcome, name = _decode(member)
             groups[task, outcome][name] = amount
-        found += [Tally(*group, each.pop("first_at"), each.pop("last_at"), each) for group, each in groups.items()]
+        for group, each in groups.items():
+            found.append(Tally(*group, each.pop("first_at"), each.pop("last_at"), each, each.pop("last_start")))
     return found

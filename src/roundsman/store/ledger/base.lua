@@ -1,6 +1,6 @@
 -- What a dispatch needs whether or not it has a row.
 --   done:ID    string: all that is left of one that completed at its first try. It holds the digests of the mark and of
---              the token that ran it, the use, and a * in observe mode
+--              the token that ran it, the use, a * in observe mode, and a ! once its record is shed
 --   release_1  as in `store/upgrade.py`
 --   most_events, events:SHARD
 

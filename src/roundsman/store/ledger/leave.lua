@@ -21,8 +21,13 @@ if not row then
   -- It ran beside another use of its id, and the ledger never heard of it.
   if other_use and other_use.phase ~= 'settled' then return 1 end
   if not (delivery.no_room and take_room or has_last_room)(DISPATCH_BYTES) then
-    -- A Redis that is quite full refuses this, and the node then tells us again when that outage is over.
-    redis.call('SET', prefix .. 'room', '0', 'PX', 100)
+    -- A heartbeat may have asked for it to be registered. A Redis that is quite full refuses either write, and the node
+    -- then tells us again when that outage is over.
+    if has_last_room(0) then
+      redis.call('SET', prefix .. 'left:' .. delivery.token, '', 'EX', 10)
+    else
+      redis.call('SET', prefix .. 'room', '0', 'PX', 100)
+    end
     return 1
   end
   row = open(delivery, other_use)

@@ -56,8 +56,9 @@ end
 
 local function begin()
   local bytes = DISPATCH_BYTES + #message
-  if delivery.running and not has_last_room(bytes) then return answer('no_room') end
-  if not (delivery.running or delivery.names_attempt or take_room(bytes)) then
+  local has_left = delivery.running and redis.call('EXISTS', prefix .. 'left:' .. delivery.token) == 1
+  if has_left or (delivery.running and not has_last_room(bytes)) then return answer('no_room') end
+  if not (delivery.running or delivery.attempt > 1 or take_room(bytes)) then
     redis.call('HINCRBY', prefix .. 'counts', 'no_room', 1)
     redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)
     return answer('no_room')

@@ -1,6 +1,6 @@
 """The ledger as the supervisor uses it. Each change is one script, which compares the row with the one the job saw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -86,10 +86,10 @@ def enrol(store: Store, row: Row) -> bool:
     return bool(_ENROL(store, _encode(msgspec.to_builtins(row) | {"attempt": row.attempt})))
 
 
-def shed(store: Store, what: Literal["messages", "rows", "sizes"], ids: Sequence[str]) -> None:
-    """Give up what is kept of these dispatches, if they have ended."""
-    if ids:
-        _SHED(store, what, *ids)
+def shed(store: Store, what: Literal["message", "record"], parents: Mapping[str, str | None]) -> None:
+    """Give up what is kept of these dispatches, if they have ended. Each comes with the id of its parent."""
+    if parents:
+        _SHED(store, what, *(part for each, parent in parents.items() for part in (each, parent or "")))
 
 
 def _order(row: Row, **fields: object) -> bytes:

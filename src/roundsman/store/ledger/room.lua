@@ -1,5 +1,6 @@
 -- Whether Redis has room for more of ours, short of its maxmemory.
 --   room  string: the bytes that are left for new dispatches, less what has been taken since Redis was asked. Or 'any'
+--   left:TOKEN  string, for a few seconds: a delivery that had no row has ended, and must not be registered
 
 -- Besides its message, a dispatch takes about so much by the time that it has ended.
 local DISPATCH_BYTES = 3000

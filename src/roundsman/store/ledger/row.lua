@@ -222,10 +222,11 @@ end
 local function load_done(id, delivery)
   local stored = redis.call('GET', done_key(id))
   if not stored then return nil end
-  local mark, token, use, star = string.match(stored, '^(........)(........)([^*]*)(%*?)$')
+  local mark, token, use, star, shed = string.match(stored, '^(........)(........)([^*!]*)(%*?)(!*)$')
   local row = {
     id = id, phase = 'settled', state = 'completed', attempt = 1, leg = 0, runtime = 'celery', done = mark, use = use,
-    ticket = token, observed = star ~= '' or nil, keep = math.max(1, redis.call('TTL', done_key(id))),
+    ticket = token, observed = star ~= '' or nil, shed = shed ~= '' and 'record' or nil,
+    keep = math.max(1, redis.call('TTL', done_key(id))),
   }
   if delivery and digest(delivery.token) == token then row.ticket = delivery.token end
   if delivery and delivery.remember then
@@ -242,7 +243,9 @@ end
 -- The row of a delivery's own use of its id; and after that the row of any other use that has the id.
 local function load_for(delivery)
   local row = load(delivery.id, delivery)
-  if row and is_same_use(row, delivery) then return row end
+  -- A delivery that the ledger has matched with a row of release 1 has no use either.
+  local is_earlier = row and row.phase == 'settled' and delivery.use and not row.use
+  if row and is_same_use(row, delivery) and not is_earlier then return row end
   return load_spent(delivery), row
 end
 
@@ -251,7 +254,7 @@ local function record_drop(row, delivery, why)
   local observed = delivery.observed and (not row or row.observed)
   redis.call('HINCRBY', prefix .. 'counts', observed and 'would_drop' or 'dropped', 1)
   redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)
-  if not row or row.spent then return end
+  if not row or row.spent or row.shed == 'record' then return end
   -- An event about a dispatch that fleet state has let go of would bring it back.
   local shown_for = tonumber(redis.call('GET', prefix .. 'keep') or row.keep)
   if row.phase == 'settled' and now - (row.settled_at or row.entered) > 0.9 * shown_for then return end

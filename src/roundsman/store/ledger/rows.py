@@ -1,6 +1,7 @@
 """What the ledger holds for a dispatch, and how it is read. `claims` and `recoveries` change it."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import msgspec
 from msgspec import field
@@ -170,8 +171,8 @@ class _Ended(_Handed, kw_only=True):
     forgotten: bool = False
     """It ended only because nothing more was heard of it, so its message still runs if it comes."""
     settled_at: float | None = None
-    shed: bool = False
-    """Its message has been given up for want of memory."""
+    shed: Literal["message", "record"] | None = None
+    """What has been given up: its message, or its place in fleet state as well."""
     done: str | None = None
     """Never stored: the digest of its mark, on what a script makes of `done:ID`."""
     spent: bool = False

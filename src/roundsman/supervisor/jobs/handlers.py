@@ -151,7 +151,7 @@ def _why_not(name: str, row: Row, attempt: int, job: Job, *, judged: bool) -> st
     if row.ended and not (name == "requeue" and not judged and row.state != "completed"):
         return f"it has {'been ' if row.state in ('stopped', 'cancelled') else ''}{row.state} already"
     if row.shed:
-        return "its message was given up to keep within retention.max_memory, so send the task again yourself"
+        return "its message has gone, by retention.ended or retention.max_memory; send the task again yourself"
     if row.phase == "finishing" and not judged:
         return "it has finished, and its result is being stored"
     if row.phase == "handed" and name == "requeue":

@@ -83,7 +83,7 @@ class _ShardRebuild:
             for journal, _ in batch.dispatches
             if not journal.state.ended or journal.tip.received_at > now - kept_for.ended
             # A brief dispatch is stored as the log has it, and one that was shed has been counted.
-            if journal.id in found or not reach.has_shed(journal.state.state, journal.tip.first_received_at)
+            if journal.id in found or not reach.has_shed(journal.state.state, journal.tip.received_at)
             if not found.get(journal.id)
         ]
         dispatches, stray_dispatches = self._with_stored(DISPATCHES, unexpired)

@@ -5,7 +5,7 @@ Each reducer measures the whole namespace, and sheds what is due from its own sh
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +14,8 @@ from math import ceil
 import redis
 
 from roundsman.core.rules.memory import NEARLY_FULL, PRESSURE, Kept, Part, RedisMemory, to_shed
+from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.state.journal import Journal
 from roundsman.store.connection import Store
 from roundsman.store.fleet import briefs, fleet_state, history, journals, memory, tallies
 from roundsman.store.keys import SHARDS, shard_of
@@ -28,6 +30,7 @@ YOUNGEST = 5.0
 """Nothing is shed sooner, since a heartbeat or a report that was on its way would bring it back."""
 MOST_AT_ONCE = 5000
 _MEASURE_WHEN_IDLE = 60.0
+_PAGE = 100
 _RELIEVED = 0.85
 
 
@@ -37,6 +40,7 @@ class Shedder:
         self._store, self._commit, self._keep_alive = store, commit, keep_alive
         self._measured_at = -float("inf")
         self._was_over = False
+        self._none_before: dict[tuple[Part, int], float] = {}
         self._alarmed: bool | None = None
         self._turned_away: int | None = None
 
@@ -53,7 +57,7 @@ class Shedder:
         kept = memory.measure(store, spans)
         plan = to_shed(kept, store.settings.retention.max_memory, server)
         self._was_over = bool(plan)
-        shedding = _Shedding(store, self._commit, self._keep_alive, dict(folders), spans, now)
+        shedding = _Shedding(store, self._commit, self._keep_alive, dict(folders), spans, now, self._none_before)
         for part, amount in plan.items():
             shedding.shed(part, amount, kept[part].items)
 
@@ -86,10 +90,12 @@ class _Shedding:
     folders: dict[int, ShardFolder]
     spans: memory.Spans
     now: float
+    none_before: dict[tuple[Part, int], float]
+    """By state and shard, from round to round: how far the ended dispatches have been searched in vain."""
 
     def shed(self, part: Part, amount: Kept, out_of: int) -> None:
         if part in memory.ENDINGS:
-            self._dispatches(part, amount.items)
+            self._dispatches(part, amount.items, out_of)
         elif part == "changes":
             self._changes(amount.items)
         elif part == "messages":
@@ -111,23 +117,42 @@ class _Shedding:
             commit.add("XDEL", self.store.keys.events(folder.shard), *(each.entry_id for each in old))
             tallies.count(commit, (each.brief.summary(each.at) for each in old))
             self._run(commit, "briefs", old[-1].at)
-            recoveries.shed(self.store, "rows", [each.brief.dispatch_id for each in old])
+            recoveries.shed(self.store, "record", {each.brief.dispatch_id: each.brief.parent_id for each in old})
 
-    def _dispatches(self, state: Part, count: int) -> None:
-        key, by_shard = fleet_state.index_key(self.store.keys, state), defaultdict(list)
-        for entry in self.store.redis.zrangebylex(key, self.spans.first_entry, "+", 0, min(count, MOST_AT_ONCE)):
-            dispatch_id = fleet_state.id_in(entry.decode())
-            by_shard[shard_of(dispatch_id)].append(dispatch_id)
-        for shard in by_shard.keys() & self.folders.keys():
+    def _dispatches(self, state: Part, count: int, out_of: int) -> None:
+        from_each = min(count if count >= out_of else 8 + 2 * count // SHARDS, MOST_AT_ONCE)
+        found = [each for shard in self.folders for each in islice(self._ended_as(state, shard), from_each)]
+        found.sort(key=lambda journal: journal.tip.received_at)
+        by_shard: dict[int, dict[str, Journal[Dispatch]]] = defaultdict(dict)
+        for journal in found[: count if count >= out_of else ceil(count * len(self.folders) / SHARDS)]:
+            by_shard[shard_of(journal.id)][journal.id] = journal
+        for shard, old in by_shard.items():
             self.keep_alive()
-            stored = journals.load(self.store, journals.DISPATCHES, shard, by_shard[shard])
-            if ids := [each for each, journal in stored.items() if journal.tip.received_at < self.now - YOUNGEST]:
-                commit = self.commit(self.folders[shard])
-                journals.drop_dispatches(commit, shard, ids)
-                tallies.count(commit, history.take(commit, shard, ids))
-                self._run(commit, state, max(stored[each].tip.first_received_at for each in ids))
-                self.folders[shard].dispatches.forget(*ids)
-                recoveries.shed(self.store, "rows", ids)
+            commit = self.commit(self.folders[shard])
+            journals.drop_dispatches(commit, shard, list(old))
+            tallies.count(commit, history.take(commit, shard, list(old)))
+            self._run(commit, state, max(journal.tip.received_at for journal in old.values()))
+            self.folders[shard].dispatches.forget(*old)
+            parents = {each: journals.listing_of(journal.state).parent_id for each, journal in old.items()}
+            recoveries.shed(self.store, "record", parents)
+
+    def _ended_as(self, state: Part, shard: int) -> Iterator[Journal[Dispatch]]:
+        """In the order in which they ended."""
+        key = fleet_state.heard_key(self.store.keys, "ended", shard)
+        since, met_one = max(self.spans.after, self.none_before.get((state, shard), 0.0)), False
+        for start in range(0, 2 * MOST_AT_ONCE, _PAGE):
+            self.keep_alive()
+            page = self.store.redis.zrangebyscore(key, since, self.now - YOUNGEST, start, _PAGE)
+            for journal in journals.load(
+                self.store, journals.DISPATCHES, shard, [each.decode() for each in page]
+            ).values():
+                if not met_one:
+                    self.none_before[state, shard] = journal.tip.received_at - 0.001
+                if journal.state.state == state and journal.tip.first_received_at >= self.spans.after:
+                    met_one = True
+                    yield journal
+            if len(page) < _PAGE:
+                return
 
     def _sessions(self, folder: ShardFolder, count: int) -> None:
         key = fleet_state.heard_key(self.store.keys, "sessions", folder.shard)
@@ -154,7 +179,7 @@ class _Shedding:
             if size > 0:
                 ids.append(dispatch_id.decode())
                 size -= own
-        recoveries.shed(self.store, "messages", ids)
+        recoveries.shed(self.store, "message", dict.fromkeys(ids))
         self._run(self.commit(), "messages", self.now)
 
     def _log(self, folder: ShardFolder, share: float) -> None:
