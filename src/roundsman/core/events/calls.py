@@ -1,11 +1,11 @@
 """Turns a raw tool call into what may be stored of it. Standard library only: the hook imports this."""
 
-import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import TypedDict
 
 from roundsman.core.events.fingerprints import as_text, fingerprint, without_noise, without_occasion
+from roundsman.core.events.patterns import compiled
 from roundsman.core.events.redaction import redact
 from roundsman.core.events.shell_commands import READ_LIMIT, Command
 
@@ -76,7 +76,7 @@ def describe_call(tool_name: str | None, given: object, result: object = None, *
 
 def describe_text(text: str) -> Call:
     """Fingerprints of something an agent said. Case, punctuation and noise make no difference."""
-    words = re.findall(r"\w+", without_noise(as_text(text) or "").lower())
+    words = compiled(r"\w+").findall(without_noise(as_text(text) or "").lower())
     return Call(output=fingerprint(" ".join(words))) if words else Call()
 
 
@@ -106,7 +106,7 @@ def _describe_command(call: Call, command: Command, given: object) -> object:
     call["manner"] = "runs"
     if command.verifies():
         call["tool_class"] = "verify"
-    elif re.search(_CHECKING, command.text):
+    elif compiled(_CHECKING).search(command.text):
         call["manner"] = "checks"
     if command.sleeps():
         call["manner"] = "waits"
@@ -132,7 +132,7 @@ def _gist(call: Call, text: str, command: Command | None) -> str:
     if command:
         # Fields beside the command, such as its directory, are part of what it acts on.
         return " ".join([*command.operands(), text.replace(command.text, "")])
-    words = re.findall(r"-?\d+|\w+", text.lower())
+    words = compiled(r"-?\d+|\w+").findall(text.lower())
     is_query = call["tool_class"] == "read" and "excerpt" not in call and all(word.isalpha() for word in words)
     return " ".join(sorted(words) if is_query else words)
 
@@ -145,7 +145,7 @@ def _describe_result(call: Call, result: object) -> None:
     call["output"] = fingerprint(quiet)
     if (error := without_occasion(quiet, ids=True)) != quiet:
         call["error"] = fingerprint(error)
-    if len(quiet) < 500 and call["tool_class"] in ("read", "other") and re.search(_PENDING, quiet.lower()):
+    if len(quiet) < 500 and call["tool_class"] in ("read", "other") and compiled(_PENDING).search(quiet.lower()):
         # Between two commands a model thinks, which is no pacing. Between two calls from code, the code slept.
         call["manner"] = "checks" if call.get("manner") in ("runs", "checks") else "waits"
 
@@ -153,7 +153,7 @@ def _describe_result(call: Call, result: object) -> None:
 @lru_cache(maxsize=1024)
 def _read_name(tool_name: str) -> tuple[str, bool]:
     """The kind of tool, and whether it waits, going by each word of its name and each two neighbours joined."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool_name.rpartition("__")[2])]
+    words = [word.lower() for word in compiled(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall(tool_name.rpartition("__")[2])]
     said = {*words, *map(str.__add__, words, words[1:])}
     return next((kind for kind, names in _TOOL_KINDS.items() if names & said), "other"), bool(said & _WAITING_TOOLS)
 
@@ -191,9 +191,14 @@ def _place(kind: str, given: object) -> str | None:
         place = next((given[key] for key in _PLACE_KEYS if key in given), None)
     if place is None and kind == "write":
         # In a patch, deep in the arguments, or in JSON that its producer cut short.
-        found = re.search(_NAMED_FILE, (as_text(given) or "")[:1000])
+        found = compiled(_NAMED_FILE).search((as_text(given) or "")[:1000])
         place = found and (found[1] or found[2])
-    elif place is None and kind == "read" and isinstance(given, str) and re.fullmatch(r"[^\s/]*+/\S*+", given[:1001]):
+    elif (
+        place is None
+        and kind == "read"
+        and isinstance(given, str)
+        and compiled(r"[^\s/]*+/\S*+").fullmatch(given[:1001])
+    ):
         place = given
     return place if isinstance(place, str) and len(place) <= 1000 else None
 

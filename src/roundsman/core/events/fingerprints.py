@@ -1,9 +1,10 @@
 """Turns any value into text, takes the noise out, and hashes it. Standard library only: the hook imports this."""
 
-import re
 from _blake2 import blake2b  # hashlib has the same one, and would load OpenSSL into the hook
 from binascii import b2a_base64
 from collections.abc import Mapping
+
+from roundsman.core.events.patterns import compiled
 
 WIDTH = 6
 """Characters in a fingerprint: 36 bits, ample where only a few dozen are ever compared."""
@@ -66,17 +67,19 @@ def as_text(value: object) -> str | None:
 def without_noise(text: str) -> str:
     """Masks times of day, durations, pids, memory addresses, request ids, colours and temporary names."""
     if "mp/" in text or "/T/" in text:
-        text = re.sub(_TEMPORARY, r"\1#", text)
-    if re.search(r"\d", text):
-        text = re.sub(_NOISE, "#", text)
+        text = compiled(_TEMPORARY).sub(r"\1#", text)
+    if compiled(r"\d").search(text):
+        text = compiled(_NOISE).sub("#", text)
     return " ".join(text.split())
 
 
 def without_occasion(text: str, *, ids: bool) -> str:
     """Masks epoch times and attempt numbers too, and with `ids`, dates, random ids and ephemeral ports."""
-    if not re.search(r"\d", text) or not re.search(_CLUES_TO_IDS if ids else _CLUES_TO_OCCASION, text.lower()):
+    if not compiled(r"\d").search(text) or not compiled(_CLUES_TO_IDS if ids else _CLUES_TO_OCCASION).search(
+        text.lower()
+    ):
         return text
-    return re.sub(f"(?i){_IDS}|{_OCCASION}" if ids else f"(?i){_OCCASION}", "#", text)
+    return compiled(f"(?i){_IDS}|{_OCCASION}" if ids else f"(?i){_OCCASION}").sub("#", text)
 
 
 def _shortened(text: str) -> str:

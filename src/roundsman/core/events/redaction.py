@@ -6,6 +6,8 @@ compiled only once a text holds one of its clues, since the hook would pay for c
 
 import re
 
+from roundsman.core.events.patterns import compiled
+
 HIDDEN = "***"
 
 # An unclosed quote runs to the end, so that a text cut by someone else still gives nothing away.
@@ -60,13 +62,13 @@ def redact(text: str) -> str:
     for clues, pattern, replacement in _SHAPES:
         for clue in clues:
             if clue in lowered:
-                text = re.sub(pattern, replacement, text)
+                text = compiled(pattern).sub(replacement, text)
                 break
     if "-p" in lowered or "-a" in lowered:
         text = _hide_short_flags(text)
     if any(map(lowered.__contains__, _SECRET_CLUES)):
         text = _hide_fields(text)
-    return re.sub(r"(?a)(?<![\w+/-])[\w+/-]{24,}+={0,2}", _hide_if_random, text)
+    return compiled(r"(?a)(?<![\w+/-])[\w+/-]{24,}+={0,2}").sub(_hide_if_random, text)
 
 
 def _hide_short_flags(text: str) -> str:
@@ -84,21 +86,21 @@ def _hide_short_flags(text: str) -> str:
                 return match["flag"] + HIDDEN
         return match[0]
 
-    return re.sub(_SHORT_FLAGS, replace, text)
+    return compiled(_SHORT_FLAGS).sub(replace, text)
 
 
 def _hide_fields(text: str) -> str:
     """Hides the value after a secret's name, in options, headers, query strings, JSON and YAML."""
     kept: list[str] = []
     done = 0
-    is_secret = re.compile(_SECRET_NAME).search
-    for field in re.finditer(_FIELD_NAME, text):
+    is_secret = compiled(_SECRET_NAME).search
+    for field in compiled(_FIELD_NAME).finditer(text):
         name, joint = field[1], field[2].strip()
         if field.start() < done or not is_secret(name):
             continue
-        if not joint and not re.fullmatch(_SPACED_NAMES, name):
+        if not joint and not compiled(_SPACED_NAMES).fullmatch(name):
             continue
-        if value := re.compile(_value_pattern(text, field)).match(text, field.end()):
+        if value := compiled(_value_pattern(text, field)).match(text, field.end()):
             kept += text[done : field.end()], HIDDEN
             done = value.end()
     return "".join(kept) + text[done:]
@@ -117,9 +119,9 @@ def _value_pattern(text: str, field: re.Match[str]) -> str:
 def _hide_if_random(match: re.Match[str]) -> str:
     """Names and paths are made of words; keys switch between letters, digits and cases every few characters."""
     word = match[0]
-    if re.search(r"(?<![0-9a-fA-F])[0-9a-fA-F]{32}", word):
-        return re.sub(r"[0-9a-fA-F]{32,}+", HIDDEN, word)
-    pieces = re.findall(r"[A-Z]?[a-z]++|[A-Z]++|\d++", word)
+    if compiled(r"(?<![0-9a-fA-F])[0-9a-fA-F]{32}").search(word):
+        return compiled(r"[0-9a-fA-F]{32,}+").sub(HIDDEN, word)
+    pieces = compiled(r"[A-Z]?[a-z]++|[A-Z]++|\d++").findall(word)
     letters = sum(map(len, pieces))
-    unbroken = max(map(len, re.split(r"[-_/]", word)))
+    unbroken = max(map(len, compiled(r"[-_/]").split(word)))
     return HIDDEN if unbroken >= 13 and letters < 3 * len(pieces) else word

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from roundsman.core.events.patterns import compiled
 from roundsman.core.events.redaction import redact
 
 READ_LIMIT = 8192
@@ -70,10 +71,10 @@ class Command:
         text = self.text.replace("\\\n", " ")
         if "<<" in text:
             self.edits = True
-            text = re.sub(_HEREDOC, r"\2", text)
+            text = compiled(_HEREDOC).sub(r"\2", text)
         words: list[str] = []
         redirected = False
-        for token in re.findall(_TOKEN, text):
+        for token in compiled(_TOKEN).findall(text):
             if token in ";&|()\n":
                 yield words
                 words = []
@@ -119,18 +120,18 @@ class Command:
                 is_flag = word[:1] == "-" and (word[1:].isalpha() or word == "-print0")
                 if not is_plumbing and not is_flag:
                     kept.append(word)
-        return re.findall(r"-?\d++|\w++", re.sub(_SYNTAX, " ", " ".join(kept)))
+        return compiled(r"-?\d++|\w++").findall(compiled(_SYNTAX).sub(" ", " ".join(kept)))
 
     def headline(self) -> str:
         """Its first line, without secrets or the text it carries: documents, messages, prompts, what it echoes."""
         text = self.text.strip().replace("\\\n", " ")
-        if wrapped := re.match(r"""(?s)(?:\S*/)?(?:ba|z|da)?sh -l?c (["'])(.*)\1$""", text):
+        if wrapped := compiled(r"""(?s)(?:\S*/)?(?:ba|z|da)?sh -l?c (["'])(.*)\1$""").match(text):
             text = wrapped[2]
-        text = re.sub(r""""(?:[^"\\]|\\.)*+"?|'[^']*+'?""", _without_prose, redact(text))
+        text = compiled(r""""(?:[^"\\]|\\.)*+"?|'[^']*+'?""").sub(_without_prose, redact(text))
         line, more, _ = text.partition("\n")
         line, document, _ = line.partition("<<")
         if "echo" in line or "printf" in line:
-            line = re.sub(r"""\b(echo|printf) (?:"[^"]*+"|'[^']*+'|[^|>;&])++([|>]?)""", _without_echoed, line)
+            line = compiled(r"""\b(echo|printf) (?:"[^"]*+"|'[^']*+'|[^|>;&])++([|>]?)""").sub(_without_echoed, line)
         return " ".join(line.split()) + (" …" if more or document else "")
 
 
@@ -198,14 +199,14 @@ def _verifies(words: list[str]) -> bool:
         if verb == "workspace":
             verb, *after = after[1:] or [""]
         script = (_past_options(after) or [""])[0] if verb in ("run", "run-script") else verb
-        return script == "t" or script in _CHECKERS or bool(re.fullmatch(_CHECK_NAME, script))
+        return script == "t" or script in _CHECKERS or bool(compiled(_CHECK_NAME).fullmatch(script))
     if program in _BUILD_TOOLS:
         targets = [word for before, word in zip(words, arguments, strict=False) if before not in ("-x", "-C", "-f")]
-        return any(re.fullmatch(f"{_CHECK_NAME}|{_GRADLE_CHECK}", target) for target in targets)
+        return any(compiled(f"{_CHECK_NAME}|{_GRADLE_CHECK}").fullmatch(target) for target in targets)
     if program in _FORMATTERS:
         return bool({"--check", "--check-only", "-check", "--verify-no-changes"} & set(arguments))
     if program == "node":
         return "--test" in arguments
     # A project's own script. Bare `test` and `/bin/test` are the shell's, and check_status.sh checks no code.
     is_script = "." in program or ("/" in words[0] and not words[0].startswith("/"))
-    return is_script and not program.startswith(("check_", "check-")) and bool(re.fullmatch(_CHECK_NAME, program))
+    return is_script and not program.startswith(("check_", "check-")) and bool(compiled(_CHECK_NAME).fullmatch(program))
