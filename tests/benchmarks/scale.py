@@ -40,7 +40,7 @@ def age(fleet, calls):
         fleet.report(attempts, 2 * calls)
         until(lambda: min((heard := listening(fleet.store)).heard_until) > heard.now - 0.3, "the reducer")
         now = fleet.store.now()
-        moments = {attempt.ticket.id: now + random.uniform(0, AUTO_TIMEOUT) for attempt in attempts}
+        moments = {attempt.delivery.id: now + random.uniform(0, AUTO_TIMEOUT) for attempt in attempts}
         due.make_due(fleet.store, "check", moments)
 
 
@@ -61,10 +61,10 @@ class Planter(threading.Thread):
             hung = random.choice(fleet.nodes).start_attempt(declared)
             now = fleet.store.now()
             fleet.report([hung], 2)
-            self._hung[hung.ticket.id] = now + HUNG_AFTER
+            self._hung[hung.delivery.id] = now + HUNG_AFTER
 
     def deadlines(self):
-        return self._hung | {each.ticket.id: each.last_beat + Policy().heartbeat_timeout for each in self._dead}
+        return self._hung | {each.delivery.id: each.last_beat + Policy().heartbeat_timeout for each in self._dead}
 
 
 def verdicts(store):
