@@ -65,7 +65,7 @@ def describe_call(tool_name: str | None, given: object, result: object = None, *
 
     Takes any value and never raises. None means that the input or result is not known.
     """
-    call = Call(tool_class="other")
+    call: Call = {"tool_class": "other"}
     # A user's objects run the user's code. Whatever that raises costs the rest of the description, never the task.
     with suppress(Exception):
         _describe_input(call, (tool_name or "")[:200], _parsed(given))

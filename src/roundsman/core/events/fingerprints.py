@@ -13,6 +13,8 @@ _MAX_VALUES = 10_000
 _MAX_DEPTH = 32
 _SCANNED = 32_768
 _HASHED = 1 << 20
+_EMPTY_HASH = blake2b(digest_size=WIDTH)
+"""Copying it is quicker than setting up a new one."""
 
 # Types whose `str` is their value. Nothing else is asked to print itself: that may run a query, or leave data out.
 _PRINTABLE_MODULES = ("datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid")
@@ -20,16 +22,24 @@ _PRINTABLE_MODULES = ("datetime", "decimal", "fractions", "ipaddress", "pathlib"
 _IS = r"""["']?[ \t]*+[:=#]?[ \t]*+["']?"""
 _UNIT = r"(?:[nuµm]?s|secs?|(?:milli)?seconds?|m|mins?|minutes?|h|hours?)"
 # A time is no noise where it measures progress: `eta 5m`, `40s left`, `00:01:10 of 00:09:00`.
-_NOISE = (
-    r"(?i)(?<![a-z0-9])(?:"
-    r"(?=\d)(?<!eta )(?<!eta: )(?<!time=(?=\d\d:))(?<!\d[.:])(?>\d\d?:\d\d:\d\d(?:[.,]\d++)?|0x[0-9a-f]{6,}+"
+_UNLABELLED = (
+    r"(?=[\d\x1b])(?:(?<![a-z0-9])"
+    r"(?<!eta )(?<!eta: )(?<!time=(?=\d\d:))(?<!\d[.:])(?>\d\d?:\d\d:\d\d(?:[.,]\d++)?|0x[0-9a-f]{6,}+"
     rf"|(?:\d++(?:\.\d++)? ?(?-i:{_UNIT})(?![a-z]))++)(?! ?/ ?\d| of | left| remain)"
-    r"|(?:p?pid|pgid|process(?: id)?(?= \d{3})|goroutine|elapsed|duration|latency|uptime|time|timestamp|ts)"
-    rf"(?:_?(?:ms|s|seconds|time))?{_IS}\d++(?:\.\d++)?(?![\d:/%-]| of )(?: ?{_UNIT}\b)?"
-    rf"|(?:request|req|trace|span|correlation|chunk|tool_use)[-_ ]?id{_IS}[\w-]++"
-    r")|(?=[\d\x1b])"
-    r"(?:(?<=\dt)\d\d[:_]\d\d[:_]\d\d(?:[._,]\d++)?|(?<=\w\[)\d{3,7}(?=\]:)|(?<=\(node:)\d++|\x1b\[[\d;]*+[a-z])"
+    r"|(?<=\dt)\d\d[:_]\d\d[:_]\d\d(?:[._,]\d++)?|(?<=\w\[)\d{3,7}(?=\]:)|(?<=\(node:)\d++|\x1b\[[\d;]*+[a-z])"
 )
+_LABELLED = (
+    r"(?<![a-z0-9])(?:"
+    r"(?:p?pid|pgid|process(?: id)?(?= \d{3})|goroutine|elapsed|duration|latency|uptime|time|timestamp|ts)"
+    rf"(?:_?(?:ms|s|seconds|time))?{_IS}\d++(?:\.\d++)?(?![\d:/%-]| of )(?: ?{_UNIT}\b)?"
+    rf"|(?:request|req|trace|span|correlation|chunk|tool_use)[-_ ]?id{_IS}[\w-]++)"
+)
+# Every label holds one of these. Trying each label at each word takes three quarters of the time, and few texts have any.
+_CLUES_TO_LABELS = (
+    r"pid|pgid|process|goroutine|elapsed|duration|latency|time|ts(?<![a-z]ts)|req|trace|span|correlation|chunk|tool_use"
+)
+_NOISE = f"(?i){_UNLABELLED}|{_LABELLED}"
+_UNLABELLED_NOISE = f"(?i){_UNLABELLED}"
 _TEMPORARY = (
     r"(/te?mp/|/var/folders/[^/\s]++/[^/\s]++/T/)"
     r"(?:pytest-of-[\w.-]++/pytest-\d++|\.?tmp[\w.-]{4,}+|(?=[\w.-]*?\d)[\w.-]++(?=/)"
@@ -51,12 +61,15 @@ class _Unreadable(Exception):
 
 
 def fingerprint(text: str) -> str:
-    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=WIDTH).digest()
-    return b2a_base64(digest).decode()[:WIDTH]
+    state = _EMPTY_HASH.copy()
+    state.update(text.encode("utf-8", "surrogatepass"))
+    return b2a_base64(state.digest()).decode()[:WIDTH]
 
 
 def as_text(value: object) -> str | None:
     """At most about 32 KB that stand for `value` in every process, or None if it cannot be read."""
+    if type(value) is str and len(value) <= _SCANNED:
+        return value
     try:
         return _shortened(_shortened(value) if type(value) is str else _Reader().read(value, ()))
     except Exception:
@@ -69,7 +82,9 @@ def without_noise(text: str) -> str:
     if "mp/" in text or "/T/" in text:
         text = compiled(_TEMPORARY).sub(r"\1#", text)
     if compiled(r"\d").search(text):
-        text = compiled(_NOISE).sub("#", text)
+        # Outside ASCII, `lower` and a pattern that ignores case disagree about a few letters.
+        may_have_labels = not text.isascii() or compiled(_CLUES_TO_LABELS).search(text.lower())
+        text = compiled(_NOISE if may_have_labels else _UNLABELLED_NOISE).sub("#", text)
     return " ".join(text.split())
 
 
@@ -117,7 +132,7 @@ class _Reader:
 
     def _compound(self, value: object, within: tuple[int, ...]) -> str:
         if isinstance(value, Mapping):
-            fields = (f"{self.read(key, within)}: {self.read(item, within)}" for key, item in value.items())
+            fields = [f"{self.read(key, within)}: {self.read(item, within)}" for key, item in value.items()]
             return "{" + ", ".join(sorted(fields)) + "}"
         if isinstance(value, set | frozenset):
             return "{" + ", ".join(sorted(self.read(item, within) for item in value)) + "}"

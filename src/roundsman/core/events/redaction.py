@@ -55,6 +55,8 @@ _SHORT_FLAGS = (
     rf"""|(?<![^\s"'])(?P<flag>-[paP](?:["'],[ \t]*+|[ \t]*+))(?P<value>(?![-;&|]){_ARGUMENT})"""
 )
 
+_LONG_WORD = r"(?a)(?<![\w+/-])[\w+/-]{24,}+={0,2}"
+
 
 def redact(text: str) -> str:
     """`text` with `***` in place of each secret. Call this before cutting a text short, never after."""
@@ -66,9 +68,11 @@ def redact(text: str) -> str:
                 break
     if "-p" in lowered or "-a" in lowered:
         text = _hide_short_flags(text)
-    if any(map(lowered.__contains__, _SECRET_CLUES)):
-        text = _hide_fields(text)
-    return compiled(r"(?a)(?<![\w+/-])[\w+/-]{24,}+={0,2}").sub(_hide_if_random, text)
+    for clue in _SECRET_CLUES:
+        if clue in lowered:
+            text = _hide_fields(text)
+            break
+    return compiled(_LONG_WORD).sub(_hide_if_random, text)
 
 
 def _hide_short_flags(text: str) -> str:
@@ -119,9 +123,9 @@ def _value_pattern(text: str, field: re.Match[str]) -> str:
 def _hide_if_random(match: re.Match[str]) -> str:
     """Names and paths are made of words; keys switch between letters, digits and cases every few characters."""
     word = match[0]
+    if not compiled(r"[^-_/]{13}").search(word):
+        return word
     if compiled(r"(?<![0-9a-fA-F])[0-9a-fA-F]{32}").search(word):
         return compiled(r"[0-9a-fA-F]{32,}+").sub(HIDDEN, word)
     pieces = compiled(r"[A-Z]?[a-z]++|[A-Z]++|\d++").findall(word)
-    letters = sum(map(len, pieces))
-    unbroken = max(map(len, compiled(r"[-_/]").split(word)))
-    return HIDDEN if unbroken >= 13 and letters < 3 * len(pieces) else word
+    return HIDDEN if sum(map(len, pieces)) < 3 * len(pieces) else word

@@ -26,6 +26,8 @@ _PREFIXES = _names(
 )
 _LAUNCHERS = _names("uv poetry pipenv pdm hatch rye pixi conda mamba micromamba pipx coverage")
 _EXECUTORS = _names("npm pnpm yarn bundle composer")
+_CONTAINERS = _names("docker podman docker-compose")
+_WITH_VERBS = _LAUNCHERS | _EXECUTORS | _CONTAINERS
 _VALUED_OPTIONS = _names(
     "-u -n -k -C -f -w -e -p -v -F -W -X --with --python --project --directory --extra --group --package --prefix "
     "--filter --workspace --cwd --dir --name --env --from --signal --file --user --workdir"
@@ -51,6 +53,8 @@ _CHECK_NAME = (
     r"(?:.*:|run[-_]?|unit[-_]|integration[-_])?(?:tests?|lint|check|type-?check|verify|spec|e2e)(?:[-_:.].*)?"
 )
 _GRADLE_CHECK = r"(?:.*:)?(?:test|lint)[A-Z]\w*|(?!compile|assemble)\w+(?:Test|Check)"
+_DOES_NOT_CHECK = _names("--version --help --init")
+_WAITING = _names("wait watch --wait --watch")
 _PLUMBING = _names("true false sudo xargs rm mkdir cat tr sed awk paste column sort uniq wc head tail tee echo")
 
 
@@ -102,24 +106,23 @@ class Command:
 
     def verifies(self) -> bool:
         """Whether it runs tests, a linter or a type checker."""
-        return any(_verifies(words) for words in self.parts)
+        return any(map(_verifies, self.parts))
 
     def sleeps(self) -> bool:
         """Whether it waits on purpose."""
-        return any(
-            _program(words[0]) in ("sleep", "start-sleep") or {"wait", "watch", "--wait", "--watch"} & set(words[:4])
-            for words in self.parts
-        )
+        return any(map(_sleeps, self.parts))
 
     def operands(self) -> list[str]:
         """What it acts on, in order: its words without short flags, quoting, punctuation or plumbing."""
         kept: list[str] = []
         for words in self.parts:
-            for before, word in zip(["", *words], words, strict=False):
+            before = ""
+            for word in words:
                 is_plumbing = word in _PLUMBING and before in ("", "-exec")
                 is_flag = word[:1] == "-" and (word[1:].isalpha() or word == "-print0")
                 if not is_plumbing and not is_flag:
                     kept.append(word)
+                before = word
         return compiled(r"-?\d++|\w++").findall(compiled(_SYNTAX).sub(" ", " ".join(kept)))
 
     def headline(self) -> str:
@@ -177,8 +180,10 @@ def _launched(words: list[str]) -> list[str] | None:
         return _past_options([word for word in rest if word not in ("-u", "-v")]) or None
     if program in _SHELLS and rest and not rest[0].startswith("-"):
         return rest
+    if program not in _WITH_VERBS:
+        return None
     verb, *after = _past_options(rest) or [""]
-    if program in ("docker", "podman", "docker-compose") and verb in ("exec", "run"):
+    if program in _CONTAINERS and verb in ("exec", "run"):
         return _past_options(after)[1:] or None
     if program == "docker" and verb == "compose":
         return ["docker-compose", *after]
@@ -188,9 +193,13 @@ def _launched(words: list[str]) -> list[str] | None:
     return (["npm", *rest] if rest[:1] in (["test"], ["lint"], ["typecheck"]) else rest) if launches else None
 
 
+def _sleeps(words: list[str]) -> bool:
+    return _program(words[0]) in ("sleep", "start-sleep") or not _WAITING.isdisjoint(words[:4])
+
+
 def _verifies(words: list[str]) -> bool:
     program, arguments = _program(words[0]), words[1:]
-    if {"--version", "--help", "--init"} & set(arguments):
+    if not _DOES_NOT_CHECK.isdisjoint(arguments):
         return False
     verb, *after = _past_options(arguments) or [""]
     if program in _CHECKERS or verb in _SUBCOMMANDS.get(program, "").split():
