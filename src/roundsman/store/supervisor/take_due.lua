@@ -3,7 +3,8 @@
 --   leased:DUTY  sorted set: dispatch id by when its lease runs out
 --   beat         string: when a scheduler last looked
 
-local most, lease = tonumber(ARGV[2]), tonumber(ARGV[3])
+local most, lease_ends = tonumber(ARGV[2]), stamp(now + tonumber(ARGV[3]))
+local spread = unpack or table.unpack
 local taken, next_at = {}, now + 3600
 
 for index, duty in ipairs({'probe', 'check'}) do
@@ -13,9 +14,13 @@ for index, duty in ipairs({'probe', 'check'}) do
     redis.call('ZADD', due, 'LT', stamp(now), id)
   end
   taken[index] = redis.call('ZRANGEBYSCORE', due, '-inf', stamp(now), 'LIMIT', 0, most)
-  for _, id in ipairs(taken[index]) do
-    redis.call('ZREM', due, id)
-    redis.call('ZADD', leased, stamp(now + lease), id)
+  if #taken[index] > 0 then
+    local leases = {}
+    for place, id in ipairs(taken[index]) do
+      leases[2 * place - 1], leases[2 * place] = lease_ends, id
+    end
+    redis.call('ZREMRANGEBYRANK', due, 0, #taken[index] - 1)
+    redis.call('ZADD', leased, spread(leases))
   end
   local first = redis.call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
   next_at = math.min(next_at, tonumber(first or next_at))
