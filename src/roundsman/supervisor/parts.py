@@ -1,5 +1,6 @@
 """The supervisor's processes, and how each is run."""
 
+import gc
 import logging
 import signal
 import threading
@@ -43,6 +44,8 @@ def run_part(app: Any, name: str) -> None:
     threading.Thread(target=upkeep.keep_up, args=(context, name, part.duties, stop), daemon=True).start()
     for make in part.routines:
         threading.Thread(target=upkeep.repeat, args=(make(context), stop), daemon=True).start()
+    # What has been imported lives for good. Searching it for cycles again and again would stop every thread each time.
+    gc.freeze()
     part.run(context, stop)
 
 
