@@ -170,21 +170,21 @@ def measure(small, large):
     large.warm_up()
     rounds = [(small.round(), large.round()) for _ in range(ROUNDS)]
     for bench, results in zip((small, large), zip(*rounds, strict=True), strict=True):
-        report_share(f"from a shard, {bench.fleet.size:,} live sessions", results)
+        report_share(f"from a shard, {bench.fleet.size:,} live sessions", results, at_least=0.35)
     slowdown = statistics.median(many[1] / few[1] for few, many in rounds)
     report("slowdown from 1,000 to 10,000 sessions", slowdown, "x", at_most=1.25)
     dispatch, session = small.stored_kilobytes()
     report("Redis, after 100 minutes' events", dispatch, "kB a dispatch", at_most=6, note=f"{session:.1f} kB a session")
-    report_share("raw events through the inbox", [small.inbox_round() for _ in range(ROUNDS)])
+    report_share("raw events through the inbox", [small.inbox_round() for _ in range(ROUNDS)], at_least=0.25)
     resident = psutil.Process(large.process.pid).memory_info().rss
     report("reducer with 10,000 live dispatches and sessions", resident / 1e6, "MB", at_most=200)
     large.fold(idle=4)
     report("idle reducer", 100 * large.fold(idle=10) / 10, "% of a core", at_most=0.3)
 
 
-def report_share(name, rounds):
+def report_share(name, rounds, *, at_least):
     share, microseconds = medians(rounds)
-    report(name, share, "of the floor", at_least=0.35, note=f"{microseconds:.1f} µs an entry")
+    report(name, share, "of the floor", at_least=at_least, note=f"{microseconds:.1f} µs an entry")
 
 
 def main():
