@@ -34,7 +34,7 @@ _LABELLED = (
     rf"(?:_?(?:ms|s|seconds|time))?{_IS}\d++(?:\.\d++)?(?![\d:/%-]| of )(?: ?{_UNIT}\b)?"
     rf"|(?:request|req|trace|span|correlation|chunk|tool_use)[-_ ]?id{_IS}[\w-]++)"
 )
-# Every label holds one of these. Trying each label at each word takes three quarters of the time, and few texts have any.
+# Every label holds one of these, in lower case. Few texts have a label, and trying each at every word is slow.
 _CLUES_TO_LABELS = (
     r"pid|pgid|process|goroutine|elapsed|duration|latency|time|ts(?<![a-z]ts)|req|trace|span|correlation|chunk|tool_use"
 )
