@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from roundsman.core.events.records import Event, Probe, Verdict
 from roundsman.core.rules.policy import Policy
+from roundsman.core.times import NEVER
 from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import Row
 
@@ -31,6 +32,8 @@ class ProbeResult(NamedTuple):
     """When to probe again."""
     events: Sequence[Event] = ()
     """What else the look showed, such as activity."""
+    check_at: float = NEVER
+    """When its heartbeat will be overdue, if that is before the next probe. The check then takes the look itself."""
 
 
 @dataclass

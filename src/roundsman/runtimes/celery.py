@@ -21,6 +21,8 @@ from roundsman.store.nodes import heartbeats, pins, wakeups
 from roundsman.store.nodes.heartbeats import Node
 
 SLOWEST_PROBE = 600.0
+_TICKS = 8
+"""In each period between two probes."""
 _MOST_TO_WAKE = 20
 
 log = logging.getLogger(__name__)
@@ -155,12 +157,19 @@ def _sight(
         probe.status = "progress"
     if probe.status in ("gone", "unknown"):
         return ProbeResult(probe, now + period)
-    # Probes that fall due on the same tick share a job. Only a heartbeat that stays put is probed at its very deadline.
-    due, tick = min(overdue, now + period), period / 8
-    # Each shard has ticks of its own, or a large fleet's probes would come all at once and keep a check waiting.
-    phase = row.shard / SHARDS
-    on_tick = (math.floor(due / tick - phase) + phase) * tick
-    return ProbeResult(probe, on_tick if on_tick > now else due)
+    tick = period / _TICKS
+    # A probe may wait its turn behind others, so it falls due a little before it is needed.
+    next_at = _last_tick(min(overdue, now + period) - tick / _TICKS, tick, row.shard)
+    if next_at > now:
+        return ProbeResult(probe, next_at)
+    # The deadline goes to a check, so that the verdict waits for no batch of probes.
+    return ProbeResult(probe, overdue + tick, check_at=overdue)
+
+
+def _last_tick(before: float, tick: float, shard: int) -> float:
+    """Probes on one tick share a job. Each shard has ticks of its own, or a large fleet's would all come at once."""
+    phase = shard / SHARDS
+    return (math.floor(before / tick - phase) + phase) * tick
 
 
 def _passed_over(row: Row, fleet: list[Node], backlog: Callable[[str], int | None], now: float) -> bool:

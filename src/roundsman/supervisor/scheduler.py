@@ -27,6 +27,10 @@ SHOWN_PER_SECOND = 0.1
 LONGEST_SLEEP = 1.0
 BUSY_PAUSE = 0.2
 """While batches keep coming, they are let grow for this long."""
+BETWEEN_PROBES = 0.05
+"""The time left after a full batch of probes. Batches that run side by side keep the GIL from a check until all end."""
+LONGEST_SPREAD = 0.5
+"""Probes that have been due for longer go with no time between, so that beat never limits how many are made."""
 POLL_EVERY = 0.2
 """The longest sleep of a beat that may not subscribe, and so cannot be woken."""
 _BUSY_AFTER = 10
@@ -60,11 +64,15 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             self._listen()
             taken, now, next_at = due.take(self._context.store, BATCH, LEASE)
             took_at = time.monotonic()
-            for duty, ids in taken.items():
-                self._send(duty, ids)
+            self._send("check", taken["check"])
+            self._send("probe", taken["probe"])
             self._failing = False
-            full = any(len(ids) == BATCH for ids in taken.values())
-            self._sleep(took_at - now, now if full else next_at, busy=self._recent > _BUSY_AFTER and not full)
+            if len(taken["check"]) == BATCH:
+                return 0.0
+            if len(taken["probe"]) < BATCH:
+                self._sleep(took_at - now, next_at, busy=self._recent > _BUSY_AFTER)
+            elif now - next_at < LONGEST_SPREAD:
+                self._sleep(took_at - now, now + BETWEEN_PROBES, busy=False)
         except (redis.RedisError, OperationalError, OSError) as error:
             if not self._failing:
                 log.warning("beat waits for Redis or the broker (%s)", type(error).__name__)

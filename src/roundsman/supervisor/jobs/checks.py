@@ -67,7 +67,7 @@ def run_checks(context: Context, ids: Sequence[str], worker: str | None = None) 
         # A terminal has no node to see a compaction through.
         context.send("follow_up", context.queue_for(row), dispatch_id=row.id)
         results[row.id].next_at = min(results[row.id].next_at, heard.now + 1)
-    due.finish(context.store, "check", {each: checked.next_at for each, checked in results.items()})
+    due.finish(context.store, "check", {case.id: min(results[case.id].next_at, case.check_at) for case in cases})
     record_round(context, "check", sum(checked.verdict is None for checked in results.values()), heard.now)
     return results
 

@@ -10,6 +10,7 @@ from roundsman.core.events.records import Event, Kind, Probe
 from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.stuck import Judgement, judge
 from roundsman.core.state.dispatches import Dispatch
+from roundsman.core.times import NEVER
 from roundsman.runtimes.base import MessageState, ProbeResult, Subject
 from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import shard_of
@@ -35,6 +36,11 @@ class DispatchFacts:
     """The probe's result differs from the last."""
     message_state: MessageState | None = None
     """Known only after a second look, and only if it seems lost or not started."""
+
+    @property
+    def check_at(self) -> float:
+        """When the probe's result asks for a check."""
+        return self.result.check_at if self.result else NEVER
 
     @property
     def reported_its_end(self) -> bool:

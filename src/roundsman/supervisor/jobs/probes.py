@@ -32,7 +32,7 @@ def run_probes(context: Context, ids: Sequence[str]) -> list[DispatchFacts]:
             )
         if case.row and case.result and case.id in was_unknown and not has_failed(case.result.probe):
             clear_alarm(store, "unknown", case.row.runtime)
-    due.make_due(store, "check", {case.id: now for case in cases if case.changed})
+    due.make_due(store, "check", {case.id: now if case.changed else case.check_at for case in cases})
     here = [case for case in cases if case.id not in forwarded]
     due.finish(store, "probe", {case.id: case.result.next_at if case.result else NEVER for case in here})
     record_round(context, "probe", sum(not case.changed for case in here), now)
