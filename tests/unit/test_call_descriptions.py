@@ -133,6 +133,19 @@ def test_noise_makes_no_difference(one, other):
     assert output(one) == output(other) is not None
 
 
+@pytest.mark.parametrize("spelling", [str.lower, str.upper])
+@pytest.mark.parametrize(
+    "label",
+    [
+        *["pid", "ppid", "pgid", "process", "process id", "goroutine"],
+        *["elapsed", "duration", "latency", "uptime", "time", "timestamp", "ts", "sent_ts"],
+        *["request_id", "req-id", "trace id", "spanid", "correlation_id", "chunk_id", "tool_use_id"],
+    ],
+)
+def test_a_labelled_number_is_noise_even_as_the_only_noise(label, spelling):
+    assert output(f"{spelling(label)} 123") == output(f"{spelling(label)} 456") is not None
+
+
 @dataclass
 class Page:
     number: int
