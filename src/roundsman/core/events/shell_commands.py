@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from roundsman.core.events.patterns import compiled
 from roundsman.core.events.redaction import redact
 
 READ_LIMIT = 8192
@@ -25,6 +26,8 @@ _PREFIXES = _names(
 )
 _LAUNCHERS = _names("uv poetry pipenv pdm hatch rye pixi conda mamba micromamba pipx coverage")
 _EXECUTORS = _names("npm pnpm yarn bundle composer")
+_CONTAINERS = _names("docker podman docker-compose")
+_WITH_VERBS = _LAUNCHERS | _EXECUTORS | _CONTAINERS
 _VALUED_OPTIONS = _names(
     "-u -n -k -C -f -w -e -p -v -F -W -X --with --python --project --directory --extra --group --package --prefix "
     "--filter --workspace --cwd --dir --name --env --from --signal --file --user --workdir"
@@ -50,6 +53,8 @@ _CHECK_NAME = (
     r"(?:.*:|run[-_]?|unit[-_]|integration[-_])?(?:tests?|lint|check|type-?check|verify|spec|e2e)(?:[-_:.].*)?"
 )
 _GRADLE_CHECK = r"(?:.*:)?(?:test|lint)[A-Z]\w*|(?!compile|assemble)\w+(?:Test|Check)"
+_DOES_NOT_CHECK = _names("--version --help --init")
+_WAITING = _names("wait watch --wait --watch")
 _PLUMBING = _names("true false sudo xargs rm mkdir cat tr sed awk paste column sort uniq wc head tail tee echo")
 
 
@@ -70,10 +75,10 @@ class Command:
         text = self.text.replace("\\\n", " ")
         if "<<" in text:
             self.edits = True
-            text = re.sub(_HEREDOC, r"\2", text)
+            text = compiled(_HEREDOC).sub(r"\2", text)
         words: list[str] = []
         redirected = False
-        for token in re.findall(_TOKEN, text):
+        for token in compiled(_TOKEN).findall(text):
             if token in ";&|()\n":
                 yield words
                 words = []
@@ -101,36 +106,35 @@ class Command:
 
     def verifies(self) -> bool:
         """Whether it runs tests, a linter or a type checker."""
-        return any(_verifies(words) for words in self.parts)
+        return any(map(_verifies, self.parts))
 
     def sleeps(self) -> bool:
         """Whether it waits on purpose."""
-        return any(
-            _program(words[0]) in ("sleep", "start-sleep") or {"wait", "watch", "--wait", "--watch"} & set(words[:4])
-            for words in self.parts
-        )
+        return any(map(_sleeps, self.parts))
 
     def operands(self) -> list[str]:
         """What it acts on, in order: its words without short flags, quoting, punctuation or plumbing."""
         kept: list[str] = []
         for words in self.parts:
-            for before, word in zip(["", *words], words, strict=False):
+            before = ""
+            for word in words:
                 is_plumbing = word in _PLUMBING and before in ("", "-exec")
                 is_flag = word[:1] == "-" and (word[1:].isalpha() or word == "-print0")
                 if not is_plumbing and not is_flag:
                     kept.append(word)
-        return re.findall(r"-?\d++|\w++", re.sub(_SYNTAX, " ", " ".join(kept)))
+                before = word
+        return compiled(r"-?\d++|\w++").findall(compiled(_SYNTAX).sub(" ", " ".join(kept)))
 
     def headline(self) -> str:
         """Its first line, without secrets or the text it carries: documents, messages, prompts, what it echoes."""
         text = self.text.strip().replace("\\\n", " ")
-        if wrapped := re.match(r"""(?s)(?:\S*/)?(?:ba|z|da)?sh -l?c (["'])(.*)\1$""", text):
+        if wrapped := compiled(r"""(?s)(?:\S*/)?(?:ba|z|da)?sh -l?c (["'])(.*)\1$""").match(text):
             text = wrapped[2]
-        text = re.sub(r""""(?:[^"\\]|\\.)*+"?|'[^']*+'?""", _without_prose, redact(text))
+        text = compiled(r""""(?:[^"\\]|\\.)*+"?|'[^']*+'?""").sub(_without_prose, redact(text))
         line, more, _ = text.partition("\n")
         line, document, _ = line.partition("<<")
         if "echo" in line or "printf" in line:
-            line = re.sub(r"""\b(echo|printf) (?:"[^"]*+"|'[^']*+'|[^|>;&])++([|>]?)""", _without_echoed, line)
+            line = compiled(r"""\b(echo|printf) (?:"[^"]*+"|'[^']*+'|[^|>;&])++([|>]?)""").sub(_without_echoed, line)
         return " ".join(line.split()) + (" …" if more or document else "")
 
 
@@ -176,8 +180,10 @@ def _launched(words: list[str]) -> list[str] | None:
         return _past_options([word for word in rest if word not in ("-u", "-v")]) or None
     if program in _SHELLS and rest and not rest[0].startswith("-"):
         return rest
+    if program not in _WITH_VERBS:
+        return None
     verb, *after = _past_options(rest) or [""]
-    if program in ("docker", "podman", "docker-compose") and verb in ("exec", "run"):
+    if program in _CONTAINERS and verb in ("exec", "run"):
         return _past_options(after)[1:] or None
     if program == "docker" and verb == "compose":
         return ["docker-compose", *after]
@@ -187,9 +193,13 @@ def _launched(words: list[str]) -> list[str] | None:
     return (["npm", *rest] if rest[:1] in (["test"], ["lint"], ["typecheck"]) else rest) if launches else None
 
 
+def _sleeps(words: list[str]) -> bool:
+    return _program(words[0]) in ("sleep", "start-sleep") or not _WAITING.isdisjoint(words[:4])
+
+
 def _verifies(words: list[str]) -> bool:
     program, arguments = _program(words[0]), words[1:]
-    if {"--version", "--help", "--init"} & set(arguments):
+    if not _DOES_NOT_CHECK.isdisjoint(arguments):
         return False
     verb, *after = _past_options(arguments) or [""]
     if program in _CHECKERS or verb in _SUBCOMMANDS.get(program, "").split():
@@ -198,14 +208,14 @@ def _verifies(words: list[str]) -> bool:
         if verb == "workspace":
             verb, *after = after[1:] or [""]
         script = (_past_options(after) or [""])[0] if verb in ("run", "run-script") else verb
-        return script == "t" or script in _CHECKERS or bool(re.fullmatch(_CHECK_NAME, script))
+        return script == "t" or script in _CHECKERS or bool(compiled(_CHECK_NAME).fullmatch(script))
     if program in _BUILD_TOOLS:
         targets = [word for before, word in zip(words, arguments, strict=False) if before not in ("-x", "-C", "-f")]
-        return any(re.fullmatch(f"{_CHECK_NAME}|{_GRADLE_CHECK}", target) for target in targets)
+        return any(compiled(f"{_CHECK_NAME}|{_GRADLE_CHECK}").fullmatch(target) for target in targets)
     if program in _FORMATTERS:
         return bool({"--check", "--check-only", "-check", "--verify-no-changes"} & set(arguments))
     if program == "node":
         return "--test" in arguments
     # A project's own script. Bare `test` and `/bin/test` are the shell's, and check_status.sh checks no code.
     is_script = "." in program or ("/" in words[0] and not words[0].startswith("/"))
-    return is_script and not program.startswith(("check_", "check-")) and bool(re.fullmatch(_CHECK_NAME, program))
+    return is_script and not program.startswith(("check_", "check-")) and bool(compiled(_CHECK_NAME).fullmatch(program))
