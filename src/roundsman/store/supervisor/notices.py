@@ -12,6 +12,7 @@ import msgspec
 
 from roundsman.core.state.changes import Change
 from roundsman.store.connection import Store
+from roundsman.store.log.streams import raw_command
 from roundsman.store.scripts import Script
 
 PAGE = 1000
@@ -46,12 +47,14 @@ def next_page(store: Store, wait: float, *, standing_by: bool) -> Page | None:
     if reply is None:
         return None
     (now, start), asked = reply, time.monotonic()
-    streams = store.redis.xread({store.keys.changes: start}, PAGE, round(1000 * min(wait, LONGEST_WAIT)))
+    block = round(1000 * min(wait, LONGEST_WAIT))
+    streams = raw_command(store, "XREAD", "COUNT", PAGE, "BLOCK", block, "STREAMS", store.keys.changes, start)
     entries = streams[0][1] if streams else []
     changes = {}
     for entry_id, fields in entries:
         with suppress(msgspec.DecodeError):
-            if (change := _decode(fields.get(b"data", b""))).kind in ("alarm", "recovery"):
+            # Nearly all are of this kind and need no decoding.
+            if b'"kind":"state"' not in fields[1] and (change := _decode(fields[1])).kind in ("alarm", "recovery"):
                 changes[entry_id.decode()] = change
     end = entries[-1][0] if entries else start
     return Page(float(now) + time.monotonic() - asked, start, end, changes, len(entries) == PAGE)
