@@ -51,3 +51,18 @@ def test_on_a_nearly_full_redis_short_tasks_leave_nothing_and_a_hang_is_still_re
     assert sum(bool(fleet.view(each)) for each in short) < 10
     assert "nearly full" in node.output()
     assert "errorstat_OOM" not in server.info("errorstats")
+
+
+def test_a_backlog_is_received_in_batches_and_runs_in_order_around_bad_messages(own_fleet):
+    fleet = own_fleet()
+    server, options = fleet.site.redis.client, {"ignore_result": True}
+    for number in range(300):
+        fleet.task("notes_off" if number % 20 == 7 else "notes", number).apply_async(**options)
+        if number % 50 == 25:
+            fleet.task("notes", "never").apply_async(headers={"expires": "no date"}, **options)
+    node = fleet.node("prefork", 1, worker_prefetch_multiplier=8)
+
+    fleet.noted("ran", count=300)
+    assert [note["value"] for note in fleet.notes("ran")] == list(range(300))
+    assert node.output().count("Received invalid task message") == 6
+    assert server.info("commandstats")["cmdstat_evalsha"]["calls"] < 2.8 * 300

@@ -138,6 +138,16 @@ def is_terminating() -> bool:
     return worker_state.should_terminate is not None and worker_state.should_terminate is not False
 
 
+def is_stopping() -> bool:
+    """Whether the worker is in any shutdown."""
+    return is_terminating() or (worker_state.should_stop is not None and worker_state.should_stop is not False)
+
+
+def count_in_hand() -> int:
+    """Of the tasks that run here or wait for a slot."""
+    return len(worker_state.reserved_requests)
+
+
 def forget_request(request: Any) -> None:
     """Requests are listed by id, so to forget one would hide another of that id from `revoke` and `query_task`."""
     worker_state.task_ready(request)

@@ -10,10 +10,13 @@ import roundsman
 from tests.support.tasks.kit import FOLDER, RERUN, attempt, note, task, wait_for
 
 
-@task("notes")
 def notes(value=None, *_):
     note("ran", value=value)
     return value
+
+
+task("notes")(notes)
+task("notes_off", roundsman={"mode": "off"})(notes)
 
 
 def waits(value=None, gate="gate"):

@@ -2,14 +2,18 @@
 
 import logging
 import time
+from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import msgspec
 from celery.exceptions import InvalidTaskError
+from kombu.exceptions import ContentDisallowed, DecodeError
 
 from roundsman.node import outcomes
+from roundsman.node.consumer.batching import Batch
 from roundsman.node.consumer.copy_search import CopySearch
 from roundsman.node.consumer.deliveries import Deliveries, is_redelivered
 from roundsman.node.consumer.policies import TaskPolicies
@@ -27,6 +31,7 @@ from roundsman.store.ledger.rows import read_row
 from roundsman.store.nodes.heartbeats import Node
 
 _ASK_AGAIN = 0.2
+_LARGEST_IN_A_BATCH = 64 * 1024
 
 Step = Literal["run", "plain", "wait", "drop"]
 
@@ -44,6 +49,8 @@ class _Arrival:
     rest: tuple[Any, ...]
     """The handler's further arguments: the body, `ack` and more."""
     admitted: Admitted | None = None
+    receipt: Receipt | None = None
+    """If the ledger has answered for it in a batch."""
     asking_since: float | None = None
 
 
@@ -52,13 +59,20 @@ class Admission:
         self._context, self.node, self._policies = context, node, policies
         self._deliveries = Deliveries(app, context.settings, node, policies)
         self._copy_search = CopySearch(app)
+        self._batch = Batch(self._admit_batch)
         self._quiet_until = 0.0
         self.takeover = Takeover(app, context, node, policies)
         self.admitted: WeakValueDictionary[str, Admitted] = WeakValueDictionary()
 
     def receive(self, task: Any, consumer: Any, handle: Any, message: Any, *rest: Any) -> None:
         """Stands before Celery's own handler. Whatever that raises is Celery's; nothing else is raised."""
-        self._admit(_Arrival(task, consumer, handle, message, rest))
+        arrival, may_gather = _Arrival(task, consumer, handle, message, rest), False
+        with Guard("receiving"):
+            arrival.admitted = self._describe(arrival)
+            may_gather = self._may_gather(arrival)
+        if not (may_gather and self._batch.offer(arrival, consumer, self.node.slots)):
+            self._batch.flush()
+            self._admit(arrival)
 
     def register(self, token: str) -> None:
         """Tell the ledger of a delivery that began while it was away, or that it has forgotten."""
@@ -67,6 +81,36 @@ class Admission:
             delivery = msgspec.structs.replace(admitted.delivery, **changes)
             if self._context.ledger.call_now(claims.receive, delivery, admitted.kept).decision in ("run", "revived"):
                 self._context.ledger.call_now(claims.claim, delivery)
+
+    def _may_gather(self, arrival: _Arrival) -> bool:
+        if (admitted := arrival.admitted) is None or self.node.pool != "prefork":
+            return False
+        arrival.consumer.on_task_message.add(self._keep_order)
+        delivery = admitted.delivery
+        return not (delivery.names_attempt or delivery.starts_in or len(admitted.kept) > _LARGEST_IN_A_BATCH)
+
+    def _keep_order(self, request: Any) -> None:
+        """Celery calls this before it gives a task to the pool. One that we do not see must not overtake a batch."""
+        if request.name not in self._policies.supervised:
+            self._batch.flush()
+
+    def _admit_batch(self, arrivals: deque[_Arrival]) -> None:
+        received = [(each.admitted.delivery, each.admitted.kept) for each in arrivals if each.admitted]
+        with Guard("receiving"), suppress(LedgerAway):
+            receipts = self._context.ledger.call(claims.receive_batch, received)
+            for arrival, receipt in zip(arrivals, receipts, strict=False):
+                arrival.receipt = receipt
+        while arrivals:
+            self._admit_late(arrivals.popleft())
+
+    def _admit_late(self, arrival: _Arrival) -> None:
+        """Celery's consumer is not there to catch what its handler raises for a bad message."""
+        try:
+            self._admit(arrival)
+        except (InvalidTaskError, ContentDisallowed) as error:
+            arrival.consumer.on_invalid_task(arrival.rest[0], arrival.message, error)
+        except DecodeError as error:
+            arrival.consumer.on_decode_error(arrival.message, error)
 
     def _admit(self, arrival: _Arrival) -> None:
         step: Step = "plain"
@@ -81,14 +125,15 @@ class Admission:
             self._run(arrival)
 
     def _decide(self, arrival: _Arrival) -> Step:
-        arrival.admitted = admitted = arrival.admitted or self._describe(arrival)
-        if admitted is None:
+        if (admitted := arrival.admitted) is None:
             return "plain"
         now = time.monotonic()
         arrival.asking_since = arrival.asking_since or now
         admitted.delivery.waited = now - arrival.asking_since
         try:
-            step = self._context.ledger.call(self._ask, arrival.task, admitted)
+            if arrival.receipt:
+                _adopt(admitted.delivery, arrival.receipt)
+            step: Step = "run" if arrival.receipt else self._context.ledger.call(self._ask, arrival.task, admitted)
         except LedgerFault:
             return "plain"
         except LedgerAway:
@@ -162,12 +207,9 @@ class Admission:
 
         def again() -> None:
             qos.decrement_eventually()
-            try:
-                # After a reconnection the message is the broker's again.
-                if consumer.qos is qos:
-                    self._admit(arrival)
-            except InvalidTaskError as error:
-                consumer.on_invalid_task(arrival.rest[0], arrival.message, error)
+            # After a reconnection the message is the broker's again.
+            if consumer.qos is qos:
+                self._admit_late(arrival)
 
         consumer.timer.call_after(_ASK_AGAIN, again)
         qos.increment_eventually()

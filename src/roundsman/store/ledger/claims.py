@@ -1,6 +1,6 @@
 """The ledger as a node uses it. Every call may be repeated: a delivery's token makes the second one change nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -24,7 +24,8 @@ def _also_unannounced(name: str, *shared: str, with_row: tuple[str, ...] = ()) -
     return Script(f"ledger/{name}", *(f"ledger/{part}" for part in (*first, "row", *with_row)))
 
 
-_RECEIVE = _also_unannounced("receive", "room")
+_RECEIVE = _also_unannounced("receive", "room", "unannounced/store")
+_RECEIVE_BATCH = Script("ledger/unannounced/receive_batch", "ledger/base", "ledger/room", "ledger/unannounced/store")
 _CLAIM = _also_unannounced("claim")
 _CONFIRM = _also_unannounced("confirm")
 _COMMIT = _also_unannounced("commit")
@@ -138,6 +139,15 @@ class OwedAnswer(NamedTuple):
 def receive(store: Store, delivery: DeliveryDetails, message: bytes) -> Receipt:
     decision, attempt, leg, dispatch_id, use, why = _RECEIVE(store, _encode(delivery), message)
     return Receipt(decision.decode(), attempt, leg, dispatch_id.decode(), use.decode() or None, why.decode())
+
+
+def receive_batch(store: Store, received: Sequence[tuple[DeliveryDetails, bytes]]) -> list[Receipt]:
+    """For as many, from the first, as are plainly new. The rest are for `receive`."""
+    taken = _RECEIVE_BATCH(store, *(part for delivery, message in received for part in (_encode(delivery), message)))
+    return [
+        Receipt("run", each.attempt, each.leg, each.id, each.fresh_use if each.fresh else each.use, "")
+        for each, _ in received[:taken]
+    ]
 
 
 def claim(store: Store, delivery: Delivery) -> Claim:
