@@ -1,7 +1,6 @@
 """One trip through a task's tracer, and the identity of each message that it publishes."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ class _Origin:
     origin: str
     unasked_chord: str | None = None
     repeating: bool = False
-    sent: Counter[object] = field(default_factory=Counter)
+    sent: dict[object, int] = field(default_factory=dict)
     """By task id. A canvas may well hold one frozen signature twice."""
 
 
@@ -119,7 +118,7 @@ class Trace:
                 sender.origin = ask(
                     claims.chord_origin, self.delivery, group, sender.origin, repeating=sender.repeating
                 )
-        sender.sent[task_id] += 1
+        sender.sent[task_id] = sender.sent.get(task_id, 0) + 1
         return MessageIdentity.following(f"{sender.origin} {task_id} {sender.sent[task_id]}", retries)
 
 

@@ -14,10 +14,11 @@ local function save_done(about, mark, token)
 end
 
 -- Release 1 reads no `new:ID`, `done:ID` or brief entry, so none is written while any process of it runs.
+local of_release_1
 local function may_be_brief()
   local namespace = prefix:sub(1, -3)
-  local stored = redis.call('MGET', prefix .. 'release_1', namespace .. 'format')
-  return not stored[1] and stored[2] ~= '1'
+  of_release_1 = of_release_1 or redis.call('MGET', prefix .. 'release_1', namespace .. 'format')
+  return not of_release_1[1] and of_release_1[2] ~= '1'
 end
 
 local most_events

@@ -1,5 +1,6 @@
 -- A task is about to start. Answers {'refuse'}, {'unknown'} or {'run', checkpoint, last verdict}.
 
+local delivery = cjson.decode(ARGV[2])
 local row = load_for(delivery)
 if not row or (row.attempt < delivery.attempt and not row.spent) then return {'unknown'} end
 if row.attempt == delivery.attempt and row.leg < delivery.leg and not row.fenced and not row.spent then return {'unknown'} end

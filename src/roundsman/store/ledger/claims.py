@@ -26,7 +26,7 @@ def _also_unannounced(name: str, *shared: str, with_row: tuple[str, ...] = ()) -
 
 _RECEIVE = _also_unannounced("receive", "room", "unannounced/store")
 _RECEIVE_BATCH = Script("ledger/unannounced/receive_batch", "ledger/base", "ledger/room", "ledger/unannounced/store")
-_CLAIM = _also_unannounced("claim")
+_CLAIM = Script("ledger/claim", "ledger/unannounced/claim", "ledger/base", "ledger/row")
 _CONFIRM = _also_unannounced("confirm")
 _COMMIT = _also_unannounced("commit")
 _COMPLETE = _also_unannounced("complete", "result", "unannounced/brief")
@@ -151,7 +151,7 @@ def receive_batch(store: Store, received: Sequence[tuple[DeliveryDetails, bytes]
 
 
 def claim(store: Store, delivery: Delivery) -> Claim:
-    decision, *rest = _CLAIM(store, _encode(delivery))
+    decision, *rest = _CLAIM(store, _encode(delivery), delivery.id, delivery.token)
     checkpoint, verdict = rest or (None, None)
     return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
 
