@@ -157,18 +157,18 @@ def test_prefetched_work_runs_when_workers_are_restarted_with_the_ledger_away(ow
 
 def test_with_the_ledger_away_a_redelivery_still_waits_for_its_living_twin(own_fleet, other_redis):
     fleet = own_fleet(broker_url=other_redis.url, backend_url=other_redis.url, durable=True)
-    node = fleet.node()
+    node = fleet.node("prefork", 2, "-l", "DEBUG")
     sent = fleet.send("waits_late")
     fleet.noted("started")
     fleet.site.redis.kill()
     fleet.deliver_again(sent)
 
     def broadcasts():
-        return other_redis.client.info("commandstats")["cmdstat_publish"]["calls"]
+        return node.output().count("pidbox received method query_task")
 
     assert fleet.result(fleet.send("next_step")) == ["next", None]
     before = broadcasts()
-    until(lambda: broadcasts() > before + 6, "the node to have asked after it several times")
+    until(lambda: broadcasts() > before + 3, "the node to have asked after it several times")
     fleet.site.redis.start()
 
     until(lambda: "is a copy of work" in node.output())
