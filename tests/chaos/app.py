@@ -12,6 +12,7 @@ from celery import Celery, signals
 
 import roundsman
 from roundsman.node.task.attempt import RunningAttempt
+from roundsman.node.task.trace import Trace
 from tests.chaos.plan import INACTIVITY_TIMEOUT
 
 app = Celery("chaos", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
@@ -25,6 +26,8 @@ if os.environ.get("CHAOS_UNFENCED"):
     # Whatever an attempt asks before it stores or publishes, the answer is yes.
     RunningAttempt.confirm = RunningAttempt.commit = lambda *_: True
     RunningAttempt.complete = lambda *_: False
+    # Nor does a next step bear a mark by which it could be told for a copy.
+    Trace.identify_next_step = lambda *_: None
 
 
 def note(what, dispatch_id, **facts):

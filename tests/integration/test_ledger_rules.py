@@ -96,6 +96,15 @@ def test_the_scripts_use_no_field_that_the_row_lacks():
     assert used <= set(Row.__struct_encode_fields__)
 
 
+@pytest.mark.parametrize("use", ["u", None], ids=["unannounced", "announced"])
+def test_a_task_that_the_pool_gives_to_a_second_process_is_lost_and_not_run_again(store, use):
+    delivery = delivery_of("d1", "token", "mark", use=use)
+    claims.receive(store, delivery, b"message")
+
+    assert [claims.claim(store, delivery, pid).decision for pid in (10, 10, None, 11)] == ["run"] * 3 + ["refuse"]
+    assert "died" in read_row(store, "d1").gone
+
+
 def test_a_node_may_still_start_what_was_given_up_on_while_it_had_it(store):
     delivery = delivery_of("stalled", "token", "mark", use="u")
     claims.receive(store, delivery, b"message")

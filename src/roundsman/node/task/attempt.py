@@ -73,7 +73,7 @@ class RunningAttempt(Reporter):
         claim = None
         while claim is None:
             try:
-                claim = self._context.ledger.call(claims.claim, self.delivery)
+                claim = self._context.ledger.call(claims.claim, self.delivery, os.getpid())
             except LedgerAway as error:
                 if resent and not isinstance(error, LedgerFault):
                     time.sleep(0.25)

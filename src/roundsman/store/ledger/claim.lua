@@ -1,6 +1,7 @@
 -- A task is about to start. Answers {'refuse'}, {'unknown'} or {'run', checkpoint, last verdict}.
+-- ARGV[3] is the id of the process that is to run it, if it is that process which asks.
 
-local delivery = cjson.decode(ARGV[2])
+local delivery, pid = cjson.decode(ARGV[2]), tonumber(ARGV[3])
 local row = load_for(delivery)
 if not row or (row.attempt < delivery.attempt and not row.spent) then return {'unknown'} end
 if row.attempt == delivery.attempt and row.leg < delivery.leg and not row.fenced and not row.spent then return {'unknown'} end
@@ -20,10 +21,18 @@ if row.ticket ~= delivery.token then
   end
   vacate(row)
   row.phase, row.ticket, row.node, row.node_name = 'running', delivery.token, delivery.node, delivery.node_name
-  row.host, row.not_before, row.previous = delivery.host, nil, nil
+  row.host, row.pid, row.not_before, row.previous = delivery.host, pid, nil, nil
   save(row, 'beat', stamp(now))
   announce(row, 'dispatch.spawned', {name = welcome and 'new' or nil})
 elseif row.fenced then
+  return {'refuse'}
+elseif pid and row.pid and pid ~= row.pid and not delivery.observed then
+  -- The pool gives a task to another process if the first dies before its acceptance has been read. That is a loss.
+  if not has_ended(row) then
+    row.gone = row.gone or 'its process on ' .. delivery.node_name .. ' died'
+    save(row)
+    schedule(row, 'check', now)
+  end
   return {'refuse'}
 end
 

@@ -150,8 +150,8 @@ def receive_batch(store: Store, received: Sequence[tuple[DeliveryDetails, bytes]
     ]
 
 
-def claim(store: Store, delivery: Delivery) -> Claim:
-    decision, *rest = _CLAIM(store, _encode(delivery), delivery.id, delivery.token)
+def claim(store: Store, delivery: Delivery, pid: int | None = None) -> Claim:
+    decision, *rest = _CLAIM(store, _encode(delivery), pid or "", delivery.id, delivery.token)
     checkpoint, verdict = rest or (None, None)
     return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
 

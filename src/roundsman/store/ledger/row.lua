@@ -54,7 +54,7 @@ end
 local function vacate(row)
   if row.phase == 'queued' and row.node then redis.call('SREM', prefix .. 'held:' .. row.node, row.id) end
   row.node, row.node_name, row.ticket, row.gone, row.handing, row.sole_copy = nil, nil, nil, nil, nil, nil
-  row.sent_by_us, row.forgotten, row.holder = nil, nil, nil
+  row.sent_by_us, row.forgotten, row.holder, row.pid = nil, nil, nil, nil
   row.action, row.compaction, row.compactable, row.excused, row.entered = nil, nil, nil, nil, now
 end
 
@@ -178,14 +178,15 @@ end
 
 -- The row that an unannounced dispatch would have by now; and its delivery.
 local function row_of_unannounced(id)
-  local stored, opened, started, state = unpack(redis.call('HMGET', prefix .. 'new:' .. id, 'delivery', 'opened', 'started', 'state'))
+  local fields = redis.call('HMGET', prefix .. 'new:' .. id, 'delivery', 'opened', 'started', 'pid', 'state')
+  local stored, opened, started, pid, state = unpack(fields)
   if not stored then return nil end
   local delivery = cjson.decode(stored)
   delivery.use = delivery.fresh and delivery.fresh_use or delivery.use
   local row = open(delivery)
   give_to_node(row, delivery)
   row.opened, row.entered, row.revision = tonumber(opened), tonumber(started or opened), 1
-  if started then row.phase, row.ticket, row.holder, row.revision = 'running', delivery.token, nil, 2 end
+  if started then row.phase, row.ticket, row.pid, row.holder, row.revision = 'running', delivery.token, tonumber(pid), nil, 2 end
   if state then row.phase, row.state, row.revision = 'finishing', state, 3 end
   return row, delivery
 end
@@ -200,7 +201,7 @@ local function announce_late(id)
     redis.call('DEL', prefix .. 'new:' .. id)
     return nil
   end
-  redis.call('HDEL', key, 'delivery', 'token', 'opened', 'started', 'state', 'parent')
+  redis.call('HDEL', key, 'delivery', 'token', 'opened', 'started', 'pid', 'state', 'parent')
   redis.call('HSET', key, 'row', cjson.encode(row), 'mark:' .. delivery.mark, '1 0')
   announce(row, 'dispatch.queued', {ts = row.opened, name = 'new', parent = delivery.parent and {dispatch_id = delivery.parent}})
   if row.ticket then

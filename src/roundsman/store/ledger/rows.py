@@ -124,6 +124,8 @@ class _Running(_Queued, kw_only=True):
 
     claimed_by: str | None = field(default=None, name="ticket")
     """The token of the delivery that runs it."""
+    pid: int | None = None
+    """Of the process that claimed it."""
     target: str | None = None
     """The runtime's own JSON: where a watched worker is."""
     beat: float | None = None

@@ -192,8 +192,10 @@ def _halt(order: Order, action: str, state: str) -> Recovery | None:
 
 
 def _end(order: Order, state: str, recovery: Recovery) -> Recovery | None:
-    # It is failed only for want of its message. Should that turn up after all, it runs.
-    missing = order.reason == "not_started" and order.case.message_state in ("unknown", "removed")
+    # It is failed only for want of its message. Should that turn up, it runs, as in plain Celery; but a rerun's
+    # message is ours alone, and would only give its waiters a second answer.
+    unheard = order.reason == "not_started" and order.case.message_state in ("unknown", "removed")
+    missing = unheard and not order.row.streak
     if not recoveries.end(order.context.store, order.row, state, recovery, if_missing=missing):
         return None
     follow_up(order.context, order.row.id)
