@@ -323,7 +323,8 @@ class Sidecar:
             or time.monotonic() - (attempt.dead_at or NEVER) > DEAD_ATTEMPT_LIFETIME
         ):
             self._attempts.forget(attempt)
-        else:
+        elif not self._node.draining or time.monotonic() - (attempt.dead_at or NEVER) > TICK:
+            # A draining worker may be being killed whole, which is nobody's fault, and its pool goes first.
             excuse = "excused" if self._node.terminating else ""
             self._outbox.endings.append(
                 DeliveryEnded(delivery, "gone", f"its process on {delivery.node_name} died", excuse)
