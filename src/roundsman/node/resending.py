@@ -21,7 +21,7 @@ def send(app: Any, namespace: str, row: Row, kept: bytes, queue: str | None) -> 
         on_redis = connection.transport.driver_type == "redis"
         producer = connection.Producer()
 
-        def publish() -> str:
+        def publish() -> None:
             with celery_internals.next_delivery_tag(producer.channel, tag):
                 producer.publish(
                     message.body,
@@ -34,12 +34,15 @@ def send(app: Any, namespace: str, row: Row, kept: bytes, queue: str | None) -> 
                     compression=message.compression,
                     **message.properties,
                 )
-            if not on_redis:
-                return ""
-            producer.channel.client.set(receipt_key(namespace, tag), 1, ex=RECEIPT_LIFETIME)
-            return tag
 
-        return str(connection.ensure(producer, publish, max_retries=2, interval_start=0, interval_step=0.2)())
+        def write_receipt() -> None:
+            with producer.channel.conn_or_acquire() as client:
+                client.set(receipt_key(namespace, tag), 1, ex=RECEIPT_LIFETIME)
+
+        # Each is tried again by itself, or a receipt that failed would have the message sent twice.
+        for step in (publish, write_receipt) if on_redis else (publish,):
+            connection.ensure(producer, step, max_retries=2, interval_start=0, interval_step=0.2)()
+    return tag if on_redis else ""
 
 
 def receipt_key(namespace: str, tag: str) -> str:
