@@ -45,7 +45,13 @@ def test_a_superseded_attempts_time_limit_stores_no_failure(fleet):
     fleet.node()
     fleet.noted("started", count=2)
     frozen.signal_group(signal.SIGCONT)
-    until(lambda: fleet.app.control.inspect([frozen.name], timeout=0.3).active() == {frozen.name: []})
+
+    def has_met_its_limit():
+        # Celery itself can crash if it reconnects to RabbitMQ just after it has killed a process for its limit.
+        crashed = frozen.popen.poll() is not None and "file descriptor is None" in frozen.output()
+        return crashed or fleet.app.control.inspect([frozen.name], timeout=0.3).active() == {frozen.name: []}
+
+    until(has_met_its_limit)
     fleet.open("second")
 
     assert fleet.result(sent) == 2
