@@ -70,7 +70,7 @@ class Search:
                 return self._unless_late(row)
             # Its living holder no longer has it. It ran it, and Redis has gone back to before that; or it dropped it on
             # reconnecting, and the broker will deliver it again.
-            return "unknown" if any(alarm.code == "data_lost" for alarm in open_alarms(self._store)) else "waiting"
+            return "unknown" if self._data_was_lost else "waiting"
         if taken_at is not None:
             if self._has_unsupervised_workers(queue):
                 return "elsewhere"
@@ -116,6 +116,8 @@ class Search:
         """A late-ack task stays unacknowledged as it runs, so only a node that still reaches the ledger can vouch."""
         holder = self._nodes.get(row.node or "")
         vouched = holder is not None and (holder.gone or holder.heard(self._now))
+        # A later attempt never starts without the ledger's word.
+        vouched = vouched or (row.attempt > 1 and not self._data_was_lost)
         return "unstarted" if vouched or not row.late else "unknown"
 
     def _queue_it_was_sent_to(self, row: Row, queue: str) -> str:
@@ -137,6 +139,10 @@ class Search:
 
     def _is_cut_off(self, node: Node) -> bool:
         return node.is_cut_off(self._pongs.get(node.token), self._now)
+
+    @cached_property
+    def _data_was_lost(self) -> bool:
+        return any(alarm.code == "data_lost" for alarm in open_alarms(self._store))
 
     @cached_property
     def _nodes(self) -> dict[str, Node]:

@@ -136,7 +136,12 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
     def _lost(self, handle: Callable[[], None], error: BaseException) -> None:
         assert self._admitted is not None
         excuse = "excused" if celery_internals.is_terminating() else ""
-        owner = self._gone(f"its process on {self.hostname} died ({error})"[:200], excuse)
+        how = f"its process on {self.hostname} died ({error})"[:200]
+        owner = self._gone(how, excuse)
+        if owner is None and self._admitted.claim_request().resent and self._rejects_when_lost():
+            # Its redelivery will wait for the ledger, which can then count the loss.
+            self._admitted.leave("gone", how, excuse)
+            owner = True
         if owner is None or not self._admitted.steered():
             # Nobody else will answer for it.
             self._end(handle, "returned" if self._rejects_when_lost() else "failed", "WorkerLostError")
