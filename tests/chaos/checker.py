@@ -185,7 +185,15 @@ class Checker:
     def _span(self, record, run):
         """For as long as what befalls its node can matter to a run."""
         later = [other.started for other in record.runs if other.number > run.number]
-        return run.started, run.finished + _SLACK if run.finished else min(later, default=float("inf"))
+        if not run.finished:
+            return run.started, min(later, default=float("inf"))
+        ended = run.finished + _SLACK
+        if any(other.leg > run.leg for other in record.runs):
+            # Its body goes on until the broker has taken its retry.
+            for blow in self._blows:
+                if blow.target == "broker" and blow.began <= ended:
+                    ended = max(ended, blow.ended + _SLACK)
+        return run.started, ended
 
     def _befell(self, node, began, ended, kinds=None):
         blows = [blow for blow in self._blows if blow.target == node and blow.began <= ended and began <= blow.ended]
