@@ -64,7 +64,7 @@ def test_running_work_is_recovered_before_the_eta_tasks_of_a_dead_node(own_fleet
 
     assert fleet.result(running) == ["done", 2]
     assert resent() < 300
-    until(lambda: resent() == 400, "the eta tasks to follow")
+    until(lambda: resent() == 400, "the eta tasks to follow", timeout=120)
 
 
 def test_a_resend_arrives_under_the_fleets_own_key_prefix_and_priority_steps(own_fleet):

@@ -6,6 +6,7 @@ import pytest
 
 from roundsman.core.rules.policy import Policy
 from roundsman.core.times import NEVER
+from roundsman.store.ledger import claims
 from roundsman.store.supervisor import due
 from roundsman.supervisor import scheduler
 from roundsman.supervisor.jobs import facts
@@ -81,6 +82,7 @@ class TestAHeartbeatThatStaysPut:
         """A running attempt whose first probe is in fleet state, and for which nothing is due."""
         store = context.store
         dispatch_id = SimulatedNode(store, 0, None).start_attempt().delivery.id
+        claims.announce(store, [dispatch_id])
         with closing(Reducer(context.settings)) as reducer:
             for _ in range(2):
                 [case] = run_probes(context, [dispatch_id])
