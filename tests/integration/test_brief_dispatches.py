@@ -3,7 +3,6 @@
 import pytest
 from msgspec.structs import replace
 
-from roundsman import Client
 from roundsman.core.events.records import Event
 from roundsman.settings import Retention
 from roundsman.store.fleet import briefs, fleet_state
@@ -16,20 +15,7 @@ from roundsman.store.ledger.rows import read_row
 from roundsman.store.log import streams
 from roundsman.supervisor.reducer.rebuild import rebuild
 from tests.support.deliveries import delivery_of, run_through
-from tests.support.reducers import SteppedReducer, changes, offline_digest, stored
-
-
-@pytest.fixture
-def reducer(store):
-    reducer = SteppedReducer(store)
-    yield reducer
-    reducer.close()
-
-
-@pytest.fixture
-def client(redis_server):
-    with Client(redis_url=redis_server.url) as client:
-        yield client
+from tests.support.reducers import changes, offline_digest, stored
 
 
 def told_of(store, dispatch_id):

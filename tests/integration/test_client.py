@@ -11,23 +11,10 @@ import roundsman
 from roundsman.errors import BadInput, UnknownDispatch, Unreachable
 from roundsman.store.log.listening import listening
 from roundsman.store.supervisor.alarms import raise_alarm
-from tests.support.reducers import SteppedReducer, event, ledger, offline_digest, stored
+from tests.support.reducers import event, ledger, offline_digest, stored
 from tests.support.servers import free_port
 
 PAGE = (Path(__file__).parents[2] / "docs/how-to/events.md").read_text(encoding="utf-8")
-
-
-@pytest.fixture
-def reducer(store):
-    reducer = SteppedReducer(store)
-    yield reducer
-    reducer.close()
-
-
-@pytest.fixture
-def client(redis_server):
-    with roundsman.Client(redis_url=redis_server.url) as client:
-        yield client
 
 
 def spawn(reducer, *ids):

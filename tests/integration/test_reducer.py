@@ -18,13 +18,6 @@ from roundsman.store.supervisor.alarms import open_alarms
 from tests.support.reducers import T0, SteppedReducer, changes, event, ledger, offline_digest, owners, post, stored
 
 
-@pytest.fixture
-def reducer(store):
-    reducer = SteppedReducer(store)
-    yield reducer
-    reducer.close()
-
-
 def due_check(store, dispatch_id="d1"):
     return store.redis.zscore(store.keys.private("due", "check"), dispatch_id)
 

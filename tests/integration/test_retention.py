@@ -1,4 +1,3 @@
-import pytest
 from msgspec.structs import replace
 
 from roundsman.core.events.records import Parent, Verdict
@@ -10,16 +9,9 @@ from roundsman.store.log import streams
 from roundsman.store.log.listening import listening
 from roundsman.store.log.rejected import read_counts
 from roundsman.store.supervisor.alarms import open_alarms
-from tests.support.reducers import T0, SteppedReducer, changes, event, ledger, stored
+from tests.support.reducers import T0, changes, event, ledger, stored
 
 BRIEF = {"events": 0.2, "ended": 0.2, "sessions": 0.2}
-
-
-@pytest.fixture
-def reducer(store):
-    reducer = SteppedReducer(store)
-    yield reducer
-    reducer.close()
 
 
 def keep(store, **retention):

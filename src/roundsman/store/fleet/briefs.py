@@ -14,7 +14,7 @@ from roundsman.core.state.brief import Brief
 from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS, Keys
 from roundsman.store.log.shards import Commit
-from roundsman.store.log.streams import BRIEF, Entry, decode_brief, place_of, raw_command, time_of
+from roundsman.store.log.streams import BRIEF, Entry, decode_brief, place_of, read_pages, time_of
 from roundsman.store.scripts import Script
 
 _PAGE = 500
@@ -66,14 +66,14 @@ def count(store: Store, task: str | None = None) -> int:
 
 def oldest_first(store: Store, shard: int, since: float = 0.0, until: float | None = None) -> Iterator[StoredBrief]:
     start, end = _entry_id_at(since), b"+" if until is None else _entry_id_at(until)
-    for entry_id, fields in _range(store, "XRANGE", stream_key(store.keys, shard), start, end, _PAGE):
+    for entry_id, fields in read_pages(store, "XRANGE", stream_key(store.keys, shard), start, end, _PAGE):
         yield StoredBrief.read(entry_id, fields[1])
 
 
 def newest_first(store: Store, shard: int, task: str | None, until: float | None, page: int) -> Iterator[StoredBrief]:
     """Those of one millisecond come by dispatch id, the greatest first, as in the other indexes."""
     start, page = b"+" if until is None else _entry_id_at(until), min(page + 1, _PAGE)
-    entries = _range(store, "XREVRANGE", stream_key(store.keys, shard, task), start, b"-", page)
+    entries = read_pages(store, "XREVRANGE", stream_key(store.keys, shard, task), start, b"-", page)
     whole = entries if task is None else _fetch(store, shard, entries, page)
     for _, together in groupby((StoredBrief.read(each, fields[1]) for each, fields in whole), lambda each: each.at):
         yield from sorted(together, key=lambda each: each.brief.dispatch_id, reverse=True)
@@ -112,14 +112,6 @@ def drop(commit: Commit, shard: int, briefs: Sequence[StoredBrief]) -> None:
 
 def _entry_id_at(moment: float) -> bytes:
     return b"%d" % max(0, round(moment * 1000))
-
-
-def _range(store: Store, command: str, key: str, start: bytes, end: bytes, page: int) -> Iterator[Entry]:
-    while entries := raw_command(store, command, key, start, end, "COUNT", page):
-        yield from entries
-        if len(entries) < page:
-            return
-        start = b"(" + entries[-1][0]
 
 
 def _fetch(store: Store, shard: int, listed: Iterator[Entry], page: int) -> Iterator[Entry]:

@@ -122,11 +122,16 @@ def events_in(place: int, fields: list[bytes]) -> list[tuple[int, Event]]:
 
 
 def read_range(store: Store, shard: int, after: bytes, end: bytes) -> Iterator[Entry]:
-    while entries := raw_command(store, "XRANGE", store.keys.events(shard), b"(" + after, end, "COUNT", _PAGE):
+    return read_pages(store, "XRANGE", store.keys.events(shard), b"(" + after, end, _PAGE)
+
+
+def read_pages(store: Store, command: str, key: str, start: bytes, end: bytes, page: int) -> Iterator[Entry]:
+    """`command` is XRANGE or XREVRANGE."""
+    while entries := raw_command(store, command, key, start, end, "COUNT", page):
         yield from entries
-        if len(entries) < _PAGE:
+        if len(entries) < page:
             return
-        after = entries[-1][0]
+        start = b"(" + entries[-1][0]
 
 
 def raw_command(store: Store, name: str, *args: object) -> Any:
