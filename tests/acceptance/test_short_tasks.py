@@ -5,6 +5,7 @@ import json
 import pytest
 import redis
 
+from roundsman.store.ledger.rows import read_rows
 from tests.support.waiting import until
 
 
@@ -53,9 +54,9 @@ def test_on_a_nearly_full_redis_short_tasks_leave_nothing_and_a_hang_is_still_re
     assert "errorstat_OOM" not in server.info("errorstats")
 
 
-def test_a_backlog_is_received_in_batches_and_runs_in_order_around_bad_messages(own_fleet):
+def test_a_backlog_runs_in_order_around_bad_messages(own_fleet):
     fleet = own_fleet()
-    server, options = fleet.site.redis.client, {"ignore_result": True}
+    options = {"ignore_result": True}
     for number in range(300):
         fleet.task("notes_off" if number % 20 == 7 else "notes", number).apply_async(**options)
         if number % 50 == 25:
@@ -65,4 +66,18 @@ def test_a_backlog_is_received_in_batches_and_runs_in_order_around_bad_messages(
     fleet.noted("ran", count=300)
     assert [note["value"] for note in fleet.notes("ran")] == list(range(300))
     assert node.output().count("Received invalid task message") == 6
-    assert server.info("commandstats")["cmdstat_evalsha"]["calls"] < 2.8 * 300
+
+
+def test_messages_that_wait_for_a_slot_reach_the_ledger_in_one_call(fleet):
+    # How many gather within the usual few milliseconds depends on the machine.
+    fleet.node("prefork", 1, env={"FLEET_BATCH_WAIT": "3600"}, worker_prefetch_multiplier=9)
+    fleet.noted("started", fleet.send("gated"))
+    batch = [fleet.send("notes", number) for number in range(3)]
+    until(lambda: not fleet.site.redis.client.llen(fleet.queue), "the node to take them")
+    assert read_rows(fleet.site.store, [each.id for each in batch]) == {}
+
+    batch.append(fleet.send("notes", 3))
+    fleet.received(*batch)
+    assert len({row.opened for row in read_rows(fleet.site.store, [each.id for each in batch]).values()}) == 1
+    fleet.open()
+    assert [fleet.result(each) for each in batch] == [0, 1, 2, 3]
