@@ -13,9 +13,9 @@ from kombu.message import Message
 
 from roundsman.node import channel, faults
 from roundsman.node.consumer.admission import Admission
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import FencedRequest
 from roundsman.node.context import NodeContext
+from roundsman.node.policies import TaskPolicies
 from roundsman.node.task.claim import CLAIM_KEY
 from roundsman.store.ledger.messages import HEADER
 from roundsman.store.nodes.heartbeats import Node

@@ -12,7 +12,7 @@ import msgspec
 from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.rules.policy import Policy
-from roundsman.node.consumer.policies import SLOWEST_PACE
+from roundsman.node.policies import SLOWEST_PACE
 from roundsman.store.connection import Store, broker_address
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import claims

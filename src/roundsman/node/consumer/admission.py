@@ -16,13 +16,13 @@ from roundsman.node import outcomes
 from roundsman.node.consumer.batching import Batch
 from roundsman.node.consumer.copy_search import CopySearch
 from roundsman.node.consumer.deliveries import Deliveries, is_redelivered
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import Admitted
 from roundsman.node.consumer.takeover import Takeover
 from roundsman.node.context import NodeContext
 from roundsman.node.error_log import QUIET_FOR
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway, LedgerFault
+from roundsman.node.policies import TaskPolicies
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger import claims

@@ -12,8 +12,8 @@ from zlib import crc32
 
 from kombu import Producer
 
-from roundsman.node.consumer import routes
-from roundsman.node.consumer.policies import TaskPolicies
+from roundsman.node import routes
+from roundsman.node.policies import TaskPolicies
 from roundsman.settings import Settings
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger.claims import DeliveryDetails

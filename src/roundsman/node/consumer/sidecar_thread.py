@@ -17,11 +17,11 @@ from roundsman.node.channel import AnyMessage, HeartbeatReply, Interrupt, Log, R
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
 from roundsman.node.consumer.answers import answer_all
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.context import NodeContext
 from roundsman.node.error_log import logged
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway
+from roundsman.node.policies import TaskPolicies
 from roundsman.node.sidecar.heartbeat import SidecarConfig
 from roundsman.node.task import reporter
 from roundsman.node.task.attempt import RunningAttempt

@@ -18,11 +18,11 @@ from roundsman.core.rules.policy import Options
 from roundsman.node import celery_internals, channel, faults
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import FencedRequest
 from roundsman.node.consumer.sidecar_thread import SidecarThread
 from roundsman.node.context import NODE_VARIABLE, NodeContext, host_name
 from roundsman.node.ledger_client import LedgerAway, LedgerClient
+from roundsman.node.policies import TaskPolicies
 from roundsman.node.stack_files import new_folder
 from roundsman.node.task import claim, fence, passive_activity
 from roundsman.settings import Settings

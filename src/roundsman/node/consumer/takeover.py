@@ -6,8 +6,8 @@ from typing import Any
 from roundsman.core.events.records import Verdict
 from roundsman.core.rules import requeue_or_fail
 from roundsman.node import resending
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.context import NodeContext
+from roundsman.node.policies import TaskPolicies
 from roundsman.store.connection import Store
 from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.claims import Delivery

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roundsman.errors import Unreachable
-from roundsman.node.consumer.policies import SLOWEST_PACE
+from roundsman.node.policies import SLOWEST_PACE
 from roundsman.store.nodes import faults, heartbeats
 from roundsman.store.supervisor.status import SupervisorStatus
 from roundsman.supervisor.context import Context
