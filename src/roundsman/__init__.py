@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from roundsman import testing as testing
     from roundsman.client import Client
     from roundsman.errors import AgentError, CommandError, DispatchFailed, RoundsmanError
+    from roundsman.frameworks import durable
     from roundsman.node.install import install
     from roundsman.node.task.run import Run, current
     from roundsman.programs.agent import AgentResult, run_agent
@@ -24,6 +25,7 @@ __all__ = [
     "RoundsmanError",
     "Run",
     "current",
+    "durable",
     "install",
     "run_agent",
     "run_command",
@@ -39,6 +41,7 @@ _HOMES = {
     "RoundsmanError": "errors",
     "Run": "node.task.run",
     "current": "node.task.run",
+    "durable": "frameworks",
     "install": "node.install",
     "run_agent": "programs.agent",
     "run_command": "programs.command",

@@ -5,7 +5,7 @@ import inspect
 import json
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -16,9 +16,11 @@ from roundsman.core.rules.policy import Declared, Policy
 from roundsman.core.state import dispatches
 from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import BadInput, DispatchFailed
+from roundsman.node import adapters
 from roundsman.node.install import installed
 from roundsman.node.task.reporter import Reporter, Superseded, in_context, in_process
 from roundsman.node.task.run import Duration, Run, VerdictInfo, verdict_info
+from roundsman.node.task.saved_calls import once_named
 from roundsman.settings import load_settings
 from roundsman.settings.validation import check_options
 
@@ -58,6 +60,8 @@ class Harness:
         self.progress: list[str] = []
         self.checkpoints: list[Any] = []
         self.tools: list[str] = []
+        self.models: list[str] = []
+        self.once: list[str] = []
         self.waits: list[str] = []
         self.verdicts: list[VerdictInfo] = []
         self.compactions = 0
@@ -71,7 +75,10 @@ class Harness:
         self._planned: list[tuple[str | None, Callable[[], None]]] = []
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
         self._slots: dict[str, bytes] = {}
+        self._calls: dict[str, bytes] = {}
+        self._consented = False
         self._steps_made: set[tuple[str, bytes | None]] = set()
+        self._model_calls: set[str] = set()
         self._requeues = 0
 
         before = Reporter()
@@ -88,21 +95,36 @@ class Harness:
         """The one that a next attempt would get."""
         return Run(self._reporter).checkpoint
 
+    @property
+    def cost_usd(self) -> float:
+        return self._dispatch.cost_usd or 0.0
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """Input and output."""
+        return self._dispatch.input_tokens or 0, self._dispatch.output_tokens or 0
+
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         """The task's result, or `Stopped`. Inside an event loop, await what an async task gives."""
         reporter = self._reporter
         if reporter.started:
             raise BadInput(f"attempt {reporter.attempt} has run already; call requeue(), or make another Harness")
         self._arguments, reporter.started = (args, kwargs), True
+        if self._policy.frameworks:
+            adapters.attach()
         with reporter.current():
             self._hear("dispatch.running", ledger=True, task=self._name)
             result = self._task(*args, **kwargs)
+            if not inspect.isawaitable(result):
+                reporter.end_body(None)
         if not inspect.isawaitable(result):
             return result
 
         async def finish(pending: Awaitable[Any]) -> Any:
             with reporter.current():
-                return await pending
+                result = await pending
+                reporter.end_body(None)
+            return result
 
         try:
             asyncio.get_running_loop()
@@ -127,7 +149,7 @@ class Harness:
         return self.run(*self._arguments[0], **self._arguments[1])
 
     def crash(self, at: str | None = None) -> None:
-        """Have its process die just after the progress, or inside the tool call or wait, of that name.
+        """Have its process die just after the progress or `once`, or inside the call or wait, of that name.
 
         With no name, at its next report. This and the next two each happen once.
         """
@@ -164,16 +186,27 @@ class Harness:
 
     def _take_report(self, kind: str, fields: dict[str, Any]) -> None:
         named = {"dispatch.progressed": self.progress, Kind.TOOL_STARTED: self.tools, Kind.WAIT_STARTED: self.waits}
+        if kind == Kind.MODEL_STARTED and fields["tool_use_id"] not in self._model_calls:
+            self._model_calls.add(fields["tool_use_id"])
+            named[kind] = self.models
         name = fields.get("tool_name") or fields.get("name") or "" if kind in named else None
         with self._lock:
             self._hear(kind, **fields)
             if name is not None:
                 named[kind].append(name)
             self.compactions += kind == Kind.COMPACTED
-            if due := next((plan for plan in self._planned if plan[0] in (None, name)), None):
-                self._planned.remove(due)
-                due[1]()
-            self._check()
+            self._follow_plans(name)
+
+    def _take_once(self, name: str) -> None:
+        with self._lock:
+            self.once.append(name)
+            self._follow_plans(name)
+
+    def _follow_plans(self, name: str | None) -> None:
+        if due := next((plan for plan in self._planned if plan[0] in (None, name)), None):
+            self._planned.remove(due)
+            due[1]()
+        self._check()
 
     def _take_progress(self, name: str, checkpoint: bytes | None) -> None:
         if checkpoint is not None:
@@ -204,14 +237,15 @@ class Harness:
 
     def _decided(self, verdict: Verdict) -> Verdict:
         """The next action, where the rules name one that cannot be taken."""
-        if verdict.action == "compact_and_resume" and not self._reporter.compactable:
+        if verdict.action == "compact_and_resume" and not self._reporter.offers_compaction:
             verdict.action = "requeue"
         if verdict.action == "requeue" and isinstance(self._plan(verdict), requeue_or_fail.Fail):
             verdict.action = "fail"
         return verdict
 
     def _facts(self) -> requeue_or_fail.RecoveryFacts:
-        checkpointed, late = self._reporter.checkpoint is not None, bool(getattr(self._task, "acks_late", False))
+        checkpointed = self._consented or self._reporter.checkpoint is not None
+        late = bool(getattr(self._task, "acks_late", False))
         return requeue_or_fail.RecoveryFacts(
             started=True, requeues=self._requeues, checkpointed=checkpointed, late=late
         )
@@ -249,9 +283,12 @@ class _Attempt(Reporter):
     dispatch_id = _DISPATCH_ID
 
     def __init__(self, harness: Harness, attempt: int, checkpoint: bytes | None, verdict: Verdict | None) -> None:
+        super().__init__()
         self.attempt, self.checkpoint, self.last_verdict = attempt, checkpoint, verdict
+        self.policy = harness._policy
         self.steered = harness._policy.mode == "recover"
-        self.started = self.running = self.stopped = self.compactable = False
+        self.started = self.running = self.stopped = False
+        self._offers: set[object] = set()
         self.fatal: Verdict | None = None
         self.incidents: set[str] = set()
         self._harness = harness
@@ -261,7 +298,11 @@ class _Attempt(Reporter):
         token, self.running = in_context.set(self), True
         in_process.append(self)
         try:
-            yield
+            try:
+                yield
+            except Exception as error:
+                self.end_body(error)
+                raise
         except (Superseded, Exception, BaseExceptionGroup):
             # Whatever a stopped attempt raises or returns is fenced.
             if not self.stopped:
@@ -272,6 +313,10 @@ class _Attempt(Reporter):
             in_context.reset(token)
         if self.stopped:
             raise Stopped(verdict_info(self.fatal) if self.fatal else None)
+
+    def end_body(self, error: Exception | None) -> None:
+        if self.after_body and not self.stopped:
+            self.after_body(error)
 
     def touch(self, step: str | None) -> bool:
         self.emit(Kind.ACTIVITY, step=step)
@@ -300,18 +345,42 @@ class _Attempt(Reporter):
     def progress(self, name: str, checkpoint: bytes | None) -> None:
         if self.running and not self.stopped:
             super().progress(name, checkpoint)
+            self.compactions = 0
             self._harness._take_progress(name, checkpoint)
 
-    def offer_compaction(self) -> None:
-        self.compactable = True
+    def save_checkpoint(self, checkpoint: bytes | None) -> None:
+        if self.running and not self.stopped:
+            super().save_checkpoint(checkpoint)
+            self._harness._consented = True
+            self._harness.checkpoints += [json.loads(checkpoint)] if checkpoint else []
+
+    def read_calls(self) -> dict[str, bytes]:
+        return {name: value for name, value in self._harness._calls.items() if value}
+
+    def change_calls(self, changes: Mapping[str, bytes]) -> None:
+        if self.running and not self.stopped:
+            self._harness._calls.update(changes)
+            for name in filter(None, map(once_named, changes)):
+                self._harness._take_once(name)
+            self.obey()
+
+    def offer_compaction(self, who: object = "task") -> None:
+        self._offers.add(who)
+
+    def end_offer(self, who: object) -> None:
+        self._offers.discard(who)
+
+    @property
+    def offers_compaction(self) -> bool:
+        return bool(self._offers)
 
     def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
+        self.compactions += self.compaction is not None
         self.compaction = None
-        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure)
+        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, passive=True)
 
     def await_reset(self, resets_at: float) -> None:
-        self._harness.sleep(max(1.0, resets_at - self._harness._now))
-        self.emit(Kind.ACTIVITY)
+        self._harness.sleep(max(1.0, resets_at - time.time()))
 
     def load(self, slot: str) -> bytes | None:
         return self._harness._slots.get(slot)

@@ -6,6 +6,7 @@ import pytest
 
 from roundsman.core.events.records import Recovery
 from roundsman.core.rules import requeue_or_fail
+from roundsman.core.rules.policy import Policy
 from roundsman.core.state.fleet import fold
 from roundsman.node import channel
 from roundsman.node.context import NodeContext
@@ -27,7 +28,7 @@ class Node:
         self.store, self.context, self.sidecar, self.outbox = store, context, sidecar, Outbox()
         self.delivery = delivery_of("d1", "token", "mark")
         claims.receive(store, self.delivery, b"message")
-        self.attempt = RunningAttempt(context, self.delivery)
+        self.attempt = RunningAttempt(context, self.delivery, Policy())
 
     def out_of_reach(self, act):
         def away(*_):

@@ -11,6 +11,7 @@ class NotingReporter(Reporter):
     steered = True
 
     def __init__(self, slots=None, attempt=1, reason=None):
+        super().__init__()
         self.slots = {} if slots is None else slots
         self.attempt = attempt
         self.last_verdict = reason and Verdict(reason=reason, action="requeue", at=0, summary="it was stuck")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-TIERS = ["", "agents", "browser", "deployment", "packaging", "chaos --short --seed 1", "matrix --short"]
+TIERS = ["", "agents", "frameworks", "browser", "deployment", "packaging", "chaos --short --seed 1", "matrix --short"]
 
 
 @pytest.mark.parametrize("failing", [None, "", "browser"])

@@ -192,6 +192,7 @@ class Conversation:
         if resets_at:
             self._troubles["usage_limit"] = 0
             self._reporter.await_reset(resets_at)
+            self._reporter.emit(Kind.ACTIVITY)
         else:
             self._program_reporter.rest(PAUSES_AT_A_LIMIT[times - 1])
             self._program_reporter.emit(Kind.ACTIVITY)

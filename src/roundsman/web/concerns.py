@@ -125,7 +125,7 @@ def _still_holds(dispatch: Dispatch, verdict: VerdictView) -> bool:
         return True
     if verdict.reason == "lost" and attempt.probe and attempt.probe.status == "progress":
         return attempt.probe.probed_at < verdict.at.timestamp()
-    clocks = attempt.steps.get(verdict.step) if verdict.step else attempt.clocks
+    clocks = (attempt.steps | attempt.agent_runs).get(verdict.step) if verdict.step else attempt.clocks
     if clocks is None:
         return False
     if verdict.reason == "loop":

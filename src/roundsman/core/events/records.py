@@ -22,6 +22,15 @@ class Kind:
     TOOL_STARTED = "tool.started"
     TOOL_COMPLETED = "tool.completed"
     TOOL_FAILED = "tool.failed"
+    MODEL_STARTED = "model.started"
+    """A call to the model `name`, which may be silent for `timeout`. Said again, it shows that the call is alive."""
+    MODEL_ENDED = "model.ended"
+    """With its tokens and cost. With no `outcome`, the task has only stopped reading its stream, and may go on."""
+    AGENT_STARTED = "agent.started"
+    """An agent library works on `agent_run`, until `AGENT_STOPPED`."""
+    AGENT_PAUSED = "agent.paused"
+    """The library has handed control back to the task's own code."""
+    AGENT_STOPPED = "agent.stopped"
     WAIT_STARTED = "wait.started"
     """A declared wait named `name`, under a ceiling of `timeout`. `tool_use_id` pairs it with its end."""
     WAIT_ENDED = "wait.ended"
@@ -161,6 +170,8 @@ class Event(Record, kw_only=True):
     attempt: int = 1
     session_id: str | None = None
     step: str | None = None
+    agent_run: str | None = None
+    """The run of an agent library that it belongs to. Each has its own open calls, and is searched for loops alone."""
 
     source: str = "observed"
     attribution: str | None = None
@@ -195,6 +206,8 @@ class Event(Record, kw_only=True):
     account: str | None = None
     outputs: int | None = None
     memories: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
     ledger: bool = False
     """Written by the ledger, whose word stands against any other."""

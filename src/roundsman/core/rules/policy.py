@@ -86,6 +86,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     inactivity_timeout: Annotated[float | None, _or_auto(_timeout)] = None
     progress_timeout: Annotated[float | None, _or_auto(_timeout)] = None
     tool_timeout: Annotated[float, _timeout] = 3600.0
+    model_timeout: Annotated[float, _timeout] = 600.0
     compact_timeout: Annotated[float, _timeout] = 600.0
     poll_allowance: Annotated[float, parse_duration] = 3600.0
     input_timeout: Annotated[float, _timeout] = NEVER
@@ -97,6 +98,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     relocate: Annotated[bool, _flag] = False
     max_cost_usd: Annotated[float, _dollars] = NEVER
     account: Annotated[str | None, _or_auto(_name)] = None
+    frameworks: Annotated[bool, _flag] = False
 
 
 READERS: dict[str, Callable[[object], Any]] = {each.name: each.type.__metadata__[0] for each in fields(Policy)}

@@ -17,6 +17,8 @@ from roundsman.core.times import NEVER, format_duration
 
 BUSY_WITHOUT_PROGRESS = 60
 """So many activities with no progress are a loop, where they have no fingerprints to judge them by."""
+PROGRESS_IN_A_LOOP = 10
+"""So many progress reports in a row, with only the same calls between them, raise an alarm."""
 UNKNOWN_FOR = 4
 """A probe that fails for so many heartbeat timeouts raises an alarm."""
 
@@ -194,6 +196,12 @@ def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterato
     if attempt.unheard or thinking:
         quiet = max(quiet, policy.tool_timeout)
     own = attempt.clocks
+    if attempt.agent_runs:
+        yield from _in_agent_runs(attempt, policy, children_until)
+        if any(clocks.holds for clocks in attempt.agent_runs.values()):
+            quiet = NEVER
+        # An agent may be what the task's own open call is waiting for.
+        children_until = max(children_until, *(clocks.called_at for clocks in attempt.agent_runs.values()))
     for hold in own.holds.values():
         yield _ceiling(hold, policy, max(children_until, own.called_at), None)
     if not own.holds and not attempt.steps:
@@ -212,22 +220,48 @@ def _at_work(attempt: Attempt, policy: Policy, children_until: float) -> Iterato
             yield from _looping(attempt, clocks, policy, step)
 
 
+def _in_agent_runs(attempt: Attempt, policy: Policy, children_until: float) -> Iterator[_Rule]:
+    """The task declared none of these calls. So any sign of life, and any wait that it did declare, excuses a tool."""
+    declared = any(clocks.holds for clocks in (attempt.clocks, *attempt.steps.values()))
+    holds = [(name, hold) for name, clocks in attempt.agent_runs.items() for hold in clocks.holds.values()]
+    models = [(name, hold) for name, hold in holds if hold.kind == "model"]
+    since = max(attempt.clocks.active_at, children_until)
+    for name, hold in models or ([] if declared else holds):
+        yield _ceiling(hold, policy, since, name)
+    for name, clocks in attempt.agent_runs.items():
+        if clocks.in_library and not (holds or declared):
+            summary = f"agent run {_literal(name)} showed no activity for {{}}"
+            yield _Rule("inactivity", "requeue", since, policy.tool_timeout, summary, step=name)
+        if COMPACTION not in attempt.clocks.holds:
+            yield from _repeating(attempt, clocks, policy, name)
+
+
 def _ceiling(hold: Hold, policy: Policy, busy_until: float, step: str | None) -> _Rule:
     """While a child lives or other calls go on, an open call may be the one that holds them, or have ended unheard."""
     if hold.kind == "compaction":
         return _Rule("inactivity", "requeue", hold.since, policy.compact_timeout, "its compaction took over {}")
+    if hold.kind == "model":
+        summary = f"its call to {_literal(hold.name or 'a model')} was silent for {{}}"
+        return _Rule("inactivity", "requeue", hold.since, hold.timeout or policy.model_timeout, summary, step=step)
     summary = f"its {hold.kind} {_literal(hold.name)} stayed open for over {{}}"
     if hold.timeout is not None:
         return _Rule("inactivity", "requeue", hold.since, hold.timeout, summary, step=step)
     return _Rule("inactivity", "requeue", max(hold.since, busy_until), policy.tool_timeout, summary, step=step)
 
 
-def _looping(attempt: Attempt, clocks: Clocks, policy: Policy, step: str | None) -> Iterator[_Rule]:
+def _repeating(attempt: Attempt, clocks: Clocks, policy: Policy, step: str | None) -> Iterator[_Rule]:
     if loop := find_loop(clocks.trail, policy.poll_allowance):
         action = _compact_or_requeue(attempt, policy)
         yield _Rule("loop", action, clocks.called_at, 0, _literal(loop.summary), loop.evidence, step)
+    if clocks.progress_in_a_loop >= PROGRESS_IN_A_LOOP:
+        summary = "it reports progress, but keeps repeating the same calls; use run.save where a step is no progress"
+        yield _Rule("loop", None, clocks.progress_since, 0, summary, step="no_progress")
+
+
+def _looping(attempt: Attempt, clocks: Clocks, policy: Policy, step: str | None) -> Iterator[_Rule]:
+    yield from _repeating(attempt, clocks, policy, step)
     patience = policy.progress_timeout or (AUTO_TIMEOUT if attempt.progress_count else NEVER)
-    if patience == NEVER or clocks.holds:
+    if patience == NEVER or clocks.holds or any(run.in_library for run in attempt.agent_runs.values()):
         return
     # Log lines promise nothing, so they count only against a timeout that the user chose.
     unjudged = clocks.bare + (clocks.passive if policy.progress_timeout else 0)
@@ -254,7 +288,7 @@ def _verdict(
         observed=policy.mode == "observe",
     )
     if attempt.running_since:
-        clocks = attempt.steps.get(rule.step or "", attempt.clocks)
+        clocks = (attempt.steps | attempt.agent_runs).get(rule.step or "", attempt.clocks)
         verdict.inactivity_ms = round(1000 * listening.listened(clocks.active_at, now, gaps))
         verdict.no_progress_ms = round(1000 * listening.listened(clocks.progress_since, now, gaps))
         verdict.activity_since_progress = clocks.activity

@@ -12,6 +12,8 @@ from roundsman.core.state.lifecycle import TERMINAL, State
 
 MOST_STEPS = 64
 """Steps past this many share the attempt's own clocks."""
+MOST_AGENT_RUNS = 64
+"""Past this many, the oldest is forgotten, and so not judged."""
 COMPACTION = "compaction"
 _NO_ID = "no id: "
 
@@ -51,6 +53,7 @@ class Attempt(Record):
     progress_count: int = 0
     clocks: Clocks = field(default_factory=Clocks)
     steps: dict[str, Clocks] = {}
+    agent_runs: dict[str, Clocks] = {}
     stepless_at: float = 0.0
     """The last report that named no step while some were open. It may have come from a thread of any of them."""
     probe: Probe | None = None
@@ -64,9 +67,15 @@ class Attempt(Record):
     compactions: int = 0
     """Those that we asked for, since the last progress."""
 
+    @property
+    def all_clocks(self) -> tuple[Clocks, ...]:
+        return self.clocks, *self.steps.values(), *self.agent_runs.values()
+
 
 def enter(attempt: Attempt, state: State, event: Event) -> None:
     at, was = event.heard_at, attempt.state
+    if state in TERMINAL or state == "queued":
+        attempt.agent_runs = {}
     if state in TERMINAL:
         verb = event.kind.removeprefix("dispatch.")
         attempt.outcome = event.outcome or ("timeout" if verb in lifecycle.TIMEOUT_NAMES else None)
@@ -97,10 +106,10 @@ def _work(attempt: Attempt, state: State, event: Event) -> None:
     elif state == "progressed":
         attempt.progress, attempt.progress_count = event.name or event.step, attempt.progress_count + 1
         attempt.reported, attempt.compactions, attempt.limit = True, 0, None
-        for clocks in (attempt.clocks, attempt.steps.get(event.step or "")):
+        inside = (clocks for clocks in attempt.agent_runs.values() if clocks.within == event.step)
+        for clocks in (attempt.clocks, attempt.steps.get(event.step or ""), *inside):
             if clocks:
-                clocks.restart(at)
-                loops.progressed(clocks.trail)
+                clocks.progress(at)
 
 
 def _start(attempt: Attempt, event: Event) -> None:
@@ -114,7 +123,7 @@ def _resume(attempt: Attempt, at: float) -> None:
     rested = max(0.0, at - attempt.entered_at)
     if attempt.state == "suspended":
         attempt.running_since += rested
-    for clocks in (attempt.clocks, *attempt.steps.values()):
+    for clocks in attempt.all_clocks:
         clocks.skip(max(0.0, min(rested, at - clocks.active_at)))
         clocks.touch(at)
     attempt.prompt = attempt.limit = None
@@ -142,7 +151,17 @@ def take_report(attempt: Attempt, event: Event, report: _Report) -> None:
         clocks = attempt.steps.get(event.step, clocks)
     elif attempt.steps:
         attempt.stepless_at = max(attempt.stepless_at, at)
+    if event.agent_run:
+        clocks.touch(at)
+        clocks = attempt.agent_runs.get(event.agent_run) or _new_agent_run(attempt, event.agent_run, event)
     report(attempt, clocks, event, at)
+
+
+def _new_agent_run(attempt: Attempt, name: str, event: Event) -> Clocks:
+    if len(attempt.agent_runs) >= MOST_AGENT_RUNS:
+        del attempt.agent_runs[next(iter(attempt.agent_runs))]
+    clocks = attempt.agent_runs[name] = Clocks(active_at=event.heard_at, within=event.step)
+    return clocks
 
 
 def _active(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
@@ -168,6 +187,28 @@ def _tool_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     was_open = clocks.release(event.tool_use_id or "", at) or clocks.release(_oldest_call(clocks, event), at)
     clocks.count(event, at, 0 if was_open else 1)
     attempt.unheard = False
+
+
+def _model_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    key = event.tool_use_id or ""
+    if hold := clocks.holds.get(key):
+        hold.since = max(hold.since, at)
+    else:
+        clocks.hold(key, Hold(kind="model", since=at, name=event.name, timeout=event.timeout))
+        attempt.limit = None
+
+
+def _model_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    clocks.release(event.tool_use_id or "", at)
+
+
+def _agent_moved(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    clocks.in_library = event.kind == Kind.AGENT_STARTED
+    if event.kind == Kind.AGENT_STOPPED:
+        attempt.agent_runs.pop(event.agent_run or "", None)
 
 
 def is_made_up_id(key: str) -> bool:
@@ -207,7 +248,7 @@ def _turn_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
 
 
 def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    attempt.steps, attempt.clocks, attempt.unheard = {}, Clocks(), True
+    attempt.steps, attempt.agent_runs, attempt.clocks, attempt.unheard = {}, {}, Clocks(), True
     attempt.clocks.restart(at)
 
 
@@ -234,7 +275,7 @@ def _compacting(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
 
 def _compacted(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
     attempt.clocks.release(COMPACTION, at)
-    for each in (attempt.clocks, *attempt.steps.values()):
+    for each in attempt.all_clocks:
         each.touch(at)
         loops.compacted(each.trail)
         if attempt.compacting_for:
@@ -244,7 +285,7 @@ def _compacted(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> Non
 
 
 def _compaction_failed(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    for each in (attempt.clocks, *attempt.steps.values()):
+    for each in attempt.all_clocks:
         each.touch(at)
     attempt.clocks.release(COMPACTION, at)
     if event.ledger and event.outcome == "interrupted":
@@ -274,6 +315,9 @@ REPORTS: dict[str, _Report] = {
     Kind.TOOL_STARTED: _tool_started,
     Kind.TOOL_COMPLETED: _tool_ended,
     Kind.TOOL_FAILED: _tool_ended,
+    Kind.MODEL_STARTED: _model_started,
+    Kind.MODEL_ENDED: _model_ended,
+    **dict.fromkeys((Kind.AGENT_STARTED, Kind.AGENT_PAUSED, Kind.AGENT_STOPPED), _agent_moved),
     Kind.WAIT_STARTED: _wait_started,
     Kind.WAIT_ENDED: _wait_ended,
     Kind.STEP_STARTED: _step_started,

@@ -6,15 +6,16 @@ from msgspec import field
 
 from roundsman.core.events.records import Event, Kind, Record
 from roundsman.core.rules import loops
+from roundsman.core.times import NEVER
 
 MOST_HOLDS = 64
 """Past this, the oldest open call is forgotten."""
 
 
 class Hold(Record):
-    """An open tool call, declared wait or compaction."""
+    """An open tool call, model call, declared wait or compaction."""
 
-    kind: Literal["tool", "wait", "compaction"]
+    kind: Literal["tool", "model", "wait", "compaction"]
     since: float
     name: str | None = None
     timeout: float | None = None
@@ -37,6 +38,12 @@ class Clocks(Record):
     holds: dict[str, Hold] = {}
     held_since: float = 0.0
     trail: loops.Trail = field(default_factory=loops.Trail)
+    whole_trail: loops.Trail | None = None
+    """The calls since its first progress. Unlike `trail`, it is not forgotten at the next."""
+    progress_in_a_loop: int = 0
+    """Progress reports in a row that came while `whole_trail` ended in a loop."""
+    in_library: bool = False
+    """Of an agent run: its library is at work, rather than the task's own code."""
 
     def touch(self, at: float) -> None:
         if at > self.active_at:
@@ -48,6 +55,14 @@ class Clocks(Record):
         self.progress_since = self.held_since = self.active_at
         self.activity = self.bare = self.passive = 0
 
+    def progress(self, at: float) -> None:
+        called = self.trail.calls is not None
+        self.restart(at)
+        loops.progressed(self.trail)
+        looping = called and self.whole_trail and loops.find_loop(self.whole_trail, NEVER)
+        self.progress_in_a_loop = self.progress_in_a_loop + 1 if looping else 0
+        self.whole_trail = self.whole_trail or loops.Trail()
+
     def count(self, event: Event, at: float, times: int) -> None:
         self.touch(at)
         self.activity += times
@@ -55,14 +70,19 @@ class Clocks(Record):
         if call and ("input" in call or "output" in call):
             self.called_at = at
             self.bare = self.passive = 0
-            loops.follow(self.trail, event)
+            self._follow(event)
         elif event.passive:
             self.passive += times
         else:
             self.bare += times
             if event.kind in (Kind.TOOL_COMPLETED, Kind.TOOL_FAILED):
                 # Its start may have had the input; if not, it may have been new work, which ends a run of repeats.
-                loops.follow(self.trail, event)
+                self._follow(event)
+
+    def _follow(self, event: Event) -> None:
+        loops.follow(self.trail, event)
+        if self.whole_trail:
+            loops.follow(self.whole_trail, event)
 
     def hold(self, key: str, hold: Hold) -> None:
         if not self.holds:

@@ -58,6 +58,8 @@ class Dispatch(Record):
     joined: Joined | None = None
     first_at: float = 0.0
     cost_usd: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
     outputs: int | None = None
     memories: int | None = None
     requeues: int = 0
@@ -101,6 +103,9 @@ def apply(dispatch: Dispatch, event: Event) -> None:
         _keep(dispatch.session_ids, event.session_id)
     if event.metrics and event.metrics.cost_usd:
         dispatch.cost_usd = round((dispatch.cost_usd or 0.0) + max(0.0, event.metrics.cost_usd), 9)
+    if event.input_tokens or event.output_tokens:
+        dispatch.input_tokens = (dispatch.input_tokens or 0) + (event.input_tokens or 0)
+        dispatch.output_tokens = (dispatch.output_tokens or 0) + (event.output_tokens or 0)
 
     if note := _NOTES.get(event.kind):
         note(dispatch, attempt, event)
@@ -123,7 +128,7 @@ def _attempt_of(dispatch: Dispatch, event: Event) -> Attempt | None:
         if reused or dispatch.runtime is None:
             attempts[:] = [each for each in attempts if not reused and each.number <= event.attempt]
         if reused:
-            dispatch.cost_usd = None
+            dispatch.cost_usd = dispatch.input_tokens = dispatch.output_tokens = None
     if attempts and event.attempt <= attempts[-1].number:
         return next((each for each in reversed(attempts) if each.number == event.attempt), None)
     if attempts and dispatch.runtime and not event.ledger:

@@ -222,6 +222,8 @@ _EFFECTS: dict[str, _Effect | None] = {
     lanes.STATUS_CHANGED: None,
     lanes.CONTEXT_LOADED: None,
     Kind.ACTIVITY: None,
+    Kind.MODEL_STARTED: None,
+    Kind.MODEL_ENDED: None,
     Kind.WAIT_STARTED: None,
     Kind.WAIT_ENDED: None,
     Kind.STEP_STARTED: None,

@@ -77,7 +77,7 @@ class ProbeView(View, kw_only=True):
 
 
 class HoldView(View, kw_only=True):
-    """An open tool call, declared wait or compaction."""
+    """An open tool call, model call, declared wait or compaction."""
 
     kind: str
     name: str | None
@@ -148,6 +148,8 @@ class DispatchView(View, kw_only=True):
     requeues: int
     requeues_left: int | None
     cost_usd: float | None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
     outputs: int | None
     memories: int | None
     session_ids: list[str]
@@ -161,6 +163,7 @@ def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) 
     """A dispatch knows its parent but not its `children`, whose ids the caller may supply."""
     attempt, parent, ident = dispatch.attempt, dispatch.parent, dispatch.dispatch_id
     started = bool(attempt.running_since) and not dispatch.ended
+    steps = attempt.steps | attempt.agent_runs
     return DispatchView(
         dispatch_id=ident,
         task=dispatch.task,
@@ -180,7 +183,7 @@ def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) 
         progress_count=attempt.progress_count,
         needs_person=_needs_person(dispatch),
         activity=_clocks(ActivityView, attempt.clocks, now) if started else None,
-        steps=[_clocks(StepView, clocks, now, name=name) for name, clocks in sorted(attempt.steps.items())],
+        steps=[_clocks(StepView, clocks, now, name=name) for name, clocks in sorted(steps.items())],
         probe=probe_view(ident, attempt.number, attempt.probe) if attempt.probe else None,
         attempts=[_attempt(each) for each in dispatch.attempts],
         verdicts=[verdict_view(ident, each.attempt, each.verdict) for each in dispatch.verdicts],
@@ -189,6 +192,8 @@ def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) 
         requeues=dispatch.requeues,
         requeues_left=dispatch.requeues_left,
         cost_usd=dispatch.cost_usd,
+        input_tokens=dispatch.input_tokens,
+        output_tokens=dispatch.output_tokens,
         outputs=dispatch.outputs,
         memories=dispatch.memories,
         session_ids=list(dispatch.session_ids),

@@ -87,6 +87,8 @@ def _about(dispatch: DispatchView) -> Iterator[tuple[str, str | None]]:
         )
     if dispatch.cost_usd is not None:
         yield "Cost", f"${dispatch.cost_usd:.2f}"
+    if dispatch.input_tokens is not None:
+        yield "Tokens", f"{dispatch.input_tokens:,} in, {dispatch.output_tokens:,} out"
     if join := dispatch.join:
         waited, lag = duration(join.wait_seconds), duration(join.collection_lag_seconds)
         yield "Join", f"waited {waited}, collected after {lag}, processed in {duration(join.processing_seconds)}"

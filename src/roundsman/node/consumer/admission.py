@@ -150,12 +150,8 @@ class Admission:
         if described is None:
             return None
         self.node.received += 1
-        observed, name = described[0].observed, arrival.task.name
-
-        def steered() -> bool:
-            return not observed and self._policies.by_task[name].policy.mode == "recover"
-
-        return Admitted(self._context, *described, steered, self.takeover.mind)
+        name = arrival.task.name
+        return Admitted(self._context, *described, lambda: self._policies.by_task[name].policy, self.takeover.mind)
 
     def _ask(self, store: Store, task: Any, admitted: Admitted) -> Step:
         delivery = admitted.delivery

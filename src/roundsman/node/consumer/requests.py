@@ -10,6 +10,7 @@ import msgspec
 from billiard.exceptions import WorkerLostError
 from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
 
+from roundsman.core.rules.policy import Policy
 from roundsman.node import celery_internals
 from roundsman.node.channel import DeliveryEnded
 from roundsman.node.context import NodeContext
@@ -37,17 +38,20 @@ class Admitted:
     context: NodeContext
     delivery: DeliveryDetails
     kept: bytes
-    steered: Callable[[], bool]
-    """Whether the task's mode is still `recover`."""
+    policy: Callable[[], Policy]
+    """The task's, as it is now."""
     on_lost: Callable[[Delivery], None]
     """Called when its process has died, and it is left to be recovered."""
     revived: bool = False
     request: Callable[[], "FencedRequest | None"] = lambda: None
     """A weak reference, so that a finished request and its message are freed at once."""
 
+    def steered(self) -> bool:
+        return not self.delivery.observed and self.policy().mode == "recover"
+
     def claim_request(self) -> ClaimRequest:
         resent = not self.delivery.observed and self.delivery.attempt > 1
-        return ClaimRequest(self.delivery.without_details, resent, self.revived)
+        return ClaimRequest(self.delivery.without_details, resent, self.policy(), self.revived)
 
     def leave(self, how: Leaving, detail: str, outcome: str = "") -> None:
         try:

@@ -140,7 +140,9 @@ class SidecarThread:
                 with suppress(OSError):  # The sidecar warns of a full folder.
                     os.write(self._context.stack_file, text.encode(errors="replace"))
                 attempt.fenced = True
-                if greenlet and attempt.interrupt():
+                if not greenlet:
+                    attempt.report_stacks()
+                elif attempt.interrupt():
                     # gevent's would wait for it to end. eventlet's does not, and takes no options.
                     options = {"block": False} if self._node.pool == "gevent" else {}
                     greenlet.kill(reporter.Superseded, **options)

@@ -15,7 +15,7 @@ from celery import signals
 from celery.worker.control import inspect_command
 
 from roundsman.core.rules.policy import Options
-from roundsman.node import celery_internals, channel, faults
+from roundsman.node import adapters, celery_internals, channel, faults
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
 from roundsman.node.consumer.requests import FencedRequest
@@ -60,6 +60,8 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
     broker = broker_address(app.connection_for_read().as_uri())
     node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
     node.pace, node.transport, node.own_strategies = policies.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
+    if not any(each.policy.frameworks for each in policies.by_task.values()):
+        node.unreported_libraries = adapters.imported_libraries()
     near_end, far_end = channel.pair()
     try:
         context = NodeContext(

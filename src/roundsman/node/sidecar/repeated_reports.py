@@ -74,6 +74,10 @@ class ReportRepeater:
         for step, clocks in attempt.steps.items():
             yield replace(said, kind=Kind.STEP_STARTED, step=step, name=clocks.within)
             yield from _open_calls(replace(said, step=step), clocks)
+        for name, clocks in attempt.agent_runs.items():
+            in_run = replace(said, step=clocks.within, agent_run=name, passive=True)
+            yield replace(in_run, kind=Kind.AGENT_STARTED if clocks.in_library else Kind.AGENT_PAUSED)
+            yield from _open_calls(in_run, clocks)
         if limit := attempt.limit:
             yield replace(said, kind=Kind.USAGE_LIMIT, resets_at=limit.resets_at, account=limit.account)
 
@@ -83,8 +87,10 @@ def _open_calls(said: Event, clocks: Clocks) -> Iterator[Event]:
         started = replace(said, tool_use_id=None if is_made_up_id(key) else key, timeout=hold.timeout)
         if hold.kind == "tool":
             yield replace(started, kind=Kind.TOOL_STARTED, tool_name=hold.name)
-        elif hold.kind == "wait":
-            yield replace(started, kind=Kind.WAIT_STARTED, name=hold.name)
+        elif hold.kind != "compaction":
+            yield replace(
+                started, kind=Kind.WAIT_STARTED if hold.kind == "wait" else Kind.MODEL_STARTED, name=hold.name
+            )
 
 
 def _whose(local: LocalAttempt) -> tuple[str, int]:

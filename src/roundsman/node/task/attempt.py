@@ -1,28 +1,29 @@
 """An attempt as the process that runs it sees it: its claim, its reports, its orders and its ending."""
 
-import hashlib
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from roundsman.core.events.records import Event, Kind
+from roundsman.core.rules.policy import Policy
 from roundsman.node import processes, slots
 from roundsman.node.channel import LARGEST_OUTCOME, DeliveryEnded, Report, Slotless, Unclaimed
 from roundsman.node.context import ATTEMPT_VARIABLE, NodeContext, marker_of
+from roundsman.node.error_log import logged
 from roundsman.node.ledger_client import REST, LedgerAway, LedgerFault
 from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.sidecar.outbox import hand_in
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.node.task import reporter
+from roundsman.node.task.attempt_writes import AttemptWrites
 from roundsman.node.task.reporter import Reporter, Superseded, in_process, in_step, is_unwinding
+from roundsman.node.task.stacks import describe_waited_for
 from roundsman.node.task.task_thread import TaskThread
-from roundsman.store.connection import Store
-from roundsman.store.ledger import claims
+from roundsman.store.ledger import claims, saved_calls
 from roundsman.store.ledger.claims import Delivery, Ending, Leaving, StoredResult
 from roundsman.store.ledger.rows import read_field, read_row, read_verdict
 
@@ -30,13 +31,15 @@ _POLL = 0.05
 _LEAST_PARKING = 5.0
 """How long a usage limit whose reset is past still waits for the supervisor's word."""
 _REGISTER_WAIT = 1.0
+_ORDER_WAIT = 10.0
 
-_Write = Callable[[Store], bool | None]
+_T = TypeVar("_T")
 
 
 class RunningAttempt(Reporter):
-    def __init__(self, context: NodeContext, delivery: Delivery) -> None:
-        self.delivery = delivery
+    def __init__(self, context: NodeContext, delivery: Delivery, policy: Policy) -> None:
+        super().__init__()
+        self.delivery, self.policy = delivery, policy
         self.dispatch_id, self.attempt, self.steered = delivery.id, delivery.attempt, not delivery.observed
         self.environment = {ATTEMPT_VARIABLE: marker_of(context.settings, delivery)}
         self.fenced = False
@@ -46,13 +49,12 @@ class RunningAttempt(Reporter):
         reporter.any_has_started = True
         self._started = time.monotonic()
         self._slot, self._cells = 0, slots.spare_cells()
-        self._serial = self._owner_since = self._row_due = 0.0
+        self._serial = self._owner_since = 0.0
         self._slotless = False
         self._in_child = False
         """This is the copy in a child that the task has forked. It counts in the parent's slot, and takes none."""
         self._steps: dict[str, tuple[int, int, slots.Cells[float]]] = {}
         self._orders_seen = 0.0
-        self._progress_count = 0
         self._times_suspended = 0
         self._compacted_for: float | None = None
         self._dropped = False
@@ -63,9 +65,8 @@ class RunningAttempt(Reporter):
         self._presumed = False
         """It has gone ahead with something that the ledger could not be asked about."""
         self._slot_values: dict[str, bytes] = {}
-        self._writes: dict[str, _Write] = {}
-        """The latest of each kind, kept in case Redis forgets it."""
-        self._unsaved: set[str] = set()
+        self._writes = AttemptWrites(context, delivery)
+        self._offers: set[object] = set()
         self._lock = threading.RLock()
 
     def claim(self, *, resent: bool) -> bool:
@@ -127,7 +128,7 @@ class RunningAttempt(Reporter):
 
     def close(self) -> None:
         """A thread that outlives the task then reports into nothing."""
-        self._left, self._cells = True, slots.spare_cells()
+        self._left, self._cells, self._parts = True, slots.spare_cells(), {}
         self._orders_seen = 0.0
         if self._in_child:
             return
@@ -142,7 +143,8 @@ class RunningAttempt(Reporter):
     def enter_child(self) -> None:
         """Called in a child, just after the fork. What is open or unsaved stays the parent's."""
         self._in_child, self._lock = True, threading.RLock()
-        self._steps, self._writes, self._unsaved = {}, {}, set()
+        self._steps, self._making_part = {}, threading.RLock()
+        self._writes.enter_child()
 
     def touch(self, step: str | None) -> bool:
         if self._in_child and self._has_ended():
@@ -175,7 +177,7 @@ class RunningAttempt(Reporter):
         self._dropped |= not self._send(kind, fields)
 
     def obey(self, hold: Callable[[], None] | None = None) -> None:
-        if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
+        if self._cells[ORDERS] != self._orders_seen or self._writes.unsaved or self.fenced:
             self._follow_orders(hold)
 
     def interrupt(self) -> bool:
@@ -184,7 +186,16 @@ class RunningAttempt(Reporter):
         if self._in_child or not self._is_fenced():
             return False
         self._interruptions += 1
+        if self._interruptions == 1:
+            self.report_stacks()
         return self._interruptions > 1 or not unwinding
+
+    def report_stacks(self) -> None:
+        """The sidecar takes the stack of the task's own thread, which may only be waiting for what hangs."""
+        with logged("take a task's stacks"):
+            others = [each.thread.ident for each in in_process if isinstance(each, RunningAttempt)]
+            if stacks := describe_waited_for(self.thread, others):
+                self._send(Kind.STACK, {"detail": stacks})
 
     def open_step(self, step: str, within: str | None) -> None:
         self.obey()
@@ -206,63 +217,93 @@ class RunningAttempt(Reporter):
 
     def progress(self, name: str, checkpoint: bytes | None) -> None:
         with self._lock:
-            # An unsaved checkpoint must not be lost to a later step that has none.
-            carried = checkpoint or (self.checkpoint if "progress" in self._unsaved else None) or b""
-            super().progress(name, checkpoint)
-            self._progress_count += 1
-            mark = hashlib.blake2b(name.encode(errors="replace") + b"\0" + (checkpoint or b""), digest_size=6)
-            write = partial(claims.progress, delivery=self.delivery, mark=mark.hexdigest(), count=self._progress_count)
-            self._write("progress", partial(write, checkpoint=carried))
-            self._writes["progress"] = partial(write, checkpoint=self.checkpoint or b"")
+            self.checkpoint, self.compactions = checkpoint or self.checkpoint, 0
+            self._write(self._writes.progress, name, checkpoint)
 
-    def offer_compaction(self) -> None:
-        if "compactable" not in self._writes:
-            self._put("compactable", b"")
+    def save_checkpoint(self, checkpoint: bytes | None) -> None:
+        with self._lock:
+            if checkpoint or not self._writes.has("checkpoint"):
+                super().save_checkpoint(checkpoint)
+                self._write(self._writes.put, "checkpoint", checkpoint or b"")
+
+    def read_calls(self) -> dict[str, bytes]:
+        return (self._read(saved_calls.read) if self.attempt > 1 or self.delivery.leg else None) or {}
+
+    def change_calls(self, changes: Mapping[str, bytes]) -> None:
+        self._write(self._writes.change_calls, changes)
+
+    def offer_compaction(self, who: object = "task") -> None:
+        with self._lock:
+            if not self._offers:
+                self._write(self._writes.put, "compactable", b"" if who == "task" else b"agent")
+            self._offers.add(who)
+
+    def end_offer(self, who: object) -> None:
+        with self._lock:
+            if self._offers == {who}:
+                self._write(self._writes.put, "uncompactable", b"", "compactable")
+                self.compaction = None
+            self._offers.discard(who)
+
+    @property
+    def offers_compaction(self) -> bool:
+        return bool(self._offers)
+
+    def await_compaction_order(self) -> bool:
+        def has_come(made: int = self.compactions) -> bool:
+            return self.compaction is not None or self.compactions > made
+
+        self._wait_until(time.time() + _ORDER_WAIT, has_come)
+        return has_come()
 
     def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
         asked, self.compaction = self.compaction, None
-        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, session_id=session_id)
+        self.emit(
+            Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, session_id=session_id, passive=True
+        )
         if asked:
-            self._compacted_for = asked.at
-            self._put("compacted", (failure or "").encode())
+            self._compacted_for, self.compactions = asked.at, self.compactions + 1
+            self._write(self._writes.put, "compacted", (failure or "").encode())
 
     def withdraw_compaction(self, why: str) -> None:
         asked, self.compaction = self.compaction, None
         if asked:
             self._compacted_for = asked.at
-            self._put("withdrawn", why.encode())
+            self._write(self._writes.put, "withdrawn", why.encode())
 
     def await_reset(self, resets_at: float) -> None:
-        until = max(resets_at, time.time() + _LEAST_PARKING)
-        times_suspended = self._times_suspended
-        while (
-            self.steered
-            and not (self._has_ended() or self.fenced)
-            and self._times_suspended == times_suspended
-            and time.time() < until
-        ):
-            time.sleep(_POLL)
-            self.obey()
-        self.emit(Kind.ACTIVITY)
+        suspensions = self._times_suspended
+        self._wait_until(max(resets_at, time.time() + _LEAST_PARKING), lambda: self._times_suspended != suspensions)
 
     def load(self, slot: str) -> bytes | None:
-        while slot not in self._slot_values and self.attempt > 1:
-            try:
-                return self._context.ledger.call(read_field, self.delivery.id, self._slot_name(slot))
-            except LedgerFault:
-                break
-            except LedgerAway:
-                # To go on without it could repeat what an earlier attempt did.
-                time.sleep(0.25)
-        return self._slot_values.get(slot)
+        if slot in self._slot_values or self.attempt == 1:
+            return self._slot_values.get(slot)
+        return self._read(read_field, self._slot_name(slot))
 
     def save(self, slot: str, value: bytes) -> None:
         self._slot_values[slot] = value
-        self._put(self._slot_name(slot), value)
+        self._write(self._writes.put, self._slot_name(slot), value)
 
     def pin(self) -> None:
-        if "pin" not in self._writes:
-            self._put("pin", b"")
+        if not self._writes.has("pin"):
+            self._write(self._writes.put, "pin")
+
+    def _wait_until(self, moment: float, done: Callable[[], bool]) -> None:
+        self.obey()
+        while self.steered and not (self._has_ended() or self.fenced or done()) and time.time() < moment:
+            self.touch_passively()
+            time.sleep(_POLL)
+            self.obey()
+
+    def _read(self, read: Callable[..., _T], *args: object) -> _T | None:
+        while True:
+            try:
+                return self._context.ledger.call(read, self.delivery.id, *args)
+            except LedgerFault:
+                return None
+            except LedgerAway:
+                # To go on without it could repeat what an earlier attempt did.
+                time.sleep(0.25)
 
     def _slot_name(self, slot: str) -> str:
         """The task's own retry starts afresh: it has chosen to do its work again."""
@@ -288,7 +329,7 @@ class RunningAttempt(Reporter):
     def _ask_for_a_row(self) -> None:
         """It got none on a nearly full Redis, and now has something to report or to save."""
         if self.delivery.no_room and not self._in_child:
-            self.delivery.no_room, self._row_due = False, time.monotonic() + _REGISTER_WAIT
+            self.delivery.no_room, self._writes.row_due = False, time.monotonic() + _REGISTER_WAIT
             self._context.channel.send(Unclaimed(self.delivery))
 
     def _end_process(self) -> None:
@@ -318,34 +359,18 @@ class RunningAttempt(Reporter):
         self._unwinding |= not allowed and self.thread.is_current
         return allowed
 
-    def _put(self, name: str, value: bytes) -> None:
-        self._write(name, partial(claims.put, delivery=self.delivery, name=name, value=value))
-
-    def _write(self, name: str, write: _Write) -> None:
-        with self._lock:
-            self._writes[name] = write
-            self._unsaved.add(name)
+    def _write(self, write: Callable[..., None], *args: object) -> None:
+        if not self._has_ended():
             self._ask_for_a_row()
-            self._save()
-            while self._unsaved and time.monotonic() < self._row_due:
-                time.sleep(_POLL)
-                self._save()
-
-    def _save(self) -> None:
-        with self._lock, suppress(LedgerAway):
-            for name in () if self._has_ended() else list(self._unsaved):
-                owned = self._context.ledger.call(self._writes[name])
-                if owned is None:
-                    return
-                self._unsaved.discard(name)
-                self.fenced |= not owned
+            write(*args)
+            self.fenced |= self._writes.refused
 
     def _follow_orders(self, hold: Callable[[], None] | None) -> None:
         held = False
         while not self._is_fenced():
             if self._has_ended():
                 return
-            self._save()
+            self._write(self._writes.save)
             if (orders := self._cells[ORDERS]) != self._orders_seen:
                 with suppress(LedgerAway):
                     was_suspended, held = held, self._read_orders()
@@ -364,8 +389,12 @@ class RunningAttempt(Reporter):
     def _read_orders(self) -> bool:
         """Whether the attempt is suspended."""
         row = self._context.ledger.call(read_row, self.delivery.id)
-        if row is None or row.claimed_by != self.delivery.token or (self.checkpoint and not row.checkpointed):
-            self._unsaved.update(self._writes.keys() - {"compacted", "withdrawn"})
+        if (
+            row is None
+            or row.claimed_by != self.delivery.token
+            or (self._writes.has("checkpoint") and not row.checkpointed)
+        ):
+            self._writes.repeat()
         if row is None or row.claimed_by != self.delivery.token:
             return False
         asked = read_verdict(row.compaction)

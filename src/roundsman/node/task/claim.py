@@ -3,21 +3,24 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
 from celery import states
 from celery.exceptions import Reject
 
-from roundsman.node import celery_internals
+from roundsman.core.rules.policy import Policy
+from roundsman.node import adapters, celery_internals
 from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
+from roundsman.node.ledger_client import LedgerAway
 from roundsman.node.sidecar.stopping import end_earlier_attempts, end_subprocesses
 from roundsman.node.task import fence, reporter
 from roundsman.node.task.attempt import RunningAttempt
 from roundsman.node.task.reporter import Superseded
 from roundsman.node.task.trace import Trace
+from roundsman.store.ledger import claims
 from roundsman.store.ledger.claims import Delivery, Leaving
 
 CLAIM_KEY = "roundsman_pass"
@@ -31,6 +34,7 @@ class ClaimRequest(msgspec.Struct):
     delivery: Delivery
     resent: bool
     """An earlier attempt may still be running, so it waits for the ledger where a first delivery would not."""
+    policy: Policy
     revived: bool = False
 
 
@@ -48,7 +52,10 @@ def claim_and_run(task: Any, tracer: Any, uuid: str, args: Any, kwargs: Any, req
     with Guard("claiming"):
         given = msgspec.msgpack.decode(admitted, type=ClaimRequest)
         context = contexts[given.delivery.node]
-        attempt = RunningAttempt(context, given.delivery)
+        if _is_parked(context, given):
+            log.info("Task %s[%s] waits until the limit of %s resets", task.name, uuid, given.policy.account)
+            return celery_internals.ignored_trace()
+        attempt = RunningAttempt(context, given.delivery, given.policy)
         claimed = attempt.claim(resent=given.resent)
     if attempt is None:
         return tracer(uuid, args, kwargs, request)
@@ -64,11 +71,22 @@ def claim_and_run(task: Any, tracer: Any, uuid: str, args: Any, kwargs: Any, req
         if attempt.attempt > 1 and attempt.steered:
             with Guard("claiming"):
                 end_earlier_attempts(context.settings, given.delivery.id, attempt.attempt - 1)
+        if given.policy.frameworks:
+            with Guard("claiming"):
+                adapters.attach()
         with _running(attempt, trace, alone=context.one_at_a_time):
             return _run(attempt, trace, tracer, args, kwargs)
     finally:
         with Guard("committing"):
             attempt.close()
+
+
+def _is_parked(context: NodeContext, given: ClaimRequest) -> bool:
+    """Work that names an account would only meet the limit that has parked it."""
+    if given.policy.account and not given.delivery.observed:
+        with suppress(LedgerAway):
+            return context.ledger.call(claims.park, given.delivery, given.policy.account)
+    return False
 
 
 def _run(attempt: RunningAttempt, trace: Trace, tracer: Any, args: Any, kwargs: Any) -> Any:
@@ -79,6 +97,11 @@ def _run(attempt: RunningAttempt, trace: Trace, tracer: Any, args: Any, kwargs: 
     except Exception as error:
         _leave(attempt, trace, states.REJECTED if isinstance(error, Reject) else states.FAILURE, error)
         raise
+    except BaseExceptionGroup as group:
+        # A task group wraps what its tasks raise.
+        if group.subgroup(Superseded) is None:
+            raise
+        attempt.fenced = True
     except SystemExit:
         if attempt.steered and trace.is_here:
             with Guard("committing"):

@@ -37,14 +37,22 @@ def body(task: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         _require(trace.handed_on or trace.confirm(""))
         raise
     except Exception as error:
+        _tell_frameworks(trace, error)
         _decide(trace, outcomes.keep_error(task, error), failed=True)
         raise
+    _tell_frameworks(trace, None)
     with Guard("committing"):
         trace.commit_is_due = not trace.handed_on and trace.is_here and celery_internals.only_result_follows(task)
     if not trace.commit_is_due:
         _decide(trace, outcomes.keep_result(task, result), failed=False)
     trace.returned = True
     return result
+
+
+def _tell_frameworks(trace: Trace, error: Exception | None) -> None:
+    if trace.attempt and trace.attempt.after_body and trace.is_here:
+        with Guard("committing"):
+            trace.attempt.after_body(error)
 
 
 def done(backend: Any, mark_as_done: Any, *args: Any, **kwargs: Any) -> Any:
@@ -135,6 +143,9 @@ def publish(send_task: Any, *args: Any, **options: Any) -> Any:
     if trace is None:
         return send_task(*args, **options)
     hands_on = not trace.handed_on and options.get("task_id") == trace.delivery.celery_id
+    if hands_on and not trace.decided and trace.attempt and trace.attempt.before_retry:
+        with Guard("publishing"):
+            trace.attempt.before_retry()
     if not trace.decided:
         _require(trace.confirm("handing" if hands_on else ""))
     identity = None

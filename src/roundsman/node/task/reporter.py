@@ -1,11 +1,15 @@
 """What stands behind a `Run`. This base does nothing, and is what code outside a supervised task gets."""
 
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from roundsman.core.events.records import Kind, Verdict
+from roundsman.core.rules.policy import Policy
+
+_Part = TypeVar("_Part")
 
 
 class Superseded(BaseException):
@@ -26,14 +30,37 @@ def is_unwinding() -> bool:
 class Reporter:
     dispatch_id: str | None = None
     attempt: int = 1
+    policy: Policy = Policy()
     checkpoint: bytes | None = None
     last_verdict: Verdict | None = None
     compaction: Verdict | None = None
     """What the supervisor has asked for a compaction on, until `compacted` is called."""
+    compactions: int = 0
+    """Since the last progress."""
     steered: bool = False
     """A supervisor acts on what is reported: this is neither observe mode nor unsupervised code."""
     environment: Mapping[str, str] = {}
     """Variables that mark a subprocess as this attempt's, so that it is ended with it wherever it goes."""
+
+    before_checkpoint: Callable[[], None] | None = None
+    before_retry: Callable[[], None] | None = None
+    after_body: Callable[[Exception | None], None] | None = None
+    """Called with what the task's body raised, before its outcome is committed. The frameworks set these three."""
+
+    def __init__(self) -> None:
+        self.declared_tools: set[str] = set()
+        """The first names that the task has given to `run.tool`. No adapter reports those calls a second time."""
+        self._parts: dict[object, Any] = {}
+        self._making_part = threading.RLock()
+
+    def part(self, kind: Callable[["Reporter"], _Part]) -> _Part:
+        """The attempt's one object of that class, made when it is first asked for."""
+        if kind not in self._parts:
+            with self._making_part:
+                if kind not in self._parts:
+                    self._parts[kind] = kind(self)
+        part: _Part = self._parts[kind]
+        return part
 
     def touch(self, step: str | None) -> bool:
         """Count one activity. Whether there are orders to `obey`."""
@@ -66,8 +93,31 @@ class Reporter:
         if checkpoint is not None:
             self.checkpoint = checkpoint
 
-    def offer_compaction(self) -> None:
+    def save_checkpoint(self, checkpoint: bytes | None) -> None:
+        """Give consent to a rerun, from this checkpoint or else from the last. It claims no progress."""
+        self.checkpoint = checkpoint or self.checkpoint
+
+    def read_calls(self) -> dict[str, bytes]:
+        """The finished calls that earlier attempts saved."""
+        return {}
+
+    def change_calls(self, changes: Mapping[str, bytes]) -> None:
+        """An empty value removes its name."""
+
+    def offer_compaction(self, who: object = "task") -> None:
         """Say that this attempt can compact. Without this, a loop leads straight to a requeue."""
+
+    def end_offer(self, who: object) -> None:
+        """Once nobody's offer is left, it can no longer compact."""
+
+    @property
+    def offers_compaction(self) -> bool:
+        return False
+
+    def await_compaction_order(self) -> bool:
+        """After a loop or a full context has been reported: block briefly, until the supervisor has acted on it."""
+        self.obey()
+        return self.compaction is not None
 
     def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
         self.compaction = None
@@ -97,11 +147,14 @@ class _SharedReporter(Reporter):
         Kind.TOOL_STARTED: Kind.TOOL_STARTED,
         Kind.TOOL_COMPLETED: Kind.TOOL_COMPLETED,
         Kind.TOOL_FAILED: Kind.TOOL_COMPLETED,
+        Kind.MODEL_STARTED: Kind.TOOL_STARTED,
+        Kind.MODEL_ENDED: Kind.TOOL_COMPLETED,
         Kind.WAIT_STARTED: Kind.TOOL_STARTED,
         Kind.WAIT_ENDED: Kind.TOOL_COMPLETED,
     }
 
     def __init__(self, reporters: list[Reporter]) -> None:
+        super().__init__()
         self._reporters = reporters
 
     def touch(self, step: str | None) -> bool:

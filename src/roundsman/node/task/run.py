@@ -1,29 +1,32 @@
 """`roundsman.current()`: the handle through which a task reports on its attempt."""
 
-import asyncio
-import inspect
 import json
-import logging
 import math
-import threading
+import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
 from roundsman.core.events.records import Kind, Metrics, Verdict
-from roundsman.core.times import format_time, parse_duration, parse_time
+from roundsman.core.times import NEVER, format_time, parse_duration, parse_time
 from roundsman.errors import BadInput
+from roundsman.node.task.compaction import Compaction
+from roundsman.node.task.model_calls import ModelCall, in_model_call
 from roundsman.node.task.reporter import Reporter, find_reporter, in_step
-from roundsman.node.task.spans import Joining, Step, ToolCall, Wait, label
+from roundsman.node.task.saved_calls import Once
+from roundsman.node.task.spans import Host, Joining, Step, ToolCall, Wait, label
+from roundsman.node.task.values import encode_checkpoint
 
-LARGEST_CHECKPOINT = 1024 * 1024
 _NO_CEILING = 1e10
+_MOST_TOOL_NAMES = 256
+_JUST_PASSED = 5.0
+"""A reset that was named a moment ago may have passed on its way here."""
 _UNCHANGED: Any = object()
 
-log = logging.getLogger("roundsman")
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 Duration = float | str | timedelta
 
@@ -38,18 +41,6 @@ class VerdictInfo(dict[str, Any]):
             raise AttributeError(name) from None
 
 
-class _Compaction:
-    """Shared by every `Run` of one attempt."""
-
-    def __init__(self) -> None:
-        self.callback: Callable[[VerdictInfo], object] | None = None
-        self.under_way = threading.Lock()
-        self.task: asyncio.Future[None] | None = None
-
-
-_compactions: WeakKeyDictionary[Reporter, _Compaction] = WeakKeyDictionary()
-
-
 class Run:
     """Safe from any thread and from asyncio. Outside a supervised task, every call is harmless.
 
@@ -60,6 +51,7 @@ class Run:
     def __init__(self, reporter: Reporter, step: str | None = None) -> None:
         self._reporter = reporter
         self._step = step
+        self._orders = reporter.part(Compaction)
 
     @property
     def dispatch_id(self) -> str | None:
@@ -82,31 +74,57 @@ class Run:
 
     def activity(self) -> None:
         """Say that work is going on. It is cheap enough for a tight loop."""
+        if call := in_model_call.get():
+            call.activity()
         if self._reporter.touch(self._step or in_step.get()):
-            self._obey()
+            self._orders.obey()
 
     def progress(self, name: str = "", checkpoint: object = _UNCHANGED) -> None:
         """Say that a step is done. Saving a checkpoint, which must be JSON, is consent to be run again from it."""
-        saved = None if checkpoint is _UNCHANGED or checkpoint is None else _encode_checkpoint(checkpoint)
+        saved = None if checkpoint is _UNCHANGED or checkpoint is None else self._encode(checkpoint)
         self._reporter.progress(str(name), saved)
         self._report("dispatch.progressed", name=label(name))
 
+    def save(self, checkpoint: object) -> None:
+        """Save a checkpoint, and so consent to a rerun, but claim no progress: a loop is still found."""
+        if checkpoint is None:
+            raise BadInput("run.save takes the checkpoint to save, and None is no checkpoint")
+        self._reporter.save_checkpoint(self._encode(checkpoint))
+        self._reporter.touch(self._step or in_step.get())
+        self._orders.obey()
+
+    def once(self, name: str, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """Call `function`, unless an earlier attempt has had it return under this name: then give that result.
+
+        The result must be JSON or pydantic models. For a coroutine function, await what this gives.
+        """
+        self._orders.obey()
+        result: _T = self._reporter.part(Once).call(name, function, args, kwargs)
+        return result
+
     def tool(self, name: str, input: object = None, *, timeout: Duration | None = None) -> ToolCall:
         """A call that may be silent for `timeout`, or `tool_timeout`. Set `.output` to what it gave."""
-        return ToolCall(self._emit, self._obey, name, input, _ceiling(timeout))
+        if len(self._reporter.declared_tools) < _MOST_TOOL_NAMES:
+            self._reporter.declared_tools.add(label(name))
+        return ToolCall(self._host(), name, input, _ceiling(timeout))
+
+    def model(self, name: str, *, timeout: Duration | None = None) -> ModelCall:
+        """A call to a model, which may be silent for `timeout`, or `model_timeout`. Set `.output` to its reply."""
+        ceiling = _ceiling(timeout)
+        return ModelCall(self._host(), name, ceiling, ceiling or self._reporter.policy.model_timeout)
 
     def waiting(self, name: str, timeout: Duration | None = None) -> Wait:
         """A wait that is no stall, for up to `timeout`, or `tool_timeout`."""
-        return Wait(self._emit, self._obey, name, _ceiling(timeout))
+        return Wait(self._host(), name, _ceiling(timeout))
 
     def step(self, name: str) -> "Step[Run]":
         """One of several parallel steps, with clocks of its own. It gives a `Run` for use from any thread."""
         step = label(name)
-        return Step(self._reporter, step, self._step, Run(self._reporter, step))
+        return Step(self._host(), self._reporter, step, self._step, Run(self._reporter, step))
 
     def joining(self, child: Any) -> Joining:
         """A wait for a child task, given as its `AsyncResult` or id."""
-        return Joining(self._emit, self._obey, self._reporter, child)
+        return Joining(self._host(), self._reporter, child)
 
     def cost(self, usd: float) -> None:
         """Add to what the dispatch has cost, over all its attempts."""
@@ -121,24 +139,42 @@ class Run:
                 raise BadInput(f"outputs and memories are counts, not {count!r:.40}")
         self._report(Kind.RECORDED, outputs=outputs and int(outputs), memories=memories and int(memories))
 
-    def usage_limit(self, *, resets_at: datetime | float | str | None = None, account: str | None = None) -> None:
-        """Say that a usage limit stops the work.
+    def usage_limit(
+        self,
+        *,
+        resets_at: datetime | float | str | None = None,
+        retry_after: Duration | None = None,
+        account: str | None = None,
+    ) -> None:
+        """Say that a usage limit stops the work, until a moment or for a time.
 
         A task that may be rerun is parked, and starts again at the reset; any other waits in this call until then.
-        With no reset time an alarm is raised, and the call returns at once.
+        With no reset, or one in the past, an alarm is raised, and the call returns at once.
         """
-        moment = None if resets_at is None else parse_time(resets_at)
-        self._report(Kind.USAGE_LIMIT, resets_at=moment, account=account and label(account))
+        if resets_at is not None and retry_after is not None:
+            raise BadInput("usage_limit takes resets_at or retry_after, but not both")
+        now, moment, detail = time.time(), None if resets_at is None else parse_time(resets_at), None
+        if retry_after is not None and (wait := parse_duration(retry_after)) < NEVER:
+            moment = parse_time(now + wait)
+        elif moment is not None and moment < now - _JUST_PASSED:
+            detail = f"resets_at is {format_time(moment)}, in the past; give a wait as retry_after"
+            moment = None
+        self._report(Kind.USAGE_LIMIT, resets_at=moment, account=account and label(account), detail=detail)
         if moment is not None:
             self._reporter.await_reset(moment)
+            self._emit(Kind.ACTIVITY)
 
-    def context_full(self) -> None:
-        """Say that the context has no room left."""
-        self._report(Kind.CONTEXT_FULL)
+    def context_full(self) -> Awaitable[None]:
+        """Say that the context has no room left. `on_compact` is called before this returns; await an async one."""
+        self._emit(Kind.CONTEXT_FULL)
+        if self._reporter.offers_compaction:
+            self._orders.insist()
+        self._orders.obey()
+        return self._orders
 
     def on_compact(self, callback: Callable[[VerdictInfo], object]) -> None:
         """Have `callback` called, inside a later call to this run, when a compaction is due. It may be async."""
-        _compactions.setdefault(self._reporter, _Compaction()).callback = callback
+        self._orders.callback = lambda verdict: callback(verdict_info(verdict))
         self._reporter.offer_compaction()
 
     @property
@@ -157,44 +193,16 @@ class Run:
 
     def _report(self, kind: str, **fields: Any) -> None:
         self._emit(kind, **fields)
-        self._obey()
+        self._orders.obey()
 
-    def _obey(self) -> None:
-        self._reporter.obey()
-        verdict = self._reporter.compaction
-        compaction = _compactions.get(self._reporter) if verdict else None
-        if verdict and compaction and compaction.callback and compaction.under_way.acquire(blocking=False):
-            self._compact(compaction, compaction.callback, verdict_info(verdict))
+    def _host(self) -> Host:
+        return Host(self._emit, self._orders)
 
-    def _compact(
-        self, compaction: _Compaction, callback: Callable[[VerdictInfo], object], verdict: VerdictInfo
-    ) -> None:
-        def done(error: Exception | None) -> None:
-            if error:
-                log.error("The on_compact callback failed, so the task will be requeued", exc_info=error)
-            if self._reporter.compaction:
-                self._reporter.compacted(f"its callback raised {type(error).__name__}" if error else None)
-            compaction.under_way.release()
-
-        async def finish(pending: Awaitable[object]) -> None:
-            try:
-                await pending
-            except Exception as error:
-                return done(error)
-            return done(None)
-
-        try:
-            result = callback(verdict)
-        except Exception as error:
-            return done(error)
-        if not inspect.isawaitable(result):
-            return done(None)
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:
-            return asyncio.run(finish(result))
-        compaction.task = loop.create_task(finish(result))
-        return None
+    def _encode(self, checkpoint: object) -> bytes:
+        saved = encode_checkpoint(checkpoint)
+        if self._reporter.before_checkpoint:
+            self._reporter.before_checkpoint()
+        return saved
 
 
 def current() -> Run:
@@ -213,13 +221,3 @@ def verdict_info(verdict: Verdict) -> VerdictInfo:
 
 def _ceiling(timeout: Duration | None) -> float | None:
     return None if timeout is None else min(parse_duration(timeout), _NO_CEILING)
-
-
-def _encode_checkpoint(checkpoint: object) -> bytes:
-    try:
-        saved = json.dumps(checkpoint, separators=(",", ":")).encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise BadInput(f"a checkpoint must be JSON ({error}); save plain values, or a key to fetch it by") from None
-    if len(saved) > LARGEST_CHECKPOINT:
-        raise BadInput(f"a checkpoint of {len(saved):,} bytes is over 1 MiB; store it elsewhere and save its key")
-    return saved

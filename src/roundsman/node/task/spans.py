@@ -6,16 +6,17 @@ from collections.abc import Callable
 from contextvars import Token
 from itertools import count
 from types import TracebackType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from roundsman.core.events.calls import describe_call
+from roundsman.core.events.messages import comparable
 from roundsman.core.events.records import Join, Kind, Parent
 from roundsman.core.events.redaction import redact
 from roundsman.core.state import lifecycle
+from roundsman.node.task.compaction import Compaction
 from roundsman.node.task.reporter import Reporter, in_step
 
 _T = TypeVar("_T")
-_Emit = Callable[..., None]
 _numbers = count(1)
 
 
@@ -24,14 +25,25 @@ def label(name: object) -> str:
     return redact(str(name)[:1000].encode(errors="replace").decode())[:120]
 
 
-def _new_id(kind: str) -> str:
+def new_id(kind: str) -> str:
     """A forked child counts on from the same number as its parent."""
     return f"{kind}-{os.getpid()}-{next(_numbers)}"
 
 
-class _Span(Generic[_T]):
-    _pid = 0
-    """Of the process that entered it. A forked child that exits through the block must not end it."""
+class Host(NamedTuple):
+    """What a block reports through, and takes its orders from."""
+
+    emit: Callable[..., None]
+    orders: Compaction
+
+
+class Span(Generic[_T]):
+    """It follows orders before it begins, and after it has ended well."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._pid = 0
+        """Of the process that entered it. A forked child that exits through the block must not end it."""
 
     def _begin(self) -> _T:
         raise NotImplementedError
@@ -40,61 +52,75 @@ class _Span(Generic[_T]):
         raise NotImplementedError
 
     def __enter__(self) -> _T:
+        self._host.orders.obey()
         self._pid = os.getpid()
         return self._begin()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._pid == os.getpid():
             self._end(error)
+            if not error:
+                self._host.orders.obey()
 
     async def __aenter__(self) -> _T:
-        return self.__enter__()
+        self._host.orders.obey()
+        await self._host.orders
+        self._pid = os.getpid()
+        return self._begin()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
+        if not error:
+            await self._host.orders
 
 
-class ToolCall(_Span["ToolCall"]):
+class ToolCall(Span["ToolCall"]):
     """Its input and `output` are fingerprinted, and neither is stored."""
 
-    def __init__(self, emit: _Emit, obey: Callable[[], None], name: str, given: object, timeout: float | None) -> None:
+    def __init__(self, host: Host, name: str, given: object, timeout: float | None) -> None:
+        super().__init__(host)
         self.output: object = None
-        self._emit, self._obey, self._given, self._timeout = emit, obey, given, timeout
-        self._name, self._id = label(name), _new_id("call")
+        self._given, self._timeout = given, timeout
+        self._name, self._id = label(name), new_id("call")
 
     def _begin(self) -> "ToolCall":
-        self._obey()
+        # A conversation is fingerprinted as it is now: the block may well add the reply to it.
+        self._given, _, _ = comparable(self._given, None)
         call = describe_call(self._name, self._given)
-        self._emit(Kind.TOOL_STARTED, tool_name=self._name, tool_use_id=self._id, call=call, timeout=self._timeout)
+        self._host.emit(Kind.TOOL_STARTED, tool_name=self._name, tool_use_id=self._id, call=call, timeout=self._timeout)
         return self
 
     def _end(self, error: BaseException | None) -> None:
-        kind, outcome, result = Kind.TOOL_COMPLETED, "ok", self.output
-        if error:
-            kind, outcome, result = Kind.TOOL_FAILED, "failed", error if result is None else result
-        call = describe_call(self._name, self._given, result, finished=True)
-        self._emit(kind, tool_name=self._name, tool_use_id=self._id, call=call, outcome=outcome)
-        if not error:
-            self._obey()
+        result = error if self.output is None else self.output
+        self._host.emit(**tool_ending(self._name, self._given, result, failed=bool(error)), tool_use_id=self._id)
 
 
-class Wait(_Span[None]):
-    def __init__(self, emit: _Emit, obey: Callable[[], None], name: str, timeout: float | None) -> None:
-        self._emit, self._obey, self._timeout = emit, obey, timeout
-        self._name, self._id = label(name), _new_id("wait")
+def tool_ending(name: str, given: object, result: object, *, failed: bool) -> dict[str, Any]:
+    """The fields of the event."""
+    given, result, is_reply = comparable(given, result)
+    call = describe_call(name, given, result, finished=True)
+    if is_reply:
+        # Like any other thinking, a model call between the same tool calls does not make them new.
+        call["tool_class"] = "plan"
+    kind, outcome = (Kind.TOOL_FAILED, "failed") if failed else (Kind.TOOL_COMPLETED, "ok")
+    return {"kind": kind, "tool_name": name, "call": call, "outcome": outcome}
+
+
+class Wait(Span[None]):
+    def __init__(self, host: Host, name: str, timeout: float | None) -> None:
+        super().__init__(host)
+        self._name, self._id, self._timeout = label(name), new_id("wait"), timeout
 
     def _begin(self) -> None:
-        self._obey()
-        self._emit(Kind.WAIT_STARTED, name=self._name, tool_use_id=self._id, timeout=self._timeout)
+        self._host.emit(Kind.WAIT_STARTED, name=self._name, tool_use_id=self._id, timeout=self._timeout)
 
     def _end(self, error: BaseException | None) -> None:
-        self._emit(Kind.WAIT_ENDED, name=self._name, tool_use_id=self._id)
-        if not error:
-            self._obey()
+        self._host.emit(Kind.WAIT_ENDED, name=self._name, tool_use_id=self._id)
 
 
-class Step(_Span[_T]):
-    def __init__(self, reporter: Reporter, name: str, within: str | None, run: _T) -> None:
+class Step(Span[_T]):
+    def __init__(self, host: Host, reporter: Reporter, name: str, within: str | None, run: _T) -> None:
+        super().__init__(host)
         self._reporter, self._name, self._within, self._run = reporter, name, within, run
         self._token: Token[str | None] | None = None
 
@@ -109,20 +135,21 @@ class Step(_Span[_T]):
         self._reporter.close_step(self._name)
 
 
-class Joining(_Span["Joining"]):
+class Joining(Span["Joining"]):
     """The wait lasts until `get` returns, `received` is called, or the block ends. The rest of it is processing."""
 
-    def __init__(self, emit: _Emit, obey: Callable[[], None], reporter: Reporter, child: Any) -> None:
+    def __init__(self, host: Host, reporter: Reporter, child: Any) -> None:
+        super().__init__(host)
         self._reporter, self._child = reporter, child
         self._child_id = str(getattr(child, "id", child))
-        self._wait: Wait | None = Wait(emit, obey, f"for {self._child_id}", None)
+        self._wait: Wait | None = Wait(host, f"for {self._child_id}", None)
         # The sidecar turns these monotonic times into Redis's.
         self._join = Join()
 
     def _begin(self) -> "Joining":
         self._join.wait_started_at = time.monotonic()
         if self._wait:
-            self._wait.__enter__()
+            self._wait._begin()
         return self
 
     def get(self, **options: Any) -> Any:
@@ -137,6 +164,7 @@ class Joining(_Span["Joining"]):
             self._join.result_processing_started_at = time.monotonic()
             wait, self._wait = self._wait, None
             wait._end(None)
+            self._host.orders.obey()
 
     def _end(self, error: BaseException | None) -> None:
         if not error:

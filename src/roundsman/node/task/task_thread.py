@@ -5,7 +5,9 @@ import threading
 from types import FrameType
 from typing import Any
 
-_WAITING = frozenset({"threading", "queue", "selectors", "concurrent.futures._base", "multiprocessing.pool"})
+_WAITING = frozenset(
+    {"threading", "queue", "selectors", "asyncio.runners", "concurrent.futures._base", "multiprocessing.pool"}
+)
 """Modules in which a thread waits for another."""
 
 
@@ -29,7 +31,7 @@ class TaskThread:
 
     def waits_for_another(self) -> bool:
         frame = self.frame()
-        # A greenlet's innermost frames are its hub's.
-        while frame and str(frame.f_globals.get("__name__")).startswith(("gevent.", "eventlet.")):
+        # A greenlet's innermost frames are its hub's, and those of a thread that is being stopped are our handler's.
+        while frame and str(frame.f_globals.get("__name__")).startswith(("gevent.", "eventlet.", "roundsman.node.")):
             frame = frame.f_back
         return frame is None or frame.f_globals.get("__name__") in _WAITING

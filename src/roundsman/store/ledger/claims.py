@@ -34,6 +34,7 @@ _LEAVE = _also_unannounced("leave", "unannounced/brief", with_row=("order", "roo
 _ANNOUNCE = Script("ledger/announce", "ledger/base", "ledger/row")
 _PROGRESS = Script("ledger/progress", "ledger/base", "ledger/row")
 _PUT = Script("ledger/put", "ledger/base", "ledger/row")
+_PARK = Script("ledger/park", "ledger/base", "ledger/row")
 _CHORD = Script("ledger/chord", "ledger/base", "ledger/row")
 _TAKE_ANSWER = Script("ledger/take_answer", "ledger/base", "ledger/row")
 
@@ -154,6 +155,11 @@ def claim(store: Store, delivery: Delivery, pid: int | None = None) -> Claim:
     decision, *rest = _CLAIM(store, _encode(delivery), pid or "", delivery.id, delivery.token)
     checkpoint, verdict = rest or (None, None)
     return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
+
+
+def park(store: Store, delivery: Delivery, account: str) -> bool:
+    """Whether the delivery must not start, since the dispatch now waits for that account's limit to reset."""
+    return bool(_PARK(store, _encode(delivery), account))
 
 
 def confirm(store: Store, delivery: Delivery, step: str = "") -> bool:

@@ -6,7 +6,7 @@ if not row then return 0 end
 
 row.compaction, row.action, row.verdict, row.job = order.verdict, nil, nil, order.job
 save(row)
-emit(row, 'context.compacting', {name = order.recovery.reason})
+emit(row, 'context.compacting', {name = order.recovery.reason, passive = not row.target or nil})
 -- A terminal has no node to see it through, so checks do.
 if row.target then schedule(row, 'check', now + 1) end
 return 1

@@ -46,6 +46,7 @@ TRANSITIONS = (
     Transition("requeue", ("running",), ("queued",), "The broker's own redelivery is the next attempt"),
     Transition("requeue", ("finishing",), ("answering",), "Its node died before it stored the outcome"),
     Transition("hold", ("queued",), ("sending",), "It is suspended before its start"),
+    Transition("park", ("queued",), ("sending",), "It is about to start while its account is parked"),
     Transition("sent", ("sending",), ("queued", "running"), "The message is sent, or the terminal started"),
     Transition("end", _LIVE, ("answering", "settled"), "It is failed, stopped, cancelled or forgotten"),
     Transition("answered", ("answering",), ("settled",), "Its waiters have been told"),

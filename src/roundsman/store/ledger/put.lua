@@ -1,5 +1,7 @@
 -- An attempt notes something about itself. Answers 1 for the owner, and -1 if the ledger does not know of it yet.
---   compactable  it can be asked to compact
+--   compactable  it can be asked to compact; the value is 'agent' if only an adapter has offered that
+--   uncompactable  it can no longer be
+--   checkpoint   it may be run again, from the value if there is one. This claims no progress
 --   compacted    it has; the value is empty, or why it could not
 --   withdrawn    the compaction is no longer needed, and why
 --   pin          its next attempts must run on this host
@@ -10,8 +12,22 @@ local row = load_for(delivery)
 if row and not owns(row, delivery) then return 0 end
 if not row or row.ticket ~= delivery.token or row.phase == 'settled' then return -1 end
 
+local function withdraw(why)
+  emit(row, 'context.compaction_failed', {outcome = 'interrupted', passive = true})
+  local reason = cjson.decode(row.compaction).reason
+  emit(row, 'recovery', {recovery = {action = 'compact_and_resume', done = false, detail = why, reason = reason}})
+  row.compaction = nil
+end
+
 if name == 'compactable' then
-  row.compactable = true
+  row.compactable, row.agent_compacts = true, value == 'agent' or nil
+elseif name == 'uncompactable' then
+  row.compactable = nil
+  if row.compaction then withdraw('the agent had finished, so there was nothing to compact') end
+elseif name == 'checkpoint' then
+  if value ~= '' then redis.call('HSET', key_of(row.id), name, value) end
+  if row.checkpointed then return 1 end
+  row.checkpointed = true
 elseif name == 'compacted' then
   if not row.compaction then return 1 end
   local detail = value == '' and 'compacted and resumed' or 'the compaction failed: ' .. value
@@ -20,10 +36,7 @@ elseif name == 'compacted' then
   row.compaction = nil
 elseif name == 'withdrawn' then
   if not row.compaction then return 1 end
-  emit(row, 'context.compaction_failed', {outcome = 'interrupted'})
-  local reason = cjson.decode(row.compaction).reason
-  emit(row, 'recovery', {recovery = {action = 'compact_and_resume', done = false, detail = value, reason = reason}})
-  row.compaction = nil
+  withdraw(value)
 elseif name == 'pin' then
   row.pin = delivery.host
 else

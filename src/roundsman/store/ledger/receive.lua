@@ -73,7 +73,7 @@ end
 local function forget_progress()
   local key = key_of(row.id)
   for _, field in ipairs(redis.call('HKEYS', key)) do
-    if field == 'checkpoint' or field:sub(1, 5) == 'seen:' then redis.call('HDEL', key, field) end
+    if field == 'checkpoint' or field:sub(1, 5) == 'seen:' or field:sub(1, 5) == 'call:' then redis.call('HDEL', key, field) end
   end
   row.checkpointed, row.last_verdict, row.progress, row.pin = nil, nil, nil, nil
   row.first_mark, row.last_mark, row.marks, row.furthest, row.started_over = nil, nil, nil, nil, nil

@@ -3,7 +3,7 @@
 --     row         the row, as JSON
 --     beat        when its attempt's process was last seen alive
 --     message     the task's message, while it may be needed
---     checkpoint, outcome, slot:NAME
+--     checkpoint, outcome, slot:NAME, call:NAME
 --     mark:MARK   "attempt leg" that a message with this mark carries
 --     seen:MARK   progress that some attempt has made
 --     once:STEP   an effect that must not happen twice

@@ -139,6 +139,8 @@ class _Running(_Queued, kw_only=True):
     """The host that later attempts must run on."""
     checkpointed: bool = False
     compactable: bool = False
+    agent_compacts: bool = False
+    """It is an adapter that has offered to compact, which is no sign that the task reports."""
     progress: int = 0
     first_mark: str | None = None
     last_mark: str | None = None

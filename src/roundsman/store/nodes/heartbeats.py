@@ -41,6 +41,8 @@ class Node(Record):
     """As in a `Row`."""
     own_strategies: list[str] = []
     """Tasks that it leaves unsupervised, since they take their messages in a way of their own."""
+    unreported_libraries: list[str] = []
+    """Agent libraries that its app had imported as it started, if none of its tasks had `frameworks`."""
     pace: float = 0.0
     """Seconds between its heartbeats."""
     beat: float = 0.0

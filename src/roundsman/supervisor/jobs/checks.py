@@ -155,7 +155,7 @@ def _restated(row: Row, now: float) -> list[Event]:
     said = event(event_id=uuid4().hex, ts=now, kind=kind, ledger=True, name=REUSED, policy=row.declared)
     said.task, said.runtime, said.node = row.task, row.runtime, row.node_name
     # A task that is not known to report has promised nothing, and our loss must not make the promise for it.
-    silent = not (row.progress or row.compactable)
+    silent = not (row.progress or (row.compactable and not row.agent_compacts))
     events = [said, event(event_id=uuid4().hex, ts=now + 0.001, kind=Kind.REPORTS_LOST, passive=silent)]
     if row.suspended:
         suspended = lifecycle.KIND_OF_STATE["suspended"]
