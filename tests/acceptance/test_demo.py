@@ -30,7 +30,7 @@ def test_kept_running_it_passes_serves_its_pages_ignores_the_users_settings_and_
         theirs = dict.fromkeys(("ROUNDSMAN_REDIS_URL", "CELERY_BROKER_URL", "CELERY_RESULT_BACKEND"), url)
         with running_demo([*DEMO, "--keep"], tmp_path, ROUNDSMAN_MODE="off", **theirs) as demo:
             demo.read_until("Ctrl-C")
-            assert len(re.findall("^ok  ", demo.said, re.MULTILINE)) == 5
+            assert len(re.findall("^ok  ", demo.said, re.MULTILINE)) == 6
             assert "Roundsman" in page(re.search(r"Dashboard +(\S+)", demo.said)[1])
             assert "Flower" in page(re.search(r"Flower +(http\S+)", demo.said)[1])
             to_try = re.findall(r"^  ((?:export|roundsman show) .*)", demo.said, re.MULTILINE)
@@ -58,6 +58,7 @@ def test_with_no_server_and_no_installer_it_passes_on_fakeredis_and_says_so(tmp_
         "healthy": ("completed", 1, []),
         "hung": ("completed", 2, ["inactivity"]),
         "looping": ("completed", 1, ["loop"]),
+        "resumed": ("completed", 2, ["lost"]),
         "killed": ("completed", 2, ["lost"]),
         "hopeless": ("failed", 3, ["inactivity"] * 3),
     }

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.agents.conftest import _only_loopback, site
@@ -66,3 +68,24 @@ def fleet(_shared_fleet):
     for node in _shared_fleet.nodes:
         print(f"--- {node.log.name}\n{node.output()[-5000:]}")
         assert "turned off" not in node.output()
+
+
+@pytest.fixture
+def start(fleet):
+    """Sends a task for each library, each with a mock model of its own."""
+    models = []
+
+    def start(task, script, names=libraries.FRAMEWORKS, *, once=None, queue=None, **options):
+        agents = []
+        for library in names:
+            models.append(model := MockModel())
+            model.script = script
+            if once:
+                model.once(*once)
+            sent = fleet.task(task, library, model.url, **options).apply_async(queue=queue)
+            agents.append(SimpleNamespace(id=sent.id, library=library, model=model))
+        return agents
+
+    yield start
+    for model in models:
+        model.close()

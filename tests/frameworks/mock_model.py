@@ -174,10 +174,11 @@ class _Chat:
             choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
             return whole | {"object": "chat.completion.chunk", "choices": choices, "usage": None}
 
+        yield chunk({"role": "assistant"}), False
         for index, call in enumerate(choice["message"].get("tool_calls", ())):
-            yield chunk({"role": "assistant", "tool_calls": [call | {"index": index}]}), False
+            yield chunk({"tool_calls": [call | {"index": index}]}), False
         for word in _words(text) if (text := choice["message"]["content"]) else ():
-            yield chunk({"role": "assistant", "content": word}), True
+            yield chunk({"content": word}), True
         yield chunk({}, choice["finish_reason"]), False
         yield chunk({}) | {"choices": [], "usage": whole["usage"]}, False
         yield "[DONE]", False

@@ -1,11 +1,10 @@
 """The test fleet's app, with tasks that each run an agent of `libraries.py`. No task has a line about reporting."""
 
 import asyncio
-import os
-import signal
 import time
 
 import openai
+from claude_agent_sdk import ClaudeAgentOptions, ResultMessage, query
 
 import roundsman
 from tests.frameworks import libraries
@@ -23,8 +22,6 @@ def do(step):
     note("tool", step=step, id=roundsman.current().dispatch_id)
     if attempt() == 1 and step == "hang":
         hang_in_the_tool()
-    if attempt() == 1 and step == "die":
-        os.kill(os.getpid(), signal.SIGKILL)
     return f"did {step}." + " filler" * 300 * step.startswith("big")
 
 
@@ -57,13 +54,14 @@ def slow_reader(url):
     return [answer, first + "".join(each.choices[0].delta.content or "" for each in stream if each.choices)]
 
 
-@task("claude", roundsman=ON | {"rerun": True})
 def claude(cwd, env):
-    from claude_agent_sdk import ClaudeAgentOptions, ResultMessage, query
-
     async def answer():
         options = ClaudeAgentOptions(cwd=cwd, env=env, allowed_tools=["Bash(echo:*)"])
         messages = [each async for each in query(prompt="Do the work.", options=options)]
         return next(each.result for each in messages if isinstance(each, ResultMessage))
 
     return asyncio.run(answer())
+
+
+task("claude", roundsman=ON | {"rerun": True})(claude)
+task("impatient_claude", roundsman=ON | {"rerun": True, "model_timeout": 2 * PATIENCE})(claude)

@@ -51,6 +51,13 @@ LOOPING = Example(
     "a looping task was compacted and resumed",
     Outcome("completed", 1, ["loop"], ["compact_and_resume"], "found it in settings.py"),
 )
+RESUMED = Example(
+    "resumed",
+    "demo.agent",
+    "is an agent that gets SIGKILL in its 4th tool call of 6",
+    "a killed agent resumed, and paid for no finished call twice",
+    Outcome("completed", 2, ["lost"], ["requeue"], {"model_calls": 7, "tool_calls": 7}),
+)
 KILLED = Example(
     "killed",
     "demo.crunch",
@@ -66,7 +73,7 @@ HOPELESS = Example(
     "a hopeless task failed for good",
     Outcome("failed", 3, ["inactivity"] * 3, ["requeue", "requeue", "fail"], "DispatchFailed (inactivity)"),
 )
-EXAMPLES = (HEALTHY, HUNG, LOOPING, KILLED, HOPELESS)
+EXAMPLES = (HEALTHY, HUNG, LOOPING, RESUMED, KILLED, HOPELESS)
 
 
 class ExampleDispatch(Struct):

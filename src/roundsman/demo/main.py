@@ -65,7 +65,7 @@ def run_demo(*, keep: bool, as_json: bool) -> int:
     if not passed:
         raise RoundsmanError("the demo did not go as it should; with --keep, its logs stay to be read")
     if not keep:
-        printer.say("\nAll five went as they should. Add --keep to play with it, in Flower and the dashboard.")
+        printer.say("\nAll six went as they should. Add --keep to play with it, in Flower and the dashboard.")
     return 0
 
 
@@ -97,7 +97,7 @@ def _supervises(store: Store) -> bool:
 
 def _start_node(processes: DemoProcesses, name: str) -> Process:
     """It serves the common queue, and one of its own name."""
-    worker = ("-A", APP, "worker", "-n", f"{name}@demo", "-Q", f"celery,{name}", "-c", "5", "-l", "INFO")
+    worker = ("-A", APP, "worker", "-n", f"{name}@demo", "-Q", f"celery,{name}", "-c", "6", "-l", "INFO")
     return processes.start_module(name, "celery", *worker, "-E", "--without-mingle", "--without-gossip")
 
 

@@ -1,10 +1,12 @@
 """Tasks that stand in for AI agents, each in trouble of its own. Their timeouts are seconds, to be watched."""
 
+import os
+import signal
 import time
 from collections.abc import Callable
 from typing import Any
 
-from celery import shared_task
+from celery import current_task, shared_task
 
 import roundsman
 
@@ -50,6 +52,39 @@ def loops() -> str:
             call.output = "no results"
     run.progress("tried another way")
     return "found it in settings.py"
+
+
+@_task("demo.agent", rerun=True)
+def agent() -> dict[str, int]:
+    """Its process is killed in its fourth tool call of six. What had finished by then is not paid for again."""
+    run, step = roundsman.current(), 0
+    while run.once(f"reply {step}", _ask_model, step) == "use the tool":
+        step += 1
+        run.once(f"result {step}", _use_tool, step)
+    return {"model_calls": _count("model", 0), "tool_calls": _count("tool", 0)}
+
+
+def _ask_model(steps_done: int) -> str:
+    with roundsman.current().model("a stand-in model") as call:
+        time.sleep(0.1)
+        call.input_tokens, call.output_tokens, call.cost_usd = 1000 * (steps_done + 1), 50, 0.02
+    _count("model", 1)
+    return "use the tool" if steps_done < 6 else "done"
+
+
+def _use_tool(step: int) -> str:
+    run = roundsman.current()
+    with run.tool("read", {"path": f"chapter-{step}.md"}) as call:
+        _count("tool", 1)
+        if step == 4 and run.attempt == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        call.output = text = f"chapter {step}"
+    return text
+
+
+def _count(calls: str, more: int) -> int:
+    """In the result backend, which outlives the process as a provider's bill does."""
+    return int(current_task.backend.client.incrby(f"demo:{current_task.request.id}:{calls}", more))
 
 
 @_task("demo.crunch")

@@ -51,6 +51,7 @@ def diagnose_leaving(settings: Settings) -> Iterator[Finding]:
 
 
 def _check_fleet(settings: Settings, fleet_app: Any, heard: list[Node] | None, known: list[str]) -> Iterator[Finding]:
+    yield from setup.check_frameworks(settings, fleet_app, heard or [])
     with App(lambda: settings) as app:
         try:
             require_broker(app)

@@ -5,9 +5,11 @@ from typing import Any
 
 from roundsman.doctor.findings import Finding, broken, fine, refused, warning
 from roundsman.errors import RoundsmanError
+from roundsman.node.adapters import imported_libraries
 from roundsman.node.install import installed
 from roundsman.settings import Settings, config_path
 from roundsman.store.connection import broker_address
+from roundsman.store.nodes.heartbeats import Node
 from roundsman.supervisor.jobs.veto import load_hook
 from roundsman.supervisor.monitoring.notices.targets import check_targets, targets_of
 from roundsman.supervisor.monitoring.watchdog.consumers import our_broker
@@ -45,6 +47,23 @@ def _check_senders(settings: Settings) -> Iterator[Finding]:
 def check_app(app: Any, settings: Settings) -> Iterator[Finding]:
     problems = list(_problems_of(app, settings))
     yield from problems or [fine("app", f"{app.main or 'the app'} has roundsman.install, and the supervisor's servers")]
+
+
+def check_frameworks(settings: Settings, app: Any, heard: list[Node]) -> Iterator[Finding]:
+    """A node names its libraries only if none of its tasks has the option."""
+    libraries = [name for node in heard for name in node.unreported_libraries]
+    if app is not None and not _any_has_frameworks(app, installed[0] if installed else settings):
+        libraries += imported_libraries()
+    rules = settings.rulebook
+    if libraries and not any(each.get("frameworks") for each in (rules.defaults, *rules.tasks.values())):
+        message = f"the app imports {', '.join(dict.fromkeys(libraries))}, whose loops and stalls are not reported"
+        yield warning("frameworks", message, "set frameworks = true under [defaults], or for the tasks that run agents")
+
+
+def _any_has_frameworks(app: Any, settings: Settings) -> bool:
+    own = (getattr(task, "roundsman", None) for task in app.tasks.values())
+    tables = (settings.defaults, *settings.rulebook.tasks.values(), *own)
+    return any(isinstance(options, dict) and options.get("frameworks") for options in tables)
 
 
 def _problems_of(app: Any, settings: Settings) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from roundsman.frameworks.model_requests import ModelRequest, agents_to_report_t
 from roundsman.frameworks.runs import Agents
 from roundsman.node.task.model_calls import ModelCall, in_model_call
 from roundsman.node.task.reporter import Reporter
-from roundsman.node.task.usage import Usage, read_usage
+from roundsman.node.task.usage import read_usage
 
 _PATHS = ("/chat/completions", "/responses", "/v1/messages")
 _LISTENER = "_roundsman_listener"
@@ -104,7 +104,7 @@ class _Listener:
     def _take_reply(self, reply: object) -> None:
         if usage := read_usage(reply):
             # A stream gives its input first, and its output last.
-            self._call.usage = Usage(*map(max, usage, self._call.usage or Usage()))
+            self._call.usage = usage.joined(self._call.usage)
         if self.request:
             self.request.remember(reply)
 

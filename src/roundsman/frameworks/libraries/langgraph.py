@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import langchain_core.language_models.chat_models  # noqa: F401 (its adapter must be attached before ours imports that)
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.runnables.config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.pregel import Pregel, _runner
@@ -160,8 +160,11 @@ class _Node:
     def finish(self, result: Any) -> Any:
         with LANGGRAPH.guard():
             writes = list(self._task.writes)
-            if self._digest and not self._inner and not _names_state(writes) and _RESUME not in dict(writes):
-                self._outer.save(self._digest, f"the result of node {self._task.name}", writes)
+            if self._digest and not self._inner and _RESUME not in dict(writes):
+                given = {each.id for each in _messages(self._task.input)} if (made := list(_messages(writes))) else ()
+                # The id of a message that was in the state means nothing to the state of another attempt.
+                if not any(isinstance(each, RemoveMessage) or (each.id and each.id in given) for each in made):
+                    self._outer.save(self._digest, f"the result of node {self._task.name}", writes)
         return result
 
 
@@ -223,12 +226,13 @@ def _plain(value: Any, run: AgentRun, depth: int = 0) -> object:
     return value
 
 
-def _names_state(value: Any, depth: int = 0) -> bool:
-    """Whether it holds a message with an id, which means nothing to the state of another attempt."""
+def _messages(value: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(value, BaseMessage):
-        return value.id is not None
-    inner = [value.arg] if isinstance(value, Send) else value if isinstance(value, list | tuple) else None
-    return depth <= _DEEPEST and any(_names_state(each, depth + 1) for each in inner or _fields(value).values())
+        yield value
+    elif depth <= _DEEPEST:
+        inner = [value.arg] if isinstance(value, Send) else value if isinstance(value, list | tuple) else None
+        for each in inner or _fields(value).values():
+            yield from _messages(each, depth + 1)
 
 
 def _fields(value: object) -> Mapping[Any, Any]:

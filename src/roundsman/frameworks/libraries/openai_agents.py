@@ -174,7 +174,8 @@ def _begin_request(model: Any, args: Any, kwargs: dict[str, Any], *, streamed: b
 async def _start_stream(model: Any, request: _Request, items: list[Any]) -> AsyncIterator[Any]:
     """A refusal may come just after the opening events. While those are held back, it can still be sent again."""
     given = request.given_with(items).copy()
-    events, held = model.stream_response(*map(given.pop, _PARAMETERS), **given), []
+    in_order = [given.pop(name) for name in _PARAMETERS]
+    events, held = model.stream_response(*in_order, **given), []
     async for event in events:
         held.append(event)
         if event.type not in (*_OPENING, "response.failed", "error"):

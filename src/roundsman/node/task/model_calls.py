@@ -69,7 +69,8 @@ class ModelCall(Span["ModelCall"]):
     def _usage(self) -> Usage | None:
         if self.input_tokens is not None or self.output_tokens is not None:
             return Usage(self.input_tokens or 0, self.output_tokens or 0)
-        return read_usage(self.output) or self.usage
+        told = read_usage(self.output)
+        return told.joined(self.usage) if told else self.usage
 
     def _begin(self) -> "ModelCall":
         self.activity()

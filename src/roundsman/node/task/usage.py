@@ -19,6 +19,10 @@ class Usage(NamedTuple):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
+    def joined(self, other: "Usage | None") -> "Usage":
+        """Of two accounts of one call, either of which may lack a figure."""
+        return Usage(*map(max, self, other)) if other else self
+
 
 def read_usage(reply: object) -> Usage | None:
     used = _field(reply, "usage_metadata") or _field(reply, "usage")

@@ -5,6 +5,7 @@ import json
 import sys
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -84,6 +85,8 @@ class _Tagger:
             raise BadInput("it is over 1 MiB")
         if kind in _SCALARS:
             return value
+        if isinstance(value, str) and not isinstance(value, Enum):
+            return str.__str__(value)
         if depth >= DEEPEST_VALUE:
             raise BadInput(f"it nests deeper than {DEEPEST_VALUE} levels")
         if kind is list:
@@ -118,8 +121,8 @@ def _tagged_leaf(value: object) -> object:
         if _untagged(tagged) == value:
             return tagged
     except (TypeError, ValueError, RuntimeError) as error:
-        raise BadInput(f"a {kind.__name__} is neither JSON nor a pydantic model") from error
-    raise BadInput(f"a {kind.__name__} does not come back from JSON as it was")
+        raise BadInput(f"{kind.__name__!r} is neither JSON nor a pydantic model") from error
+    raise BadInput(f"{kind.__name__!r} does not come back from JSON as it was")
 
 
 def _untagged(tagged: dict[str, Any]) -> Any:
