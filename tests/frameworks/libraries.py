@@ -130,7 +130,9 @@ def anthropic_loop(url, do, _wrap, way, _instructions):
             if way == "stream":
                 with client.messages.stream(messages=messages, **fixed) as stream:
                     return stream.get_final_message()
-            return client.messages.create(messages=messages, **fixed) if way == "sync" else asyncio.run(areply(messages))
+            return (
+                client.messages.create(messages=messages, **fixed) if way == "sync" else asyncio.run(areply(messages))
+            )
 
     def ask(prompt):
         messages = [{"role": "user", "content": prompt}]

@@ -114,7 +114,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
-        for event, is_word in api.events(api.whole(Say("I was about to") if isinstance(reply, Stall) else reply, model)):
+        for event, is_word in api.events(
+            api.whole(Say("I was about to") if isinstance(reply, Stall) else reply, model)
+        ):
             time.sleep(getattr(reply, "pause", 0) * is_word)
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
@@ -160,7 +162,10 @@ class _Chat:
             {"id": ident, "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
             for ident, name, given in _calls(reply)
         ]
-        message = {"role": "assistant", **({"content": None, "tool_calls": calls} if calls else {"content": reply.text})}
+        message = {
+            "role": "assistant",
+            **({"content": None, "tool_calls": calls} if calls else {"content": reply.text}),
+        }
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
         usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS, "total_tokens": 1020}
         head = {"id": f"chatcmpl-{next(_ids)}", "object": "chat.completion", "created": int(time.time())}

@@ -48,10 +48,10 @@ def slow_reader(url):
     client = openai.OpenAI(base_url=f"{url}/v1", api_key=libraries.KEY)
     messages = [{"role": "user", "content": "did all."}]
     stream = client.chat.completions.create(model=libraries.MODEL, messages=messages, stream=True)
-    first = next(stream).choices[0].delta.content
+    next(stream)
     note("silent")
     wait_for()
-    return [answer, first + "".join(each.choices[0].delta.content or "" for each in stream if each.choices)]
+    return [answer, "".join(each.choices[0].delta.content or "" for each in stream if each.choices)]
 
 
 def claude(cwd, env):

@@ -84,7 +84,9 @@ def test_after_a_loop_it_resumes_before_the_repeats_and_is_told(framework, way, 
 def test_a_compaction_outlasts_the_attempt(framework, model):
     steps = ["big 1", "big 2", "big 3", "big 4", "die"]
     model.script = lambda request: (
-        Refuse("overflow") if request.results > 3 else in_steps(*steps[3:] if "big 3" in request.text else steps)(request)
+        Refuse("overflow")
+        if request.results > 3
+        else in_steps(*steps[3:] if "big 3" in request.text else steps)(request)
     )
     work = Work()
 

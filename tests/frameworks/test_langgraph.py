@@ -67,7 +67,14 @@ def test_its_own_checkpointer_ends_with_each_message_once(saver, dying_prompt, m
     model.script, work, kept = script, Work(), InMemorySaver()
     said = resumed(work.under(converse))
 
-    assert [each for each in said if each != "did die."] == ["One.", "did One..", "all done", "Two.", "did Two..", "all done"]
+    assert [each for each in said if each != "did die."] == [
+        "One.",
+        "did One..",
+        "all done",
+        "Two.",
+        "did Two..",
+        "all done",
+    ]
     assert (said.count("did die."), len(model.requests), len(work.done)) == (1, 5, 4)
 
 
@@ -92,11 +99,18 @@ def graph_of(*nodes, state=Items):
 def test_plain_nodes_that_had_finished_do_not_run_again():
     work = Work()
     builder = StateGraph(Items).add_node("split", lambda state: {"done": [work("split")]})
-    builder.add_node("each", lambda step: {"done": [work(step)]}).add_node("join", lambda state: {"done": [work("die")]})
+    builder.add_node("each", lambda step: {"done": [work(step)]}).add_node(
+        "join", lambda state: {"done": [work("die")]}
+    )
     builder.add_edge(START, "split").add_conditional_edges("split", lambda state: [Send("each", step) for step in "ab"])
     graph = roundsman.durable(builder.add_edge("each", "join").compile())
 
-    assert resumed(work.under(lambda: graph.invoke({"done": []})))["done"] == ["did split.", "did a.", "did b.", "did die."]
+    assert resumed(work.under(lambda: graph.invoke({"done": []})))["done"] == [
+        "did split.",
+        "did a.",
+        "did b.",
+        "did die.",
+    ]
     assert sorted(work.done) == ["a", "b", "die", "die", "split"]
 
 
@@ -192,10 +206,15 @@ def test_a_node_that_hangs_is_found_after_tool_timeout():
 
 @pytest.mark.parametrize("how", ["middleware", "with_fallbacks"])
 def test_a_fallback_model_comes_before_parking(how, model):
-    main, spare = libraries.chat_model(model.url), libraries.chat_model(model.url).model_copy(update={"model_name": "o3"})
+    main, spare = (
+        libraries.chat_model(model.url),
+        libraries.chat_model(model.url).model_copy(update={"model_name": "o3"}),
+    )
     agent = create_agent(main, [], middleware=[ModelFallbackMiddleware(spare)])
     if how == "with_fallbacks":
-        agent = graph_of(("ask", lambda state: {"messages": [main.with_fallbacks([spare]).invoke("?")]}), state=MessagesState)
+        agent = graph_of(
+            ("ask", lambda state: {"messages": [main.with_fallbacks([spare]).invoke("?")]}), state=MessagesState
+        )
     model.script = lambda request: Say("all done") if request.body["model"] == "o3" else Refuse("limit", 7200)
     harness = Harness(lambda: asyncio.run(agent.ainvoke(asking("Do it."))), frameworks=True, rerun=True)
 

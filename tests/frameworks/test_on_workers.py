@@ -6,7 +6,7 @@ import pytest
 
 from roundsman import DispatchFailed
 from roundsman.store.log.streams import LogReader, encode_event
-from tests.frameworks.libraries import FRAMEWORKS, LIBRARIES
+from tests.frameworks.libraries import LIBRARIES
 from tests.frameworks.mock_model import Refuse, Say, Stall, in_steps, use
 from tests.support.waiting import until
 
@@ -33,8 +33,7 @@ def test_two_hundred_varied_steps_get_no_verdict_and_leave_nothing_behind(fleet,
         assert fleet.view(agent).cost_usd == pytest.approx(201 * 0.0027)
         fields = fleet.site.store.redis.hkeys(fleet.site.store.keys.private("ledger", agent.id))
         assert [name for name in fields if name.startswith(b"call:")] == []
-    log = LogReader(fleet.site.store)
-    said = b"".join(encode_event(event) for events in iter(log.read, []) for event in events)
+    said = b"".join(map(encode_event, LogReader(fleet.site.store).read()))
     assert b"tool.completed" in said
     assert not any(words in said for words in (b"private-", b"Do the work", b"all done"))
 

@@ -39,7 +39,9 @@ def test_its_session_ends_with_each_item_once(model, tmp_path):
             await agents.Runner.run(agent, prompt, session=session)
         items = await session.get_items()
         session.close()
-        return [each.get("output") or each["content"] for each in items if "output" in each or each.get("role") == "user"]
+        return [
+            each.get("output") or each["content"] for each in items if "output" in each or each.get("role") == "user"
+        ]
 
     model.script = lambda request: in_steps("a", *["die"] * ("Two." in request.text))(request)
     work = Work()

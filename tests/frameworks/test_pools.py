@@ -8,7 +8,7 @@ from tests.frameworks.libraries import LIBRARIES
 from tests.frameworks.mock_model import Say, use
 from tests.support.waiting import until
 
-LONG = 150
+LONG = 90
 
 
 @pytest.mark.parametrize("pool", ["threads", "gevent", "solo"])
@@ -26,6 +26,7 @@ def test_each_agent_reports_for_its_own_task(pool, fleet, start):
 
     for agent, reasons, calls in [*((each, ["loop"], 6) for each in agents[0]), *((each, [], 9) for each in agents[1])]:
         assert fleet.result(agent, LONG) == "all done"
+        assert len(agent.model.requests) == calls, agent.library
         fleet.seen(agent, lambda view, calls=calls: view.output_tokens == 20 * calls, "its tokens")
         assert fleet.reasons(agent) == reasons
     node.kill()
@@ -34,7 +35,9 @@ def test_each_agent_reports_for_its_own_task(pool, fleet, start):
 @pytest.fixture
 def claude(fleet, tmp_path):
     model, workspace = for_the_cli.MockModel(), make_workspace(tmp_path / "workspace")
-    model.start = lambda task="claude": fleet.send(task, str(workspace), make_home(tmp_path / "home", workspace, model.url))
+    model.start = lambda task="claude": fleet.send(
+        task, str(workspace), make_home(tmp_path / "home", workspace, model.url)
+    )
     yield model
     model.close()
 

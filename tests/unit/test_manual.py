@@ -81,13 +81,19 @@ def test_the_adoption_steps_are_settings_that_do_what_they_say(tmp_path):
 
 def test_the_example_tasks_run():
     with Celery(set_as_current=False) as app:
-        names = {"app": app, "roundsman": roundsman, "read": str.upper, "search": str.upper, "wait_for_review": len}
-        names["__name__"] = "manual"
-        for page in ("README.md", "docs/how-to/tasks.md", "docs/reference/settings.md"):
+        names = {"app": app, "roundsman": roundsman, "search": str.upper, "wait_for_review": len}
+        names |= {"ask_model": len, "act_on": lambda reply: [{"role": "assistant", "content": reply}]}
+        names |= {"__name__": "manual", "charge": str.upper, "ship": max}
+        # The frameworks tier runs the README's other example.
+        exec(examples("README.md", "python")[0], names)
+        for page in ("docs/how-to/tasks.md", "docs/reference/settings.md"):
             for example in examples(page, "python"):
-                exec(example.replace("@app.task(", "@app.task(shared=False, "), names)
+                exec(
+                    example.replace("@app.task\n", "@app.task()\n").replace("@app.task(", "@app.task(shared=False, "),
+                    names,
+                )
 
-        assert (names["summarise"](["a", "b"]), names["research"]("x")) == (["A", "B"], ["X"])
+        assert (names["research"]("x"), names["chat"]("x"), names["fulfil"]("x")) == (["X"], 1, "x")
         assert [names["may_requeue"](SimpleNamespace(cost_usd=cost)) for cost in (None, 9)] == [True, False]
 
 

@@ -7,10 +7,10 @@ for every client, so the object that every client makes of them is patched. The 
 import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from claude_agent_sdk._internal.query import Query
-from wrapt import ObjectProxy
 
 from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Kind, Metrics
@@ -18,7 +18,7 @@ from roundsman.frameworks import steering
 from roundsman.frameworks.adapters import CLAUDE_SDK, Adapter
 from roundsman.frameworks.model_requests import in_thread
 from roundsman.frameworks.runs import AgentRun, Agents, current_scope, in_scope, reporting_agents
-from roundsman.frameworks.streams import Reading
+from roundsman.frameworks.streams import Reading, aprefixed
 from roundsman.node.task.model_calls import ModelCall
 from roundsman.node.task.spans import Host, label, new_id
 from roundsman.node.task.usage import read_usage
@@ -37,39 +37,36 @@ def _make_query(original: Any, _: Any, /, *args: Any, **options: Any) -> Any:
             client, hooks = _Client(agents), dict(options.get("hooks") or {})
             for name in _AFTER_TOOL:
                 hooks[name] = [*hooks.get(name, ()), {"matcher": None, "hooks": [client.after_tool]}]
-            options |= {"transport": _Transport(options["transport"], client), "hooks": hooks}
+            transport, options["hooks"] = options["transport"], hooks
+            transport.write = partial(_write, client, type(transport).write.__get__(transport))
+            transport.read_messages = partial(_read_messages, client, type(transport).read_messages.__get__(transport))
     return original(*args, **options)
 
 
-class _Transport(ObjectProxy):  # type: ignore[type-arg]
-    def __init__(self, transport: Any, client: "_Client") -> None:
-        super().__init__(transport)
-        self._self_client = client
+async def _write(client: "_Client", write: Any, data: str) -> None:
+    with CLAUDE_SDK.guard():
+        if '"user"' in data and json.loads(data).get("type") == "user":
+            client.begin_turn()
+    await write(data)
 
-    async def write(self, data: str) -> None:
-        with CLAUDE_SDK.guard():
-            if '"user"' in data and json.loads(data).get("type") == "user":
-                self._self_client.begin_turn()
-        await self.__wrapped__.write(data)
 
-    async def read_messages(self) -> AsyncIterator[Any]:
-        client = self._self_client
-        try:
-            async with aclosing(self.__wrapped__.read_messages()) as frames:
-                async for frame in frames:
-                    with CLAUDE_SDK.guard():
-                        client.take(frame)
-                    if not CLAUDE_SDK.is_on:
-                        client.end_turn()
-                    if client.is_limited(frame):
-                        await in_thread(client.park)
-                    # While the task reads nothing the SDK stops reading too, and no silence is then the program's.
-                    client.reading.leave_to_task()
-                    yield frame
-                    client.reading.take_back()
-        finally:
-            client.reading.close()
-            client.end_turn()
+async def _read_messages(client: "_Client", read_messages: Any) -> AsyncIterator[Any]:
+    try:
+        async with aclosing(aprefixed([], read_messages())) as frames:
+            async for frame in frames:
+                with CLAUDE_SDK.guard():
+                    client.take(frame)
+                if not CLAUDE_SDK.is_on:
+                    client.end_turn()
+                if client.is_limited(frame):
+                    await in_thread(client.park)
+                # While the task reads nothing the SDK stops reading too, and no silence is then the program's.
+                client.reading.leave_to_task()
+                yield frame
+                client.reading.take_back()
+    finally:
+        client.reading.close()
+        client.end_turn()
 
 
 class _Client:

@@ -23,18 +23,9 @@ from roundsman.node.task.run import Duration, Run, VerdictInfo, verdict_info
 from roundsman.node.task.saved_calls import once_named
 from roundsman.settings import load_settings
 from roundsman.settings.validation import check_options
+from roundsman.testing.attempt import DISPATCH_ID, SimulatedAttempt, Stopped
 
 __all__ = ["Harness", "Stopped"]
-
-_DISPATCH_ID = "under-test"
-
-
-class Stopped(Exception):
-    """The attempt did not reach its end. `verdict` is None only for a hang that no rule would ever end."""
-
-    def __init__(self, verdict: VerdictInfo | None) -> None:
-        super().__init__(f"{verdict.reason}: {verdict.summary}" if verdict else "it hangs, and no rule would end that")
-        self.verdict = verdict
 
 
 class Harness:
@@ -69,7 +60,7 @@ class Harness:
         self._task = task
         self._name = str(getattr(task, "name", None) or getattr(task, "__name__", "the task"))
         self._policy = _policy_of(task, self._name, config, policy)
-        self._dispatch = dispatches.Dispatch(dispatch_id=_DISPATCH_ID)
+        self._dispatch = dispatches.Dispatch(dispatch_id=DISPATCH_ID)
         self._now = time.time()
         self._lock = threading.RLock()
         self._planned: list[tuple[str | None, Callable[[], None]]] = []
@@ -79,12 +70,12 @@ class Harness:
         self._consented = False
         self._steps_made: set[tuple[str, bytes | None]] = set()
         self._model_calls: set[str] = set()
-        self._requeues = 0
+        self._requeues = self._parkings = 0
 
         before = Reporter()
         Run(before).progress(checkpoint=checkpoint)
         verdict = None if last_verdict is None else self._made_up(last_verdict, "requeue")
-        self._reporter = _Attempt(self, attempt, before.checkpoint, verdict)
+        self._reporter = SimulatedAttempt(self, attempt, before.checkpoint, verdict)
 
     @property
     def attempt(self) -> int:
@@ -143,9 +134,10 @@ class Harness:
             plan = self._plan(verdict)
             if verdict.reason == "overrun" or not isinstance(plan, requeue_or_fail.Fail):
                 plan = requeue_or_fail.plan_failure(self._name, verdict.reason, verdict.summary)
-            raise DispatchFailed(plan.recovery.detail, verdict.reason, _DISPATCH_ID)
+            raise DispatchFailed(plan.recovery.detail, verdict.reason, DISPATCH_ID)
         self._requeues += verdict is not None and verdict.action == "requeue"
-        self._reporter = _Attempt(self, reporter.attempt + 1, reporter.checkpoint, verdict)
+        self._parkings += verdict is not None and verdict.action == "park"
+        self._reporter = SimulatedAttempt(self, reporter.attempt + 1, reporter.checkpoint, verdict)
         return self.run(*self._arguments[0], **self._arguments[1])
 
     def crash(self, at: str | None = None) -> None:
@@ -180,8 +172,8 @@ class Harness:
     # What follows stands in for the supervisor.
 
     def _hear(self, kind: str, **fields: Any) -> None:
-        fields = {"dispatch_id": _DISPATCH_ID, "attempt": self.attempt, **fields}
-        if fields["dispatch_id"] == _DISPATCH_ID:
+        fields = {"dispatch_id": DISPATCH_ID, "attempt": self.attempt, **fields}
+        if fields["dispatch_id"] == DISPATCH_ID:
             dispatches.apply(self._dispatch, Event(event_id="", ts=self._now, kind=kind, **fields))
 
     def _take_report(self, kind: str, fields: dict[str, Any]) -> None:
@@ -213,7 +205,7 @@ class Harness:
             self.checkpoints.append(json.loads(checkpoint))
         if (name, checkpoint) not in self._steps_made:
             self._steps_made.add((name, checkpoint))
-            self._requeues = 0
+            self._requeues = self._parkings = 0
 
     def _check(self) -> float:
         """Judge and act. When the judgement could next change."""
@@ -247,7 +239,7 @@ class Harness:
         checkpointed = self._consented or self._reporter.checkpoint is not None
         late = bool(getattr(self._task, "acks_late", False))
         return requeue_or_fail.RecoveryFacts(
-            started=True, requeues=self._requeues, checkpointed=checkpointed, late=late
+            started=True, requeues=self._requeues, free_requeues=self._parkings, checkpointed=checkpointed, late=late
         )
 
     def _plan(self, verdict: Verdict) -> requeue_or_fail.Requeue | requeue_or_fail.Fail:
@@ -277,116 +269,6 @@ class Harness:
         if reason not in get_args(Reason):
             raise BadInput(f"{reason!r:.40} is no verdict's reason; use one of {', '.join(get_args(Reason))}")
         return Verdict(reason=reason, action=action, at=self._now, summary="the test asked for it")
-
-
-class _Attempt(Reporter):
-    dispatch_id = _DISPATCH_ID
-
-    def __init__(self, harness: Harness, attempt: int, checkpoint: bytes | None, verdict: Verdict | None) -> None:
-        super().__init__()
-        self.attempt, self.checkpoint, self.last_verdict = attempt, checkpoint, verdict
-        self.policy = harness._policy
-        self.steered = harness._policy.mode == "recover"
-        self.started = self.running = self.stopped = False
-        self._offers: set[object] = set()
-        self.fatal: Verdict | None = None
-        self.incidents: set[str] = set()
-        self._harness = harness
-
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        token, self.running = in_context.set(self), True
-        in_process.append(self)
-        try:
-            try:
-                yield
-            except Exception as error:
-                self.end_body(error)
-                raise
-        except (Superseded, Exception, BaseExceptionGroup):
-            # Whatever a stopped attempt raises or returns is fenced.
-            if not self.stopped:
-                raise
-        finally:
-            self.running = False
-            in_process.remove(self)
-            in_context.reset(token)
-        if self.stopped:
-            raise Stopped(verdict_info(self.fatal) if self.fatal else None)
-
-    def end_body(self, error: Exception | None) -> None:
-        if self.after_body and not self.stopped:
-            self.after_body(error)
-
-    def touch(self, step: str | None) -> bool:
-        self.emit(Kind.ACTIVITY, step=step)
-        return True
-
-    def touch_passively(self) -> None:
-        if self.running and not self.stopped:
-            with self._harness._lock:
-                self._harness._hear(Kind.ACTIVITY, passive=True)
-
-    def emit(self, kind: str, **fields: Any) -> None:
-        if self.running and not self.stopped:
-            self._harness._take_report(kind, fields)
-            self.obey()
-
-    def obey(self, hold: Callable[[], None] | None = None) -> None:
-        if self.running and self.stopped:
-            raise Superseded
-
-    def open_step(self, step: str, within: str | None) -> None:
-        self.emit(Kind.STEP_STARTED, step=step, name=within)
-
-    def close_step(self, step: str) -> None:
-        self.emit(Kind.STEP_ENDED, step=step)
-
-    def progress(self, name: str, checkpoint: bytes | None) -> None:
-        if self.running and not self.stopped:
-            super().progress(name, checkpoint)
-            self.compactions = 0
-            self._harness._take_progress(name, checkpoint)
-
-    def save_checkpoint(self, checkpoint: bytes | None) -> None:
-        if self.running and not self.stopped:
-            super().save_checkpoint(checkpoint)
-            self._harness._consented = True
-            self._harness.checkpoints += [json.loads(checkpoint)] if checkpoint else []
-
-    def read_calls(self) -> dict[str, bytes]:
-        return {name: value for name, value in self._harness._calls.items() if value}
-
-    def change_calls(self, changes: Mapping[str, bytes]) -> None:
-        if self.running and not self.stopped:
-            self._harness._calls.update(changes)
-            for name in filter(None, map(once_named, changes)):
-                self._harness._take_once(name)
-            self.obey()
-
-    def offer_compaction(self, who: object = "task") -> None:
-        self._offers.add(who)
-
-    def end_offer(self, who: object) -> None:
-        self._offers.discard(who)
-
-    @property
-    def offers_compaction(self) -> bool:
-        return bool(self._offers)
-
-    def compacted(self, failure: str | None = None, session_id: str | None = None) -> None:
-        self.compactions += self.compaction is not None
-        self.compaction = None
-        self.emit(Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, passive=True)
-
-    def await_reset(self, resets_at: float) -> None:
-        self._harness.sleep(max(1.0, resets_at - time.time()))
-
-    def load(self, slot: str) -> bytes | None:
-        return self._harness._slots.get(slot)
-
-    def save(self, slot: str, value: bytes) -> None:
-        self._harness._slots[slot] = value
 
 
 def _policy_of(task: object, name: str, config: str | Path | None, overrides: dict[str, object]) -> Policy:
