@@ -11,7 +11,7 @@ from tests.support.fleet import Fleet, Site
 from tests.support.waiting import until
 
 FRAMEWORKS = ("LangGraph", "Pydantic AI", "OpenAI Agents SDK")
-ROUNDS = {20: 25, 200: 3}
+ROUNDS = {20: 15, 200: 2}
 """By the steps of a run."""
 WAYS = {
     "bare": ("unreported", "bare", False),
@@ -25,7 +25,7 @@ def quickest(fleet, framework, steps):
     for _ in range(ROUNDS[steps]):
         for way, (task, queue, durable) in WAYS.items():
             times[way].append(fleet.result(fleet.task(task, framework, steps, durable).apply_async(queue=queue), 300))
-    return {way: 1000 * min(each) for way, each in times.items()}
+    return {way: [1000 * min(figures) for figures in zip(*each, strict=True)] for way, each in times.items()}
 
 
 def main():
@@ -41,10 +41,9 @@ def main():
             for steps in ROUNDS:
                 took = quickest(fleet, framework, steps)
                 for way, target in (("reporting", 1), ("durable", 3)):
-                    note = f"the library's own step takes {took['bare']:.1f} ms"
-                    report(
-                        f"{framework}, {steps} steps, {way}", took[way] - took["bare"], "ms", at_most=target, note=note
-                    )
+                    added, cpu = (ours - bare for ours, bare in zip(took[way], took["bare"], strict=True))
+                    note = f"{cpu:.2f} ms of the task's CPU; the library's own step takes {took['bare'][0]:.1f} ms"
+                    report(f"{framework}, {steps} steps, {way}", added, "ms", at_most=target, note=note)
         assert "Roundsman" not in nodes[1].output(), nodes[1].output()
 
 

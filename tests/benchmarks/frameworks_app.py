@@ -79,9 +79,9 @@ MAKERS = {"LangGraph": langgraph, "Pydantic AI": pydantic, "OpenAI Agents SDK": 
 
 def seconds_a_step(framework, steps, durable=False):
     run = MAKERS[framework](steps, roundsman.durable if durable else lambda agent: agent)
-    began = time.perf_counter()
+    began, cpu = time.perf_counter(), time.process_time()
     run()
-    return (time.perf_counter() - began) / steps
+    return (time.perf_counter() - began) / steps, (time.process_time() - cpu) / steps
 
 
 task("unreported")(seconds_a_step)

@@ -3,10 +3,13 @@
 import time
 from datetime import datetime
 
+import genai_prices
 import openai
 import pytest
 
 import roundsman
+from roundsman.node.task.prices import price
+from roundsman.node.task.usage import Usage
 from roundsman.testing import Harness, Stopped
 from tests.frameworks import libraries
 from tests.frameworks.mock_model import INPUT_TOKENS, OUTPUT_TOKENS, Refuse, Say, in_steps, use
@@ -206,3 +209,11 @@ def test_a_loop_that_the_provider_keeps_the_history_of_is_told_too(model):
     harness = Harness(ask, frameworks=True)
 
     assert (harness.run(), len(model.requests), model.requests[-1].results) == ("all done", 6, 1)
+
+
+@pytest.mark.parametrize("name", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat", "sonar"])
+@pytest.mark.parametrize("usage", [Usage(1000, 20), Usage(90_000, 500, 60_000, 9000), Usage(300_000, 7, 100)])
+def test_a_price_is_the_price_librarys(name, usage):
+    theirs = genai_prices.calc_price(genai_prices.Usage(**usage._asdict()), name).total_price
+
+    assert (price(name, usage), price("no such model", usage)) == (pytest.approx(float(theirs)), None)

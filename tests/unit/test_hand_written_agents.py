@@ -170,8 +170,8 @@ def test_a_batch_that_repeats_one_call_for_each_item_raises_none():
     def batch():
         run = roundsman.current()
         for item in range(40):
-            for name, given in (("convert", item), ("flush", "all")):
-                with run.tool(name, given) as call:
+            for name, argument in (("convert", item), ("flush", "all")):
+                with run.tool(name, argument) as call:
                     call.output = "ok"
             run.progress(str(item))
 

@@ -45,7 +45,7 @@ class Dialect(NamedTuple):
 def as_json(value: object) -> str:
     """An object that has no JSON goes by its `repr`. If that differs each time, a saved call is only not found."""
     try:
-        return json.dumps(value, default=_jsonable)
+        return _encode(value)
     except (TypeError, ValueError, RecursionError):
         return repr(value)
 
@@ -59,6 +59,9 @@ def _jsonable(value: object) -> object:
         return sorted(map(as_json, value))
     # To list an iterator would use it up.
     return repr(value) if isinstance(value, Iterator) else to_jsonable_python(value, fallback=repr, bytes_mode="hex")
+
+
+_encode = json.JSONEncoder(default=_jsonable).encode
 
 
 class Digests:

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakSet
 
+from roundsman.core.events.calls import describe_call
 from roundsman.core.events.fingerprints import fingerprint
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.rules import loops, requeue_or_fail
@@ -22,7 +23,7 @@ from roundsman.frameworks.record import Record, Saved
 from roundsman.frameworks.refusals import with_causes
 from roundsman.node.task.compaction import Compaction
 from roundsman.node.task.reporter import Reporter, find_reporter, in_step
-from roundsman.node.task.spans import label, tool_ending
+from roundsman.node.task.spans import label, new_id, tool_ending
 
 MOST_CONVERSATIONS = 16
 _MOST_IDS = 256
@@ -250,6 +251,12 @@ class AgentRun:
             if len(self.reported) > _MOST_IDS:
                 del self.reported[next(iter(self.reported))]
             return True
+
+    def begin_tool(self, name: str) -> str:
+        """Gives the id for `end_tool`. Its input is read only then, which spares the step a second reading."""
+        report_id = new_id("call")
+        self.emit(Kind.TOOL_STARTED, tool_name=name, tool_use_id=report_id, call=describe_call(name, None))
+        return report_id
 
     def end_tool(self, report_id: str, name: str, given: object, result: object, branch: str, *, failed: bool) -> None:
         """It follows its calls by the supervisor's own rule, so that it knows when to wait for a verdict."""

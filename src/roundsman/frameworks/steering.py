@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Kind
 from roundsman.frameworks import cuts
 from roundsman.frameworks.conversations import Called, Dialect, Returned, digest, first_call_id, first_prompt
 from roundsman.frameworks.runs import MOST_CONVERSATIONS, AgentRun, Agents
 from roundsman.frameworks.tool_calls import WITHOUT_ID
-from roundsman.node.task.spans import label, new_id
+from roundsman.node.task.spans import label
 
 _MOST_CUTS = 64
 
@@ -35,9 +34,7 @@ def report_results(run: AgentRun, exchange: list[tuple[Called | None, Returned]]
         if call is None or call.id in run.reported or (name := label(call.name)) in run.agents.reporter.declared_tools:
             continue
         if run.is_new((position, call.id)):
-            report_id = new_id("call")
-            run.emit(Kind.TOOL_STARTED, tool_name=name, tool_use_id=report_id, call=describe_call(name, call.arguments))
-            run.end_tool(report_id, name, call.arguments, result.output, "", failed=result.failed)
+            run.end_tool(run.begin_tool(name), name, call.arguments, result.output, "", failed=result.failed)
 
 
 def is_verdict_due(run: AgentRun) -> bool:

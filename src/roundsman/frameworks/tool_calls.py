@@ -4,13 +4,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Kind
 from roundsman.errors import BadInput
 from roundsman.frameworks.adapters import Adapter
 from roundsman.frameworks.conversations import digest
 from roundsman.frameworks.runs import Scope, entered
-from roundsman.node.task.spans import label, new_id
+from roundsman.node.task.spans import label
 from roundsman.node.task.values import class_named, name_of
 
 WITHOUT_ID = "without an id"
@@ -30,7 +29,7 @@ class ToolRequest:
 
     def __init__(self, adapter: Adapter, scope: Scope, name: str, arguments: object, call_id: str | None) -> None:
         self._adapter, self._scope, self._run = adapter, scope, scope.run
-        self._name, self._arguments, self._id = label(name), arguments, new_id("call")
+        self._name, self._arguments, self._id = label(name), arguments, ""
         self._digest = digest("tool", name, arguments, call_id) if scope.run.record else ""
         self._inner: list[str] = []
         self._run.is_new(call_id or WITHOUT_ID)
@@ -76,8 +75,7 @@ class ToolRequest:
 
     @contextmanager
     def _executing(self) -> Iterator[None]:
-        call = describe_call(self._name, self._arguments)
-        self._run.emit(Kind.TOOL_STARTED, tool_name=self._name, tool_use_id=self._id, call=call)
+        self._id = self._run.begin_tool(self._name)
         try:
             with entered(self._scope.inner(self._inner)):
                 yield

@@ -5,8 +5,7 @@ import inspect
 import json
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,9 +17,8 @@ from roundsman.core.times import NEVER, parse_duration
 from roundsman.errors import BadInput, DispatchFailed
 from roundsman.node import adapters
 from roundsman.node.install import installed
-from roundsman.node.task.reporter import Reporter, Superseded, in_context, in_process
+from roundsman.node.task.reporter import Reporter
 from roundsman.node.task.run import Duration, Run, VerdictInfo, verdict_info
-from roundsman.node.task.saved_calls import once_named
 from roundsman.settings import load_settings
 from roundsman.settings.validation import check_options
 from roundsman.testing.attempt import DISPATCH_ID, SimulatedAttempt, Stopped

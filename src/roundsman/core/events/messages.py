@@ -8,6 +8,7 @@ _TAGS = {
     "object": {"chat.completion", "response"},
     "kind": {"request", "response"},
 }
+_REPLIES = ("assistant", "model", "ai", "reasoning", "function_call", "chat.completion", "response")
 _BODIES = ("content", "parts", "choices", "output", "arguments", "tool_calls", "summary")
 _FRESH = frozenset(
     """id call_id tool_call_id tool_use_id run_id conversation_id response_id request_id provider_response_id
@@ -25,6 +26,8 @@ def comparable(given: object, result: object) -> tuple[object, object, bool]:
 
     A conversation is longer at every call, so its first prompt and its last exchange stand for it.
     """
+    if isinstance(given, str | None) and isinstance(result, str | None):
+        return given, result, False
     try:
         replied = _is_reply(result)
         if isinstance(given, Mapping) and isinstance(given.get("messages"), list):
@@ -41,15 +44,14 @@ def _fields(value: object) -> Mapping[str, object]:
 
 
 def _is_message(value: object) -> bool:
-    fields = _fields(value)
+    if isinstance(value, str | None) or not (fields := _fields(value)):
+        return False
     tagged = any(isinstance(tag := fields.get(name), str) and tag in tags for name, tags in _TAGS.items())
     return tagged and any(name in fields for name in _BODIES)
 
 
 def _is_reply(value: object) -> bool:
-    tags = {tag for name in _TAGS if isinstance(tag := _fields(value).get(name), str)}
-    replies = {"assistant", "model", "ai", "reasoning", "function_call", "chat.completion", "response"}
-    return bool(tags & replies) and _is_message(value)
+    return _is_message(value) and any(_fields(value).get(name) in _REPLIES for name in _TAGS)
 
 
 def _calls_tools(reply: object) -> bool:

@@ -1,13 +1,12 @@
 """Reads the messages of OpenAI's Chat Completions and Responses APIs, and of Anthropic's, as dicts or as objects."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from roundsman.frameworks.conversations import Called, Message, Returned
 
 
 def field(value: object, name: str) -> Any:
-    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
 
 
 def user_message(text: str) -> dict[str, str]:

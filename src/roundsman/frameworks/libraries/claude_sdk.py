@@ -12,7 +12,6 @@ from typing import Any
 
 from claude_agent_sdk._internal.query import Query
 
-from roundsman.core.events.calls import describe_call
 from roundsman.core.events.records import Kind, Metrics
 from roundsman.frameworks import steering
 from roundsman.frameworks.adapters import CLAUDE_SDK, Adapter
@@ -20,7 +19,7 @@ from roundsman.frameworks.model_requests import in_thread
 from roundsman.frameworks.runs import AgentRun, Agents, current_scope, in_scope, reporting_agents
 from roundsman.frameworks.streams import Reading, aprefixed
 from roundsman.node.task.model_calls import ModelCall
-from roundsman.node.task.spans import Host, label, new_id
+from roundsman.node.task.spans import Host, label
 from roundsman.node.task.usage import read_usage
 
 _SUBAGENT_TOOLS = ("Agent", "Task")
@@ -169,9 +168,8 @@ class _Client:
         self.end_turn()
 
     def _begin_tool(self, run: AgentRun, block: dict[str, Any]) -> None:
-        name, given, report_id = label(block["name"]), block.get("input") or {}, new_id("call")
-        self._tools[block["id"]] = (run, report_id, name, given)
-        run.emit(Kind.TOOL_STARTED, tool_name=name, tool_use_id=report_id, call=describe_call(name, given))
+        name, given = label(block["name"]), block.get("input") or {}
+        self._tools[block["id"]] = (run, run.begin_tool(name), name, given)
         if name in _SUBAGENT_TOOLS:
             subagent = self._runs[block["id"]] = AgentRun(self._agents, given.get("subagent_type"), run)
             subagent.begin()

@@ -56,6 +56,7 @@ class Roundsman(AbstractCapability):  # type: ignore[misc]
     def __init__(self, agent: Any) -> None:
         self._agent = agent
         self._has_fallback = False
+        self._model: Any = None
 
     def get_ordering(self) -> Any:
         return CapabilityOrdering(position="innermost")
@@ -71,7 +72,10 @@ class Roundsman(AbstractCapability):  # type: ignore[misc]
             return await handler()
 
     def get_wrapper_model(self, model: Any) -> Any:
-        return _Model(model) if PYDANTIC_AI.is_on else None
+        # A model works out its profile once, and so a wrapper is kept for as long as it wraps the same one.
+        if self._model is None or self._model.wrapped is not model:
+            self._model = _Model(model)
+        return self._model if PYDANTIC_AI.is_on else None
 
     async def wrap_tool_execute(self, ctx: Any, *, call: Any, tool_def: Any, args: Any, handler: Any) -> Any:
         request = None

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.rules.policy import Policy
@@ -31,9 +31,7 @@ _POLL = 0.05
 _LEAST_PARKING = 5.0
 """How long a usage limit whose reset is past still waits for the supervisor's word."""
 _REGISTER_WAIT = 1.0
-_ORDER_WAIT = 10.0
-
-_T = TypeVar("_T")
+_ORDER_WAIT = 30.0
 
 
 class RunningAttempt(Reporter):
@@ -227,7 +225,7 @@ class RunningAttempt(Reporter):
                 self._write(self._writes.put, "checkpoint", checkpoint or b"")
 
     def read_calls(self) -> dict[str, bytes]:
-        return (self._read(saved_calls.read) if self.attempt > 1 or self.delivery.leg else None) or {}
+        return (self._writes.read(saved_calls.read) if self.attempt > 1 or self.delivery.leg else None) or {}
 
     def change_calls(self, changes: Mapping[str, bytes]) -> None:
         self._write(self._writes.change_calls, changes)
@@ -278,7 +276,7 @@ class RunningAttempt(Reporter):
     def load(self, slot: str) -> bytes | None:
         if slot in self._slot_values or self.attempt == 1:
             return self._slot_values.get(slot)
-        return self._read(read_field, self._slot_name(slot))
+        return self._writes.read(read_field, self._slot_name(slot))
 
     def save(self, slot: str, value: bytes) -> None:
         self._slot_values[slot] = value
@@ -294,16 +292,6 @@ class RunningAttempt(Reporter):
             self.touch_passively()
             time.sleep(_POLL)
             self.obey()
-
-    def _read(self, read: Callable[..., _T], *args: object) -> _T | None:
-        while True:
-            try:
-                return self._context.ledger.call(read, self.delivery.id, *args)
-            except LedgerFault:
-                return None
-            except LedgerAway:
-                # To go on without it could repeat what an earlier attempt did.
-                time.sleep(0.25)
 
     def _slot_name(self, slot: str) -> str:
         """The task's own retry starts afresh: it has chosen to do its work again."""

@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from roundsman.node.context import NodeContext
-from roundsman.node.ledger_client import LedgerAway
+from roundsman.node.ledger_client import LedgerAway, LedgerFault
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims, saved_calls
 from roundsman.store.ledger.claims import Delivery
@@ -17,6 +18,7 @@ from roundsman.store.ledger.claims import Delivery
 _POLL = 0.05
 _ONE_TIME = frozenset({"compacted", "withdrawn", "calls"})
 
+_T = TypeVar("_T")
 _Write = Callable[[Store], bool | None]
 """Answers whether the attempt owns the dispatch, or None if the ledger does not know of it yet."""
 
@@ -67,6 +69,17 @@ class AttemptWrites:
         with self._lock:
             self._calls.update(changes)
             self._write("calls", self._save_calls)
+
+    def read(self, read: Callable[..., _T], *args: object) -> _T | None:
+        """What an earlier attempt saved."""
+        while True:
+            try:
+                return self._context.ledger.call(read, self._delivery.id, *args)
+            except LedgerFault:
+                return None
+            except LedgerAway:
+                # To go on without it could repeat what an earlier attempt did.
+                time.sleep(0.25)
 
     def repeat(self) -> None:
         """The ledger has lost what it was told."""

@@ -8,8 +8,9 @@ from contextvars import ContextVar, Token
 from roundsman.core.events.records import Kind, Metrics
 from roundsman.errors import BadInput
 from roundsman.node.error_log import logged
+from roundsman.node.task.prices import price
 from roundsman.node.task.spans import Host, Span, label, new_id
-from roundsman.node.task.usage import Usage, price, read_usage
+from roundsman.node.task.usage import Usage, read_usage
 
 _MOST_TOKENS = 2**40
 

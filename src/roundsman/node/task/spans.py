@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextvars import Token
+from functools import lru_cache
 from itertools import count
 from types import TracebackType
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -22,7 +23,12 @@ _numbers = count(1)
 
 def label(name: object) -> str:
     """A name that the user gave, fit to be stored."""
-    return redact(str(name)[:1000].encode(errors="replace").decode())[:120]
+    return _label(str(name)[:1000])
+
+
+@lru_cache(maxsize=1024)
+def _label(name: str) -> str:
+    return redact(name.encode(errors="replace").decode())[:120]
 
 
 def new_id(kind: str) -> str:

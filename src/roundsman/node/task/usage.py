@@ -1,15 +1,6 @@
-"""Reads the tokens from a model's reply, in whichever library's shape, and prices them."""
+"""Reads the tokens from a model's reply, in whichever library's shape."""
 
-from collections.abc import Mapping
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NamedTuple
-
-_UNPRICED_MOST = 256
-
-_unpriced: set[str] = set()
-"""Models that the price library does not know. It is slow to find that out."""
 
 
 class Usage(NamedTuple):
@@ -43,30 +34,15 @@ def read_usage(reply: object) -> Usage | None:
     )
 
 
-def price(model: str, usage: Usage) -> float | None:
-    """In dollars. None unless genai-prices is installed and knows the model."""
-    if (prices := _price_library()) is None or model in _unpriced:
-        return None
-    counts = {name: count for name, count in usage._asdict().items() if count}
-    try:
-        return float(prices.calc_price(prices.Usage(**counts), model).total_price)
-    except LookupError:
-        if len(_unpriced) < _UNPRICED_MOST:
-            _unpriced.add(model)
-        return None
-
-
-@cache
-def _price_library() -> Any:
-    return import_module("genai_prices") if find_spec("genai_prices") else None
-
-
 def _field(value: object, name: str) -> Any:
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return value.get(name)
     # Some libraries' objects compute, or warn of, the attributes that they lack.
     return getattr(value, "__dict__", {}).get(name)
 
 
 def _count(value: object, *names: str) -> int:
-    return next((count for name in names if isinstance(count := _field(value, name), int) and count > 0), 0)
+    for name in names:
+        if isinstance(count := _field(value, name), int) and count > 0:
+            return count
+    return 0
