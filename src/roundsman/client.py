@@ -14,6 +14,7 @@ from roundsman.core.state.lifecycle import State
 from roundsman.core.times import NEVER
 from roundsman.core.views import Answer, DispatchView, FleetView, SessionView, session_view
 from roundsman.core.views.base import View, moment
+from roundsman.core.views.pending import PendingView
 from roundsman.errors import BadInput
 from roundsman.settings import load_settings
 from roundsman.store.connection import Store
@@ -70,6 +71,13 @@ class Client:
         """Raises a `RoundsmanError` that is a `LookupError` too, if none has that id."""
         with self._redis() as store:
             return views.read_dispatch(store, dispatch_id)
+
+    def why_pending(self, task_id: str) -> PendingView:
+        """Where any task id is, also one that no worker has received. Searching the broker may take a few seconds."""
+        from roundsman.supervisor.pending import why_pending
+
+        with self._redis() as store:
+            return why_pending(store, task_id)
 
     def dispatches(
         self, *, state: States = None, task: str | None = None, limit: int = 100, after: str | None = None

@@ -13,13 +13,6 @@ from tests.support.waiting import until
 OUTLASTS_PATIENCE = 10
 
 
-def raised(fleet, *names):
-    """The code of each alarm that has ever been raised, about any of `names`."""
-    changes = fleet.client.changes(group=f"reader-{fleet.site.store.now()}", timeout=0)
-    alarms = [each for each in changes if each.kind == "alarm" and not each.cleared]
-    return [each.code for each in alarms if any(name in each.message for name in names)]
-
-
 def start_together(fleet, hook, *parts):
     """A slow start may rightly raise alarms, so the webhook is named only once those have passed."""
     site = fleet.site
@@ -69,7 +62,7 @@ def test_a_queue_whose_only_node_has_gone_raises_one_alarm_and_costs_no_budget(f
     fleet.node("solo", 1)
     assert fleet.result(sent) == ["done", 1]
     until(lambda: not fleet.alarms("no_consumer", fleet.queue), "the alarm to clear")
-    assert raised(fleet, fleet.queue) == ["no_consumer"]
+    assert fleet.raised(fleet.queue) == ["no_consumer"]
 
 
 def test_a_node_that_has_left_its_queue_raises_one_alarm_that_names_both(fleet):
@@ -86,17 +79,11 @@ def test_a_node_that_has_left_its_queue_raises_one_alarm_that_names_both(fleet):
     fleet.app.control.add_consumer(fleet.queue, destination=[node.name])
     assert fleet.result(sent) == ["done", 1]
     until(lambda: not fleet.alarms("not_consuming", node.name), "the alarm to clear")
-    assert raised(fleet, fleet.queue) == ["not_consuming"]
+    assert fleet.raised(fleet.queue) == ["not_consuming"]
 
 
 def test_a_node_whose_consumer_hangs_is_named(fleet):
-    (fleet.folder / "wedging.py").write_text(
-        "from celery.worker.control import control_command\n"
-        "from tests.support.tasks.kit import app, note, wait_for\n"
-        "control_command(name='wedge')(lambda state: (note('wedged'), wait_for()))\n"
-    )
-    path = f"{fleet.folder}:{fleet.site.env['PYTHONPATH']}"
-    node = fleet.node("prefork", 1, app="wedging", env={"PYTHONPATH": path})
+    node = fleet.node("prefork", 1)
     fleet.app.control.broadcast("wedge", destination=[node.name])
     fleet.noted("wedged")
     # A read that the node had begun before it hung may yet take one message off the queue.
@@ -109,7 +96,7 @@ def test_a_node_whose_consumer_hangs_is_named(fleet):
     fleet.open()
     assert fleet.result(sent) == ["done", 1]
     until(lambda: not fleet.alarms("not_consuming", node.name), "the alarm to clear")
-    assert raised(fleet, fleet.queue) == ["not_consuming"]
+    assert fleet.raised(fleet.queue) == ["not_consuming"]
 
 
 @pytest.mark.parametrize(("task", "rate"), [("gated", None), ("gated_off", None), ("next_step", "1/h")])
@@ -119,5 +106,5 @@ def test_a_long_queue_behind_busy_slots_or_a_rate_limit_is_no_alarm(fleet, task,
         fleet.send(task)
     fleet.outlast(OUTLASTS_PATIENCE)
     assert fleet.site.redis.client.llen(fleet.queue) > 0
-    assert raised(fleet, fleet.queue) == []
+    assert fleet.raised(fleet.queue) == []
     fleet.site.redis.client.delete(fleet.queue)

@@ -22,7 +22,7 @@ from tests.chaos.stage import Stage
 
 FULL, SHORT = (2000, 240), (250, 40)
 """So many dispatches, sent over so many seconds."""
-PATIENCE = 60
+PATIENCE = plan.QUEUE_TIMEOUT + 60
 """For how long after the last answer another is waited for."""
 
 
@@ -33,14 +33,13 @@ def play(folder, script, *, one_redis):
         stage.perform()
         with closing(Evidence(stage)) as evidence:
             await_answers(stage, evidence)
-            lost = {each for each in script.dispatches if not evidence.records[each].answers}
-            found = {aftermath.SETTLED: list(aftermath.unsettled(stage, lost))}
+            found = {aftermath.SETTLED: list(aftermath.unsettled(stage))}
             found[aftermath.NO_PROCESS] = list(aftermath.leaked_processes(stage))
             evidence.catch_up()
         (folder / "faults.jsonl").write_text("".join(f"{json.dumps(asdict(blow))}\n" for blow in stage.blows))
         log = aftermath.export_log(stage)
         found[aftermath.DIGEST] = list(aftermath.digest_mismatch(stage, log))
-        found[aftermath.NO_KEY] = list(aftermath.leaked_keys(stage, lost))
+        found[aftermath.NO_KEY] = list(aftermath.leaked_keys(stage))
     events = [json.loads(line) for line in log.read_text().splitlines()]
     conflicts = {event["alarm"]["subject"] for event in events if event.get("alarm", {}).get("code") == "conflict"}
     checked = checker.Checker(script.dispatches, evidence.records, stage.blows, conflicts).check()
@@ -89,6 +88,8 @@ def print_counts(script, records, blows, events, exceptions):
     show("verdicts", (event["verdict"]["reason"] for event in events if event.get("verdict")))
     answers = [records[each].answers[0] for each in sent if records[each].answers]
     show("answers", ("results" if answer.status == "SUCCESS" else answer.value for answer in answers))
+    failures = [event.get("detail", "") for event in events if event["kind"] == "dispatch.failed"]
+    print(f"  failed by queue_timeout: {sum('queue_timeout' in detail for detail in failures)}")
     for name in checker.EXCEPTIONS:
         print(f"  {name}: {len(exceptions[name])}", *sorted(exceptions[name])[:10])
 

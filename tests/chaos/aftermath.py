@@ -25,10 +25,10 @@ _DUE = re.compile(r"roundsman:1:(due|leased):(probe|check)")
 _BRIEFLY = "[retention]\nended = 1\nhistory = 1\nevents = 1\n"
 
 
-def unsettled(stage, lost):
+def unsettled(stage):
     def live():
         stage.keep_house()
-        return [each for each in stage.site.client.fleet(state="live").dispatches if each.dispatch_id not in lost]
+        return stage.site.client.fleet(state="live").dispatches
 
     with suppress(AssertionError):
         until(lambda: not live(), timeout=45)
@@ -67,15 +67,13 @@ def digest_mismatch(stage, log):
         yield f"live {live}, replayed {replayed}"
 
 
-def leaked_keys(stage, lost):
+def leaked_keys(stage):
     """Once retention has had its turn, a key either expires by itself or is one of the few that stand."""
     reducers = [name for name, part in stage.plan.supervisor.items() if part == "reducer"]
     stage.shut_down(*reducers)
     stage.site.configure(SETTINGS + _BRIEFLY)
     stage.start(reducers[0])
     redis = stage.ledger.client
-    # The ledger watches a lost retry for a day yet, so it alone may still be named anywhere.
-    watched = {each for each in lost if redis.ttl(f"roundsman:1:ledger:{each}") == -1}
 
     def leaked():
         keys = [key for key in redis.scan_iter("roundsman:*", 1000) if not _STANDING.fullmatch(key)]
@@ -83,7 +81,7 @@ def leaked_keys(stage, lost):
         for key in keys:
             pipe.ttl(key)
         lasting = [key for key, ttl in zip(keys, pipe.execute(), strict=True) if ttl == -1]
-        return sorted(key for key in lasting if not _falls_due(redis, key) and not _is_only_about(redis, key, watched))
+        return sorted(key for key in lasting if not _falls_due(redis, key))
 
     with suppress(AssertionError):
         until(lambda: not leaked(), timeout=30)
@@ -100,9 +98,3 @@ def _output_of(stage, *arguments):
 def _falls_due(redis, key):
     """Beat has been stopped. It would take each entry of the due index at its time, as good as an expiry."""
     return bool(_DUE.fullmatch(key)) and not redis.zcount(key, time.time() + 3600, "+inf")
-
-
-def _is_only_about(redis, key, ids):
-    read = {"hash": redis.hkeys, "set": redis.smembers, "zset": lambda key: redis.zrange(key, 0, -1)}
-    members = read.get(redis.type(key), lambda key: [key])(key)
-    return key.rpartition(":")[2] in ids or all(any(each in member for each in ids) for member in members)

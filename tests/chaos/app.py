@@ -13,12 +13,14 @@ from celery import Celery, signals
 import roundsman
 from roundsman.node.task.attempt import RunningAttempt
 from roundsman.node.task.trace import Trace
+from tests.chaos.evidence import stamp
 from tests.chaos.plan import INACTIVITY_TIMEOUT
 
 app = Celery("chaos", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
 app.conf.update(broker_connection_retry_on_startup=True, broker_connection_max_retries=None)
 app.conf.update(json.loads(os.environ["FLEET_CONF"]))
 roundsman.install(app)
+signals.before_task_publish.connect(stamp)
 
 FOLDER = Path(os.environ["FLEET_FOLDER"])
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tests.chaos.plan import BUDGET
+from tests.chaos.plan import BUDGET, QUEUE_TIMEOUT
 
 ONE_ANSWER = "every waiter got exactly one answer"
 NOT_TWICE = "no step ran twice"
@@ -12,11 +12,9 @@ RIGHTLY = "nothing failed without cause"
 PROMISES = (ONE_ANSWER, NOT_TWICE, IN_BUDGET, UNHARMED, RIGHTLY)
 
 CONFLICT = "ran twice out of the ledger's reach, with an alarm"
-DROPPED = "dropped by kombu before the ledger could hear of it"
-UNSEEN = "began out of the ledger's reach, and died there"
-STRANDED = "waited on one of those, and so had no answer"
-UNSENT = "headers of a chord behind a failed step, where Celery answers only the body"
-EXCEPTIONS = (CONFLICT, DROPPED, UNSEEN, STRANDED, UNSENT)
+UNSEEN = "began out of the ledger's reach, died there, and was delivered again"
+EXCEPTIONS = (CONFLICT, UNSEEN)
+"""To the promise that no step runs twice. There is none to the promise of an answer."""
 
 _HARMLESS = ("redeliver", "kill sidecar")
 """Whatever else befalls a node disturbs its work. Nothing that befalls Redis or the supervisor does."""
@@ -33,8 +31,7 @@ class Checker:
         self.breaches, self.exceptions = defaultdict(list), defaultdict(set)
 
     def unanswered(self):
-        """Those that are still owed an answer, and for which the evidence shows no reason why none can come."""
-        return [each for each in self._dispatches if not self._records[each].answers and not self._lost(each)]
+        return [each for each in self._dispatches if not self._records[each].answers and self.has_waiter(each)]
 
     def check(self):
         for dispatch in self._dispatches.values():
@@ -52,9 +49,7 @@ class Checker:
     def _answered_once(self, dispatch, record):
         returned = [f"{dispatch.id}.{run.number}" for run in record.runs if run.finished]
         if not record.answers:
-            if reason := self._lost(dispatch.id):
-                self.exceptions[reason].add(dispatch.id)
-            else:
+            if self.has_waiter(dispatch.id):
                 yield "had no answer"
         elif len(set(record.answers)) > 1:
             yield from self._unless_conflict(dispatch, f"was answered {record.answers}")
@@ -108,6 +103,10 @@ class Checker:
             return
         if failure.value == "ValueError" and dispatch.behaviour == "raises":
             return
+        if "queue_timeout" in failure.text:
+            if not self._waited_too_long(dispatch, record, failure):
+                yield f"failed without having waited that long: {failure.text}"
+            return
         # With the ledger away, Celery reports a dead process as it would with no supervisor.
         if failure.value == "WorkerLostError" and any(self._out_of_reach(record, run) for run in record.runs):
             return
@@ -135,24 +134,22 @@ class Checker:
                 return
         yield breach
 
-    def _lost(self, dispatch_id):
-        """Why no answer can come, if the evidence shows a reason that is beyond any supervisor."""
-        dispatch, record = self._dispatches[dispatch_id], self._records[dispatch_id]
-        leg = max(record.pushed, default=0)
-        heard = record.runs or any(self._unheard_until(node, at) == at for node, at in record.receipts)
-        if record.pushed[leg] > record.taken[leg] and not (record.taken[leg] and heard):
-            return DROPPED
-        if (
-            record.runs
-            and len(record.taken) == sum(record.taken.values())
-            and self._died_unseen(dispatch, record.runs[-1])
-        ):
-            return UNSEEN
-        if not record.pushed and dispatch.in_header and any(map(self._failed, dispatch.after)):
-            return UNSENT
-        waits = [each for each in dispatch.after if not self._records[each].answers]
-        # A chord's body hears of a failure in its header only once the whole header has ended.
-        return STRANDED if not record.pushed and set(map(self._lost, waits)) - {None, UNSENT} else None
+    def has_waiter(self, dispatch_id):
+        """After a failed step Celery sends no header of a chord, and gives the failure to the chord's body alone."""
+        dispatch = self._dispatches[dispatch_id]
+        return bool(self._records[dispatch_id].pushed) or not (
+            dispatch.in_header and any(map(self._failed, dispatch.after))
+        )
+
+    def _waited_too_long(self, dispatch, record, failure):
+        """For the whole of its queue_timeout it had been sent, and no run that the ledger could know of had begun."""
+        began = failure.at - QUEUE_TIMEOUT
+        seen = [run for run in record.runs if not self._died_unseen(dispatch, run)]
+        done = any(
+            run.finished and run.leg == max(record.pushed) and not self._befell(run.node, *self._span(record, run))
+            for run in seen
+        )
+        return 0 < record.sent_at <= began + _SLACK and not done and all(run.started < began + _SLACK for run in seen)
 
     def _died_unseen(self, dispatch, run):
         """From its start until it died, there was no time at which the ledger was sure to hear of it."""

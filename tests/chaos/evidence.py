@@ -1,13 +1,20 @@
 """What happened, from the tasks' notes and the broker's append-only file. Roundsman writes neither."""
 
 import json
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import hiredis
 
 RESULT_KEY = b"celery-task-meta-"
 READY = ("SUCCESS", "FAILURE", "REVOKED")
+
+
+def stamp(headers, **_):
+    """For every process that sends the run's tasks."""
+    headers["sent_at"] = time.time()
 
 
 @dataclass
@@ -29,6 +36,7 @@ class Answer:
     value: str
     """What was returned, or the name of the error."""
     text: str = field(default="", compare=False)
+    at: float = field(default=0.0, compare=False)
 
 
 @dataclass
@@ -43,8 +51,8 @@ class Record:
     errbacks: int = 0
     pushed: Counter = field(default_factory=Counter)
     """By leg: how often a message was put on a queue."""
-    taken: Counter = field(default_factory=Counter)
-    """By leg: how often a node recorded having taken one, which kombu does before anyone else sees it."""
+    sent_at: float = 0.0
+    """By the header that its first sender gave it."""
 
 
 class Evidence:
@@ -89,14 +97,14 @@ class Evidence:
                 self.records[key.removeprefix(RESULT_KEY).decode()].answers.append(_answer(stored))
         elif name in (b"LPUSH", b"RPUSH") and key in self._queues:
             headers = json.loads(values[0])["headers"]
-            self.records[headers["id"]].pushed[headers["retries"]] += 1
-        elif name == b"HSET" and key == b"unacked":
-            headers = json.loads(values[1])[0]["headers"]
-            self.records[headers["id"]].taken[headers["retries"]] += 1
+            record = self.records[headers["id"]]
+            record.pushed[headers["retries"]] += 1
+            record.sent_at = record.sent_at or headers["sent_at"]
 
 
 def _answer(stored):
     result = stored["result"]
     if stored["status"] == "SUCCESS":
         return Answer("SUCCESS", result)
-    return Answer(stored["status"], result["exc_type"], str(result["exc_message"]))
+    at = datetime.fromisoformat(stored["date_done"]).timestamp()
+    return Answer(stored["status"], result["exc_type"], str(result["exc_message"]), at)

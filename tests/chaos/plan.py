@@ -7,6 +7,8 @@ from itertools import count
 BUDGET = 2
 HEARTBEAT_TIMEOUT = 4
 INACTIVITY_TIMEOUT = 4
+QUEUE_TIMEOUT = 40
+"""Longer than the visibility timeout, so that the broker has its chance first."""
 ALWAYS = 99
 NODES = {"node1": "prefork", "node2": "prefork", "node3": "prefork", "node4": "threads"}
 SUPERVISOR = {"beat1": "beat", "beat2": "beat", "jobs": "jobs", "reducer1": "reducer", "reducer2": "reducer"}

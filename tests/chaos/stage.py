@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from itertools import count
 
 import psutil
-from celery import chain, group
+from celery import chain, group, signals
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from roundsman.store.log.listening import listening
-from tests.chaos.plan import BUDGET, HEARTBEAT_TIMEOUT
+from tests.chaos.evidence import stamp
+from tests.chaos.plan import BUDGET, HEARTBEAT_TIMEOUT, QUEUE_TIMEOUT
 from tests.support.fleet import Fleet, Site, is_running, never_subscribe
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
@@ -28,6 +29,7 @@ SETTINGS = f"""
 [defaults]
 heartbeat_timeout = {HEARTBEAT_TIMEOUT}
 start_timeout = 5
+queue_timeout = {QUEUE_TIMEOUT}
 compact_timeout = 5
 max_requeues = {BUDGET}
 backoff = 0.2
@@ -83,6 +85,8 @@ class Stage:
         self.site.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.site.env["CHAOS_FOLDER"] = str(folder)
         self.fleet = Fleet(self.site, folder)
+        self.fleet.install_in_sender()
+        signals.before_task_publish.connect(stamp)
         self.queues = (self.fleet.queue, f"{self.fleet.queue}-tame")
 
     def open(self):

@@ -60,7 +60,7 @@ def worker(store, tmp_path, monkeypatch):
     app = Celery(set_as_current=False)
     task = app.task(name="t", shared=False)(json.dumps)
     near, far = channel.pair()
-    context = NodeContext(store.settings, tmp_path, channel.Channel(near), one_at_a_time=True)
+    context = NodeContext(store.settings, tmp_path, channel.Channel(near), pool="solo")
     node = Node(token="n", name="n", host="h", pool="solo", broker="")
     seams = []
     monkeypatch.setattr(faults, "record", lambda seam, error: seams.append(seam))

@@ -53,7 +53,7 @@ class Node:
 def node(store, tmp_path, monkeypatch):
     monkeypatch.setattr("faulthandler.register", lambda *_, **__: None)
     near, far = channel.pair()
-    context = NodeContext(store.settings, tmp_path / "node", channel.Channel(near), one_at_a_time=False)
+    context = NodeContext(store.settings, tmp_path / "node", channel.Channel(near), pool="threads")
     yield Node(store, context, channel.Channel(far))
     context.ledger.store.close()
     for descriptor in (context.stack_file, near, far):

@@ -24,3 +24,11 @@ def test_it_outlasts_a_restart_of_the_broker_and_says_when_the_broker_is_away(tm
             assert queue_length(app, "work") is None
     finally:
         broker.kill()
+
+
+def test_it_counts_every_priority_under_a_key_prefix(redis_server):
+    redis_server.client.lpush("shop:work", "a")
+    redis_server.client.lpush("shop:work\x06\x169", "b")
+    celery = {"broker_transport_options": {"global_keyprefix": "shop:"}}
+    with App(lambda: Settings(redis_url=redis_server.url, celery=celery)) as app:
+        assert queue_length(app, "work") == 2

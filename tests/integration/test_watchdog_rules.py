@@ -4,13 +4,14 @@ from contextlib import closing
 
 import pytest
 
+from roundsman.runtimes.queues import our_broker
 from roundsman.store.log.listening import Listening
 from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.alarms import open_alarms, raise_alarm
 from roundsman.store.supervisor.status import SupervisorStatus
 from roundsman.supervisor.monitoring.watchdog import base
-from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor, our_broker
+from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor
 from roundsman.supervisor.monitoring.watchdog.processes import ProcessMonitor
 from roundsman.supervisor.upkeep import clear_stale_alarms
 from tests.support.contexts import supervisor_context

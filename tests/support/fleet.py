@@ -8,13 +8,16 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from uuid import uuid4
 
 import psutil
 from celery import Celery
 
+import roundsman
 from roundsman import Client
 from roundsman.errors import UnknownDispatch
+from roundsman.node.install import installed
 from roundsman.settings import load_settings
 from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import read_rows
@@ -41,7 +44,7 @@ def is_running(pid):
 
 def never_subscribe(app):
     """Results are polled for. A subscription does not outlive a restart of Redis, and would be left for a finalizer."""
-    consumer = app.backend.result_consumer
+    consumer = getattr(app.backend, "result_consumer", SimpleNamespace())
     consumer.consume_from = consumer.cancel_for = consumer.start = lambda *_, **__: None
 
 
@@ -210,6 +213,17 @@ class Fleet:
 
     def heartbeat(self, node):
         return next((each for each in read_nodes(self.site.store).values() if each.name == node.name), None)
+
+    def install_in_sender(self, **settings):
+        """Have what the test sends be recorded, as far as these settings ask for it."""
+        roundsman.install(self.app, config=self.site.config, **settings)
+        installed.clear()
+
+    def raised(self, *names):
+        """The code of each alarm that has ever been raised, about any of `names`."""
+        changes = self.client.changes(group=f"reader-{uuid4()}", timeout=0)
+        alarms = [each for each in changes if each.kind == "alarm" and not each.cleared]
+        return [each.code for each in alarms if any(name in each.message.partition(". ")[0] for name in names)]
 
     def task(self, name, *args, **kwargs):
         return self.app.signature(name, args, kwargs)

@@ -23,7 +23,7 @@ def result(number):
 
 def check(runs, answers, blows=(), *, conflicts=(), task="rerunnable", times=0, taken=1, next_runs=None):
     dispatches = {"a": Dispatch("a", task, "hangs" if times else "quick", 1, times)}
-    record = Record(runs, [("node1", 10.0)] * taken, answers, 0, Counter({0: 1}), +Counter({0: taken}))
+    record = Record(runs, [("node1", 10.0)] * taken, answers, 0, Counter({0: 1}), sent_at=1)
     records = defaultdict(Record, a=record)
     if next_runs is not None:
         dispatches["b"] = Dispatch("b", "rerunnable", "quick", 1, after=["a"])
@@ -66,10 +66,19 @@ def test_only_a_blow_to_its_own_node_excuses_stopping_a_healthy_task(target):
     assert check([run(1, finished=False), run(2)], [result(2)], [Blow(target, "kill", 10, 12)]) == {checker.UNHARMED}
 
 
-def test_a_missing_answer_is_excepted_only_if_the_ledger_could_not_know_of_the_task():
-    assert check([], [], taken=0, next_runs=[]) == {checker.DROPPED, checker.STRANDED}
-    assert check([run(1, finished=False)], [], [CUT_OFF, KILLED]) == {checker.UNSEEN}
-    assert check([run(1, finished=False)], [], [KILLED]) == {checker.ONE_ANSWER}
+def test_nothing_excuses_a_missing_answer():
+    assert check([], [], taken=0) == {checker.ONE_ANSWER}
+    assert check([run(1, finished=False)], [], [CUT_OFF, KILLED]) == {checker.ONE_ANSWER}
+
+
+def test_a_queue_timeout_may_fail_only_what_had_waited_that_long():
+    def timed_out(after):
+        return [Answer("FAILURE", "DispatchFailed", "within its queue_timeout", 1 + after)]
+
+    assert check([], timed_out(plan.QUEUE_TIMEOUT), taken=0) == set()
+    assert check([run(1, finished=False)], timed_out(plan.QUEUE_TIMEOUT), [CUT_OFF, KILLED]) == set()
+    assert check([], timed_out(plan.QUEUE_TIMEOUT / 2), taken=0) == {checker.RIGHTLY}
+    assert check([run(1)], timed_out(2 * plan.QUEUE_TIMEOUT)) == {checker.RIGHTLY}
 
 
 def test_a_seed_stands_for_one_plan():

@@ -1,6 +1,6 @@
 """`roundsman show`: one dispatch, and why each thing was done to it or left undone."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import click
 from rich.console import Group, RenderableType
@@ -9,8 +9,10 @@ from rich.text import Text
 
 from roundsman.cli.display import line, open_console, state_text
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
-from roundsman.core.views import DispatchView, wording
+from roundsman.core.views import DispatchView, pending, wording
+from roundsman.core.views.pending import PendingView
 from roundsman.errors import UnknownDispatch
+from roundsman.store.connection import Store
 from roundsman.store.fleet import views
 from roundsman.store.log.listening import listening, not_listening
 
@@ -29,32 +31,64 @@ _STYLES = {
 @json_option
 @config_option
 def show(dispatch_id: str, as_json: bool) -> None:
-    """Show one dispatch: its attempts, verdicts, recoveries and evidence."""
+    """Show one dispatch: its attempts, verdicts and recoveries; or why a task is still PENDING."""
     with open_store() as store:
         warning = not_listening(heard := listening(store))
         try:
             dispatch = views.read_dispatch(store, dispatch_id)
         except UnknownDispatch as error:
-            if heard.reducers:
-                raise
-            raise UnknownDispatch(f"{error}, and no supervisor is running to add any (`roundsman up`)") from None
-    if as_json:
-        print_json(dispatch)
-        return
+            unheard = "" if heard.reducers else ", and no supervisor is running to add any (`roundsman up`)"
+            return _show_unreceived(_why_pending(store, dispatch_id), f"{error}{unheard}", as_json=as_json)
+        if as_json:
+            return print_json(dispatch)
+        unstarted = dispatch.state == "queued" and dispatch.runtime == "celery"
+        why = _why_pending(store, dispatch_id) if unstarted else None
     console = open_console()
     if warning:
         console.print(line(warning, "bold yellow"), "", sep="\n")
-    console.print(_facts(dispatch), "", _timeline(dispatch), sep="\n")
+    return console.print(_facts(dispatch, why), "", _timeline(dispatch), sep="\n")
 
 
-def _facts(dispatch: DispatchView) -> RenderableType:
+def _why_pending(store: Store, task_id: str) -> PendingView:
+    # Celery takes long to import, and work that has started is shown without it.
+    from roundsman.supervisor.pending import why_pending
+
+    return why_pending(store, task_id)
+
+
+def _show_unreceived(view: PendingView, unknown: str, *, as_json: bool) -> None:
+    if view.place == "nowhere" and not view.task:
+        gaps = f" Not searched: {'; '.join(view.not_searched)}." if view.not_searched else ""
+        raise UnknownDispatch(f"{unknown}. {view.summary}{gaps}")
+    if as_json:
+        return print_json(view)
+    facts = _table("Task id", view.dispatch_id)
+    _add_why(facts, view)
+    return open_console().print(facts)
+
+
+def _table(subject: str, its_id: str) -> Table:
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim", no_wrap=True)
     facts.add_column(overflow="fold")
-    facts.add_row("Dispatch", line(dispatch.dispatch_id, "bold"))
+    facts.add_row(subject, line(its_id, "bold"))
+    return facts
+
+
+def _add_why(facts: Table, view: PendingView, told: Container[str] = ()) -> None:
+    facts.add_row("Pending", line(view.summary, "bold"))
+    for name, value in pending.facts(view):
+        if name not in told:
+            facts.add_row(name, line(value))
+
+
+def _facts(dispatch: DispatchView, why: PendingView | None) -> RenderableType:
+    facts = _table("Dispatch", dispatch.dispatch_id)
     facts.add_row("State", Text.assemble(state_text(dispatch.state), f", attempt {dispatch.attempt}"))
     if dispatch.needs_person:
         facts.add_row("Needs a person", line(dispatch.needs_person, "bold red"))
+    if why:
+        _add_why(facts, why, told=dict(wording.facts(dispatch)))
     for name, value in wording.facts(dispatch):
         facts.add_row(name, line(value))
     if dispatch.probe and dispatch.probe.evidence and dispatch.ended_at is None:

@@ -21,6 +21,7 @@ from roundsman.store.connection import Store
 from roundsman.store.fleet import fleet_state, memory, views
 from roundsman.store.log.listening import listening, not_listening
 from roundsman.store.log.rejected import read_counts
+from roundsman.store.nodes.heartbeats import no_node_running
 from roundsman.store.supervisor.alarms import open_alarms
 
 ROWS = 30
@@ -45,7 +46,9 @@ def status(states: tuple[str, ...], task: str | None, limit: int | None, follow:
             _show(store, lambda: Group(*_report(store, wanted, task, limit or ROWS)), follow)
             return
         heard = listening(store)
-        for warning in filter(None, (not_listening(heard), _short_record(store, heard.now))):
+        for warning in filter(
+            None, (not_listening(heard), no_node_running(store, heard.now), _short_record(store, heard.now))
+        ):
             click.echo(f"roundsman: {warning}", err=True)
         print_json(views.read_fleet(store, wanted, task, limit))
         while follow:
@@ -74,7 +77,7 @@ def _show(store: Store, report: Callable[[], RenderableType], follow: bool) -> N
 
 def _report(store: Store, states: set[State], task: str | None, limit: int) -> Iterator[RenderableType]:
     heard = listening(store)
-    if warning := not_listening(heard):
+    for warning in filter(None, (not_listening(heard), no_node_running(store, heard.now))):
         yield from (line(warning, "bold yellow"), "")
     yield from _for_a_person(store, states, task, heard.now, limit)
 

@@ -7,13 +7,12 @@ from typing import Any
 from roundsman.doctor import leaving, redis_setup, setup, supervision, timeouts, workers
 from roundsman.doctor.findings import Finding, fine, refused
 from roundsman.errors import RoundsmanError
-from roundsman.programs.app import agents_queue
+from roundsman.runtimes.queues import known_queues, our_broker
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.store.nodes.heartbeats import Node, read_nodes
 from roundsman.supervisor.app import App
 from roundsman.supervisor.jobs.triggers import require_broker
-from roundsman.supervisor.monitoring.watchdog.consumers import known_queues, our_broker
 
 _REDIS_TIMEOUT = 3.0
 
@@ -32,7 +31,7 @@ def diagnose(settings: Settings, fleet_app: Any = None) -> Iterator[Finding]:
             yield from supervision.check_supervisor(store)
             yield from workers.check_stalled(store)
             now = store.now()
-            known = [*known_queues(store, now), agents_queue(settings.namespace)]
+            known = known_queues(store, now)
             heard = [node for node in read_nodes(store).values() if node.heard(now)]
     except RoundsmanError as error:
         yield refused("redis", error)

@@ -6,13 +6,14 @@ from typing import Any
 
 from roundsman.doctor.findings import Finding, broken, fine, warning
 from roundsman.runtimes.broker import Broker
+from roundsman.runtimes.queues import known_queues, our_broker
 from roundsman.store.connection import Store
 from roundsman.store.fleet import fleet_state
 from roundsman.store.ledger.messages import HEADER, SHARED, MessageIdentity
 from roundsman.store.ledger.rows import Row, read_field, read_rows
 from roundsman.store.log.listening import listening
 from roundsman.store.nodes import heartbeats
-from roundsman.supervisor.monitoring.watchdog.consumers import known_queues, our_broker, some_of
+from roundsman.supervisor.monitoring.watchdog.consumers import some_of
 
 MOST_MESSAGES = 200_000
 _AT_ONCE = 500
@@ -30,7 +31,7 @@ def check_leaving(store: Store, app: Any) -> Iterator[Finding]:
     for transport in {node.transport for node in heartbeats.read_nodes(store).values()} or {None}:
         broker = Broker(app, transport)
         if our_broker(store.settings).startswith("amqp"):
-            yield _check_backlogs(broker, list(queues))
+            yield _check_backlogs(broker, queues)
         else:
             yield _check_copies(store, broker.messages(queues))
 

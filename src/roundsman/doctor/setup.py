@@ -6,11 +6,11 @@ from typing import Any
 from roundsman.doctor.findings import Finding, broken, fine, refused, warning
 from roundsman.errors import RoundsmanError
 from roundsman.node.install import installed
+from roundsman.runtimes.queues import our_broker
 from roundsman.settings import Settings, config_path
 from roundsman.store.connection import broker_address
 from roundsman.supervisor.jobs.veto import load_hook
 from roundsman.supervisor.monitoring.notices.targets import check_targets, targets_of
-from roundsman.supervisor.monitoring.watchdog.consumers import our_broker
 
 TRANSPORT_NAMES = ("global_keyprefix", "priority_steps", "sep")
 """Options of the Redis transport that change what a queue's keys are called."""

@@ -9,9 +9,10 @@ from roundsman.doctor.findings import Finding, fine, refused, warning
 from roundsman.doctor.workers import Worker
 from roundsman.errors import SettingsError
 from roundsman.node.install import installed
+from roundsman.runtimes.queues import our_broker
 from roundsman.settings import Settings
 from roundsman.settings.validation import check_options
-from roundsman.supervisor.monitoring.watchdog.consumers import our_broker, some_of
+from roundsman.supervisor.monitoring.watchdog.consumers import some_of
 
 VISIBILITY_TIMEOUT = 3600.0
 CONSUMER_TIMEOUT = 1800.0

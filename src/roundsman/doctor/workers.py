@@ -10,22 +10,19 @@ import msgspec
 from roundsman.doctor.findings import Finding, broken, cause_and_fix, fine, warning
 from roundsman.doctor.setup import broker_of, differing_key_options
 from roundsman.errors import Unreachable
-from roundsman.runtimes.broker import read_backlog
+from roundsman.node import routes
+from roundsman.runtimes.broker import Broker
+from roundsman.runtimes.celery import STALLED_NODE
+from roundsman.runtimes.queues import MOST_QUEUES, our_broker, scan_for_queues
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.app import App
-from roundsman.supervisor.monitoring.watchdog.consumers import (
-    MOST_QUEUES,
-    on_other_brokers,
-    our_broker,
-    some_of,
-)
+from roundsman.supervisor.monitoring.watchdog.consumers import on_other_brokers, some_of
 
 REPLY_WAIT = 1.5
-_BINDINGS = "_kombu.binding."
-_MOST_SCANS = 200
+_MOST_KEYS = 200_000
 
 
 class Worker(NamedTuple):
@@ -54,8 +51,8 @@ def ask_workers(app: App, fleet_app: Any) -> list[Worker]:
 def check_stalled(store: Store) -> Iterator[Finding]:
     """One look cannot tell that a worker has stopped consuming, but the watchdog has had time to."""
     for alarm in open_alarms(store):
-        if alarm.code in ("not_consuming", "jobs_behind"):
-            yield broken("nodes" if alarm.code == "not_consuming" else "jobs", *cause_and_fix(alarm.message))
+        if alarm.code in (*STALLED_NODE, "deadlock", "jobs_behind"):
+            yield broken("jobs" if alarm.code == "jobs_behind" else "nodes", *cause_and_fix(alarm.message))
 
 
 def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker]) -> Iterator[Finding]:
@@ -83,7 +80,7 @@ def _check_key_options(settings: Settings, heard: list[Node]) -> Iterator[Findin
     if differing := differing_key_options(settings, theirs):
         message = (
             f"the nodes' broker_transport_options differ from ours in {differing}: requeued tasks arrive, "
-            "but queues without a consumer may go unnoticed"
+            "but once no node has run for a day, queues without a consumer go unnoticed"
         )
         yield warning("nodes", message, "repeat the nodes' under [celery.broker_transport_options]")
 
@@ -93,11 +90,12 @@ def check_queues(
 ) -> Iterator[Finding]:
     served = {queue for node in heard if not node.draining for queue in node.queues}
     served |= {queue for worker in workers for queue in worker.queues}
-    declared = _queues_of(fleet_app) if fleet_app is not None else []
-    candidates = dict.fromkeys([*declared, *on_record, "celery", *_queues_in_broker(app)])
-    unserved = list(islice((queue for queue in candidates if queue not in served), MOST_QUEUES))
+    declared = routes.named_by(fleet_app) if fleet_app is not None else []
+    brokers = [Broker(app, transport) for transport in {node.transport for node in heard} or {None}]
     try:
-        lengths = {queue: read_backlog(app, queue).messages for queue in unserved}
+        candidates = dict.fromkeys([*declared, *scan_for_queues(brokers, _MOST_KEYS)[0], *on_record, "celery"])
+        unserved = islice((queue for queue in candidates if queue not in served), MOST_QUEUES)
+        lengths = {queue: max(broker.backlog(queue).messages for broker in brokers) for queue in unserved}
     except Unreachable:
         yield warning("queues", "the broker would not tell the length of its queues", "allow that, or try again")
         return
@@ -113,31 +111,3 @@ def check_queues(
 
 def _fix_for(queue: str) -> str:
     return f"start a worker with `-Q {queue}`, or purge the queue if it is no longer used"
-
-
-def _queues_of(app: Any) -> list[str]:
-    routes = app.conf.task_routes if isinstance(app.conf.task_routes, dict) else {}
-    routed = [route.get("queue") if isinstance(route, dict) else route for route in routes.values()]
-    own = [getattr(task, "queue", None) for task in app.tasks.values()]
-    # A broadcast queue has another name in each process.
-    listed = [name for name, queue in app.amqp.queues.items() if not queue.auto_delete]
-    return [queue for queue in (*listed, *routed, *own) if isinstance(queue, str)]
-
-
-def _queues_in_broker(app: App) -> list[str]:
-    """On Redis, whoever sends to a queue leaves a record of it. RabbitMQ lists its queues only over HTTP."""
-    found: list[str] = []
-    with suppress(Exception), app.connection_for_read() as connection:
-        client, cursor = connection.default_channel.client, 0
-        for _ in range(_MOST_SCANS):
-            cursor, keys = client.scan(cursor, f"{_BINDINGS}*", 1000)
-            bindings = [
-                each for key in keys if not key.endswith((b"pidbox", b"celeryev")) for each in client.smembers(key)
-            ]
-            found += [binding.decode().rpartition("\x06\x16")[2] for binding in bindings]
-            if not cursor:
-                break
-    # Our own workers take no part in remote control, and have checks of their own.
-    namespace = app.settings.namespace
-    ours = (f"{namespace}.rounds", f"{namespace}.host.")
-    return [queue for queue in found if queue != namespace and not queue.startswith(ours)]

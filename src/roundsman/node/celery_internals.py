@@ -1,4 +1,4 @@
-"""The only module that touches Celery's private parts. It offers the seams; `fence` and `requests` say what goes there.
+"""All that touches the private parts of a worker. It offers the seams; `fence` and `requests` say what goes there.
 
 A task's `run` alone is not enough of a fence: Celery writes states and publishes next steps before it, after it, and
 from the worker's main process. So we wrap the tracer around it, the backend and publisher beneath it, and the
@@ -64,8 +64,21 @@ def wrap_task(
     task.__class__ = type(original)(original.__name__, (original,), members)
 
 
-def wrap_backends(app: Any, *, done: Around, store: Around, chord_part: Around, errbacks: Around) -> None:
-    """Each gets the backend first. Most backends are made anew for each thread."""
+def wrap_backends(
+    app: Any, *, done: Around, store: Around, chord_part: Around, errbacks: Around, waiting: Callable[[], Any]
+) -> None:
+    """Each but `waiting` gets the backend first. That is a context manager, for the time of a wait for results.
+
+    Most backends are made anew for each thread.
+    """
+
+    def wait_for_one(wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with waiting():
+            return wait(*args, **kwargs)
+
+    def wait_for_many(wait: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
+        with waiting():
+            yield from wait(*args, **kwargs)
 
     def wrap(backend: Any) -> Any:
         if backend is not None and not vars(backend).get("_roundsman"):
@@ -74,6 +87,8 @@ def wrap_backends(app: Any, *, done: Around, store: Around, chord_part: Around, 
             backend.store_result = partial(store, backend, backend.store_result)
             backend.on_chord_part_return = partial(chord_part, backend, backend.on_chord_part_return)
             backend._call_task_errbacks = partial(errbacks, backend, backend._call_task_errbacks)
+            backend.wait_for_pending = partial(wait_for_one, backend.wait_for_pending)
+            backend.iter_native = partial(wait_for_many, backend.iter_native)
         return backend
 
     make = app._get_backend

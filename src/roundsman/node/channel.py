@@ -67,6 +67,13 @@ class Slotless(Message):
     running: bool
 
 
+class Waiting(Message):
+    """An attempt has begun to wait for results, having sent tasks to these queues. With none, it waits no more."""
+
+    token: str
+    queues: list[str]
+
+
 class Status(Message):
     node: Node
 
@@ -112,7 +119,7 @@ class Log(Message):
     text: str
 
 
-ToSidecar = Report | DeliveryEnded | Unclaimed | Slotless | Status | WorkerEnding
+ToSidecar = Report | DeliveryEnded | Unclaimed | Slotless | Waiting | Status | WorkerEnding
 AnyMessage = ToSidecar | Started | Release | Register | Interrupt | HeartbeatReply | Log
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 

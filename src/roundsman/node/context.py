@@ -25,7 +25,8 @@ NODE_VARIABLE = "ROUNDSMAN_NODE_TOKEN"
 STACK_SIGNAL = signal.SIGURG
 """Harmless to a process that has no handler for it, and used by neither Python nor Celery.
 
-A process writes its stacks at it, and a pool process then unwinds its attempt, if that is fenced.
+A process writes its stacks at it. A pool process then unwinds its attempt, if that is fenced, and so does a greenlet
+that blocks its worker.
 """
 
 
@@ -54,7 +55,7 @@ def _fleet_of(redis_url: str, namespace: str) -> str:
 def _unwind(_number: int, _frame: object) -> None:
     # Each time, faulthandler asks anew for system calls to be restarted, and a blocked read would never get here.
     signal.siginterrupt(STACK_SIGNAL, True)
-    if any(attempt.interrupt() for attempt in reporter.in_process):
+    if any(attempt.gets_signals and attempt.interrupt() for attempt in reporter.in_process):
         raise reporter.Superseded
 
 
@@ -74,12 +75,13 @@ class _ChildsLedgerClient(LedgerClient):
 
 
 class NodeContext:
-    def __init__(self, settings: Settings, folder: Path, channel: Channel, *, one_at_a_time: bool) -> None:
+    def __init__(self, settings: Settings, folder: Path, channel: Channel, *, pool: str) -> None:
         self.settings = settings
         self.folder = folder
         self.channel = self._inherited_channel = channel
         self.address = Address.new(folder)
-        self.one_at_a_time = one_at_a_time
+        self._greenlets = pool in ("gevent", "eventlet")
+        self.one_at_a_time = pool in ("prefork", "solo")
         """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
         self.slots = SlotTable.create()
         self._main_pid = os.getpid()
@@ -104,11 +106,12 @@ class NodeContext:
         self._ledger, self.channel = LedgerClient(self.settings), self._inherited_channel
         self.slots.settle_in()
         self.stack_file = stack_files.open_own(self.folder)
-        if self.in_pool_process:
+        unwinds = self.in_pool_process or (self._greenlets and threading.current_thread() is threading.main_thread())
+        if unwinds:
             signal.signal(STACK_SIGNAL, _unwind)
         # faulthandler needs no GIL, so it can show a task that is stuck inside a C call.
-        faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True, chain=self.in_pool_process)
-        if self.in_pool_process:
+        faulthandler.register(STACK_SIGNAL, self.stack_file, all_threads=True, chain=unwinds)
+        if unwinds:
             signal.siginterrupt(STACK_SIGNAL, True)
 
     def _leave_parent(self) -> None:

@@ -1,4 +1,4 @@
-"""`roundsman.install(app)`. It does nothing until a worker of that app starts."""
+"""`roundsman.install(app)`. It does nothing until a worker starts, or a task with a `queue_timeout` is sent."""
 
 import logging
 import sys
@@ -10,6 +10,7 @@ from celery import bootsteps
 
 from roundsman.core.rules.policy import OPTION_NAMES
 from roundsman.errors import SettingsError
+from roundsman.node.sender.seam import record_sendings
 from roundsman.settings import Settings, load_settings
 
 log = logging.getLogger("roundsman")
@@ -26,6 +27,8 @@ def install(app: Any, *, config: str | Path | None = None, **settings: object) -
     installed[:] = [loaded]
     named = OPTION_NAMES & {*settings, *settings.get("defaults", ())}  # type: ignore[misc]
     keywords = {name: loaded.defaults[name] for name in named}
+
+    record_sendings(app, loaded, keywords)
 
     class Roundsman(bootsteps.StartStopStep):  # type: ignore[misc]
         requires = ("celery.worker.components:Pool",)

@@ -22,12 +22,14 @@ from roundsman.store.ledger.claims import Delivery
 # The cells of a slot, each a double. The sidecar writes ORDERS and FENCED_SERIAL, and the task's process the rest.
 SERIAL, LENGTH, ACTIVITIES, ACTIVE_AT, PASSIVES, PASSIVE_AT, ORDERS, FENCED_SERIAL = range(8)
 _LAST_SERIAL, _OWNER, OWNER_SINCE = range(8, 11)
-# The first slot holds only how many have been used, and whether the sidecar has released any.
-_USED, _RELEASED = range(2)
+# The first slot holds only how many have been used, whether the sidecar has released any, and the consumer's last tick.
+_USED, _RELEASED, _TICKED_AT = range(3)
 _CELL_BYTES = 128
 _SLOT_BYTES = 4096
 _SLOTS = 16384
 """The table is sparse, so a slot costs nothing until it is used."""
+
+TICK_EVERY = 1.0
 
 Owner = tuple[int, float]
 """A process's id, and a moment that tells it from a later process with the same id."""
@@ -73,6 +75,14 @@ class SlotTable:
         self._owner: Owner = (os.getpid(), time.monotonic())
         self._free: list[int] = []
         self._lock = threading.Lock()
+
+    def tick(self) -> None:
+        """The consumer's event loop is turning."""
+        self._head[_TICKED_AT] = time.monotonic()
+
+    def blocked_for(self) -> float:
+        since = time.monotonic() - self._head[_TICKED_AT]
+        return round(since, 1) if self._head[_TICKED_AT] and since > 3 * TICK_EVERY else 0.0
 
     def take(self, contents: SlotContents) -> tuple[int, "Cells[float]"]:
         """The slot's index, which is 0 if none can be had, and its cells."""

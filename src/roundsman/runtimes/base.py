@@ -1,6 +1,6 @@
 """What the supervisor needs of a place where attempts live."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,12 +10,13 @@ from roundsman.core.times import NEVER
 from roundsman.store.connection import Store
 from roundsman.store.ledger.rows import Row
 
-MessageState = Literal["unstarted", "unknown", "removed", "waiting", "elsewhere"]
+MessageState = Literal["unstarted", "unknown", "removed", "overdue", "waiting", "elsewhere"]
 """Of an attempt that seems lost or not started:
 
 unstarted  it has provably not begun
 unknown    it may have run
 removed    its message was taken out of the broker, as a purge does
+overdue    its `queue_timeout` is up, and no worker that we can hear has started it
 waiting    it may yet run where it is, so there is no verdict
 elsewhere  a worker that we cannot see may have it, so it is left alone
 """
@@ -67,8 +68,11 @@ class Runtime:
         """Have reports that are on their way written to the log. The ids for which none can be outstanding."""
         return {row.id for row in rows}
 
-    def find(self, rows: Sequence[Row]) -> dict[str, MessageState]:
-        """By id, for attempts that seem lost or not started. One that is left out is as the ledger has it."""
+    def find(self, rows: Sequence[Row], overdue: Container[str] = ()) -> dict[str, MessageState]:
+        """By id, for attempts that seem lost or not started. One that is left out is as the ledger has it.
+
+        `overdue` holds the ids of those whose `queue_timeout` is up.
+        """
         return {}
 
     def cannot_compact(self, row: Row) -> str | None:

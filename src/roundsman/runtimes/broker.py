@@ -1,19 +1,19 @@
 """The fleet's broker, seen as the nodes see it: under their key prefix, with their priority steps."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
-import redis
 from kombu.exceptions import KombuError, LimitExceeded
 
 from roundsman.errors import Unreachable
 from roundsman.node.resending import receipt_key
+from roundsman.runtimes.redis_lists import Budget, Envelope, Queued, RedisLists, TooLong
 
 REPLY_WAIT = 1.0
 MOST_SEARCHED = 1000
-"""Of the messages in one list, at each of its ends."""
+"""Of the messages in a queue, at each of its ends."""
 
 
 class Backlog(NamedTuple):
@@ -41,6 +41,15 @@ class Broker:
             replies = self.app.control.broadcast(command, arguments, reply=True, timeout=REPLY_WAIT, **to)
         return {name: answer for reply in replies or () for name, answer in reply.items()}
 
+    def queues_by_worker(self) -> dict[str, list[str]]:
+        """Of every worker that answers, supervised or not."""
+        replies = self.ask("active_queues", None)
+        return {name: [each["name"] for each in reply] for name, reply in replies.items() if isinstance(reply, list)}
+
+    @property
+    def is_redis(self) -> bool:
+        return bool(self.app.broker_url.startswith(("redis", "sentinel")))
+
     # The rest is for Redis alone.
 
     @property
@@ -54,31 +63,46 @@ class Broker:
 
     def has_queued(self, queue: str, tag: str) -> bool | None:
         """None if the queue is too long to search."""
-        searched_all = True
-        with self._redis() as (client, channel):
-            for key in self._lists(channel, queue):
-                ends = client.lrange(key, -MOST_SEARCHED, -1)
-                if len(ends) == MOST_SEARCHED:
-                    ends, searched_all = ends + client.lrange(key, 0, MOST_SEARCHED - 1), False
-                if any(tag.encode() in message for message in ends):
-                    return True
-        return False if searched_all else None
+        try:
+            return self._find(queue, tag) is not None
+        except TooLong:
+            return None
+
+    def search(self, queue: str, budget: Budget) -> Generator[Queued, None, None]:
+        with self._redis() as (_, lists):
+            yield from lists.search(queue, budget)
+
+    def unacknowledged(self, budget: Budget) -> Iterator[Envelope]:
+        with self._redis() as (_, lists):
+            yield from lists.unacknowledged(self._key("unacked"), budget)
+
+    def find_queues(self, cursor: int, most_keys: int) -> tuple[int, set[str]]:
+        with self._redis() as (_, lists):
+            return lists.find_queues(cursor, most_keys)
 
     def remembers_sending(self, namespace: str, tag: str) -> bool:
         with self._redis() as (client, _):
             return bool(client.exists(self._prefix + receipt_key(namespace, tag)))
 
-    def discard(self, tag: str) -> None:
-        """Acknowledge a message in its worker's place, so that it does not come back at its visibility timeout."""
+    def discard(self, tag: str, queue: str | None = None) -> None:
+        """Acknowledge a message in its worker's place, so that it does not come back at its visibility timeout.
+
+        With a `queue`, it is taken out of that if no worker has it.
+        """
         with self._redis() as (client, _):
-            client.pipeline().zrem(self._key("unacked_index"), tag).hdel(self._key("unacked"), tag).execute()
+            pipe = client.pipeline().zrem(self._key("unacked_index"), tag).hdel(self._key("unacked"), tag)
+            was_taken = any(pipe.execute())
+        with suppress(TooLong):
+            if queue and not was_taken and (found := self._find(queue, tag)):
+                with self._redis() as (client, _):
+                    client.lrem(found.key, -1, found.stored)
 
     def messages(self, queues: Collection[str]) -> Iterator[dict[str, Any]]:
         """All that are unacknowledged, and all in these queues, as kombu stores them."""
-        with self._redis() as (client, channel):
+        with self._redis() as (client, lists):
             for _, stored in client.hscan_iter(self._key("unacked"), count=MOST_SEARCHED):
                 yield msgspec.json.decode(stored)[0]
-            for key in (key for queue in queues for key in self._lists(channel, queue)):
+            for key in (key for queue in queues for key in lists.keys_of(queue)):
                 for start in range(0, client.llen(key), MOST_SEARCHED):
                     yield from map(msgspec.json.decode, client.lrange(key, start, start + MOST_SEARCHED - 1))
 
@@ -89,15 +113,15 @@ class Broker:
     def _key(self, name: str) -> str:
         return self._prefix + str(self._options.get(f"{name}_key", name))
 
-    def _lists(self, channel: Any, queue: str) -> list[str]:
-        return [self._prefix + queue + (f"{channel.sep}{step}" if step else "") for step in channel.priority_steps]
+    def _find(self, queue: str, tag: str) -> Queued | None:
+        with closing(self.search(queue, Budget(2 * MOST_SEARCHED))) as queued:
+            return next((each for each in queued if tag.encode() in each.stored), None)
 
     @contextmanager
-    def _redis(self) -> Iterator[tuple[Any, Any]]:
+    def _redis(self) -> Iterator[tuple[Any, RedisLists]]:
         with _connection(self.app) as connection:
-            channel = connection.default_channel
-            # Kombu's own client puts the prefix on the keys of some commands only.
-            yield redis.Redis(connection_pool=channel.pool), channel
+            lists = RedisLists(connection.default_channel)
+            yield lists.client, lists
 
 
 def queue_length(app: Any, queue: str) -> int | None:
@@ -114,26 +138,25 @@ def read_backlog(app: Any, queue: str) -> Backlog:
     try:
         with _connection(app, connect=False) as connection:
             was_connected = connection.connected
-            return _declare_passively(connection.ensure_connection(max_retries=0), queue)
+            return _ask_backlog(connection.ensure_connection(max_retries=0), queue)
     except Unreachable:
         if not was_connected:
             raise
     # The broker may have dropped the connection while it lay in the pool.
     with _connection(app) as connection:
-        return _declare_passively(connection, queue)
+        return _ask_backlog(connection, queue)
 
 
-def _declare_passively(connection: Any, queue: str) -> Backlog:
-    # On Redis a new channel costs several times the question. On AMQP a missing queue closes the channel that asked,
-    # so it must not be the one that publishers share.
-    on_redis = connection.transport.driver_type == "redis"
-    with nullcontext(connection.default_channel) if on_redis else connection.channel() as channel:
+def _ask_backlog(connection: Any, queue: str) -> Backlog:
+    if connection.transport.driver_type == "redis":
+        return Backlog(RedisLists(connection.default_channel).length(queue), 0)
+    # A missing queue closes the channel that asked, so it must not be the one that publishers share.
+    with connection.channel() as channel:
         try:
             _, messages, consumers = channel.queue_declare(queue, passive=True)
         except connection.channel_errors as error:
             if "NOT_FOUND" not in str(error):
                 raise
-            # On Redis an empty queue does not exist.
             return Backlog(0, 0)
         return Backlog(int(messages), int(consumers))
 

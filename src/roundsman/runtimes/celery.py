@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -19,8 +19,11 @@ from roundsman.store.keys import SHARDS
 from roundsman.store.ledger.rows import Row, read_field
 from roundsman.store.nodes import heartbeats, pins, wakeups
 from roundsman.store.nodes.heartbeats import Node
+from roundsman.store.supervisor.alarms import open_alarms
 
 SLOWEST_PROBE = 600.0
+STALLED_NODE = ("not_consuming", "node_blocked")
+"""The codes of the alarms about a node that takes no work."""
 _TICKS = 8
 """In each period between two probes."""
 _MOST_TO_WAKE = 20
@@ -40,25 +43,47 @@ class CeleryRuntime(Runtime):
         owners = heartbeats.read_nodes(self.store, {subject.row.node for subject in subjects if subject.row.node})
         fleet = cache(lambda: list(heartbeats.read_nodes(self.store).values()))
         backlog, pongs = cache(self._backlog), cache(partial(heartbeats.read_pongs, self.store))
+        blamed = cache(lambda: {each.subject for each in open_alarms(self.store) if each.code in STALLED_NODE})
         results = []
         for row, policy in subjects:
-            result = _sight(row, policy, owners.get(row.node or ""), pongs, now)
-            waited = now - max(row.entered, row.not_before or 0.0)
-            if row.phase == "queued" and result.probe.status == "not_started" and waited >= policy.start_timeout:
-                holder = owners.get(row.node or "")
+            holder = owners.get(row.node or "")
+            result = _sight(row, policy, holder, pongs, now)
+            found, waited = result.probe, now - max(row.entered, row.not_before or 0.0)
+            if (
+                row.phase == "queued"
+                and row.waits_since
+                and (timeout := row.queue_timeout or policy.queue_timeout) < NEVER
+            ):
+                found.waits_since, found.queue_timeout = row.waits_since, timeout
+                found.stall_reason = found.stall_reason or _why_it_waits(row, fleet(), now)
+            if holder and holder.blocked_for and row.phase == "running":
+                found.time_limit = row.time_limit
+            if row.phase == "queued" and found.status == "not_started" and waited >= 0:
+                passed_over = partial(_passed_over, row, fleet, partial(backlog, row.transport), now)
                 # A holder whose heartbeat is late may be starting it unheard. That is for `heartbeat_timeout` to judge.
-                if holder is None or holder.heard(now) or policy.heartbeat_timeout == NEVER:
-                    result.probe.passed_over = _passed_over(row, fleet(), partial(backlog, row.transport), now)
+                if waited >= policy.start_timeout and (
+                    not holder or holder.heard(now) or policy.heartbeat_timeout == NEVER
+                ):
+                    found.passed_over = passed_over()
+                elif (
+                    holder
+                    and holder.blocked_for
+                    and policy.start_timeout < NEVER
+                    and holder.name in blamed()
+                    and passed_over()
+                ):
+                    found.status, found.evidence = "gone", f"its node {holder.name} has stopped consuming"
             results.append(result)
         return results
 
-    def find(self, rows: Sequence[Row]) -> dict[str, MessageState]:
+    def find(self, rows: Sequence[Row], overdue: Container[str] = ()) -> dict[str, MessageState]:
         states: dict[str, MessageState] = {}
         for transport in {row.transport for row in rows}:
             there = [row for row in rows if row.transport == transport]
             search = Search(self.store, self.broker(transport), there)
             try:
-                states |= {row.id: search.state_of(row) for row in there}
+                for row in there:
+                    states[row.id] = search.state_of_overdue(row) if row.id in overdue else search.state_of(row)
             except Unreachable as error:
                 log.warning("%d dispatches are left as they are for now: %s", len(there), error)
                 states |= {row.id: "waiting" for row in there}
@@ -104,7 +129,7 @@ class CeleryRuntime(Runtime):
         """It would be refused when it came back, but only by a worker that has `install`."""
         if row.stale_tag and not row.forgotten:
             try:
-                self.broker(row.transport).discard(row.stale_tag)
+                self.broker(row.transport).discard(row.stale_tag, row.queue if row.waits_since and row.ended else None)
             except Unreachable as error:
                 log.warning("%s: its old message stays in the broker: %s", row.id, error)
 
@@ -172,10 +197,17 @@ def _last_tick(before: float, tick: float, shard: int) -> float:
     return (math.floor(before / tick - phase) + phase) * tick
 
 
-def _passed_over(row: Row, fleet: list[Node], backlog: Callable[[str], int | None], now: float) -> bool:
+def _why_it_waits(row: Row, fleet: list[Node], now: float) -> str | None:
+    if row.node:
+        return f"{row.node_name} held it, {'under a rate limit' if row.throttled else 'with no slot for it'}"
+    unserved = row.queue and not any(node.serves(row.queue, now) for node in fleet)
+    return f"no node consumes the queue {row.queue}" if unserved else "no node received it"
+
+
+def _passed_over(row: Row, fleet: Callable[[], list[Node]], backlog: Callable[[str], int | None], now: float) -> bool:
     """Waiting behind busy slots is only a long queue. It is stuck if a node could have started it, and has not."""
-    able = [node for node in fleet if node.serves(row.queue, now) and row.pin in (None, node.host)]
-    idle = any(node.idle_for >= IDLE_AFTER for node in able)
+    able = [node for node in fleet() if node.serves(row.queue, now) and row.pin in (None, node.host)]
+    idle = any(node.idle_for >= IDLE_AFTER and not node.blocked_for for node in able)
     if row.node:
         return idle and not row.throttled and not row.apart
     if row.sent_by_us and row.queue:

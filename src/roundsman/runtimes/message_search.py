@@ -44,6 +44,24 @@ class Search:
             return "waiting"
         return self._on_redis(row, queue, row.tag) if row.tag else self._on_amqp(row, queue)
 
+    def state_of_overdue(self, row: Row) -> MessageState:
+        """Its `queue_timeout` is up, so it matters only whether some worker may have started it unheard."""
+        if row.node in self._holders_caught_up:
+            return "overdue"
+        if row.tag and row.queue and self._broker.has_queued(self._queue_it_was_sent_to(row, row.queue), row.tag):
+            return "overdue"
+        able = [node for node in self._nodes.values() if row.queue is None or row.queue in node.queues]
+        if any(
+            self._is_cut_off(node) or (node.heard(self._now) and node.token not in self._caught_up) for node in able
+        ):
+            return "waiting"
+        bare = [self._queues_by_worker[name] for name in self._unsupervised_workers]
+        return "elsewhere" if any(row.queue in (None, *each) for each in bare) or self._runs(row) else "overdue"
+
+    def _runs(self, row: Row) -> bool:
+        """A node may be running it unsupervised."""
+        return any(reply.get(row.celery_id, [None])[0] == "active" for reply in self._everyones_replies.values())
+
     def _of_lost_attempt(self, row: Row) -> MessageState:
         """AMQP redelivers a dead node's late-ack task at once, and a worker without `install` would run it."""
         owner = self._nodes.get(row.node or "")
@@ -150,9 +168,7 @@ class Search:
 
     @cached_property
     def _queues_by_worker(self) -> dict[str, list[str]]:
-        """Of every worker that answers, supervised or not."""
-        replies = self._broker.ask("active_queues", None)
-        return {name: [each["name"] for each in reply] for name, reply in replies.items() if isinstance(reply, list)}
+        return self._broker.queues_by_worker()
 
     @cached_property
     def _unsupervised_workers(self) -> set[str]:
@@ -179,6 +195,18 @@ class Search:
     def _holders_caught_up(self) -> set[str]:
         """A node that was out of reach may have endings to hand in. Each changes its row, which stops the job."""
         return wakeups.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
+
+    @cached_property
+    def _caught_up(self) -> set[str]:
+        """The same, of all the nodes that serve these rows' queues."""
+        queues = {row.queue for row in self._rows}
+        heard = [node for node in self._nodes.values() if node.heard(self._now)]
+        able = {node.token for node in heard if None in queues or queues.intersection(node.queues)}
+        return wakeups.call(self._store, able, wait=REPLY_WAIT)
+
+    @cached_property
+    def _everyones_replies(self) -> dict[str, dict[str, list[object]]]:
+        return self._broker.ask("query_task", None, ids=[row.celery_id for row in self._rows])
 
     @cached_property
     def _holders_replies(self) -> dict[str, dict[str, list[object]]]:

@@ -17,7 +17,9 @@ from roundsman.supervisor import upkeep
 from roundsman.supervisor.app import host_queue, jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context, context_of
 from roundsman.supervisor.monitoring.notices.relay import Relay
+from roundsman.supervisor.monitoring.watchdog.chords import ChordMonitor
 from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor
+from roundsman.supervisor.monitoring.watchdog.discovery import QueueDiscovery
 from roundsman.supervisor.monitoring.watchdog.nodes import NodeMonitor, ping_silent_nodes
 from roundsman.supervisor.monitoring.watchdog.processes import ProcessMonitor
 from roundsman.supervisor.reducer.process import run_reducer
@@ -98,6 +100,10 @@ def _sweeper(context: Context) -> upkeep.Routine:
     return partial(upkeep.clear_stale_alarms, context)
 
 
+def _overdue(context: Context) -> upkeep.Routine:
+    return partial(upkeep.open_overdue, context)
+
+
 def _pinger(context: Context) -> upkeep.Routine:
     return partial(ping_silent_nodes, context)
 
@@ -106,11 +112,11 @@ def _pinger(context: Context) -> upkeep.Routine:
 _MONITORS = (ProcessMonitor, partial(Relay, standing_by=True))
 
 PARTS = {
-    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), (*_MONITORS, _sweeper)),
+    "beat": Part(_beat, (upkeep.share_settings, upkeep.review_brake), (*_MONITORS, _sweeper, _overdue)),
     "jobs": Part(
         _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue),
         (),
-        (ProcessMonitor, ConsumerMonitor, NodeMonitor, _pinger, Relay),
+        (ProcessMonitor, ConsumerMonitor, QueueDiscovery, ChordMonitor, NodeMonitor, _pinger, Relay),
     ),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
     "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _MONITORS),

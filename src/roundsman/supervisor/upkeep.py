@@ -9,6 +9,8 @@ import redis
 
 from roundsman.core.events.records import Reason
 from roundsman.store.fleet import fleet_state
+from roundsman.store.ledger import send_records
+from roundsman.store.log.listening import listening
 from roundsman.store.nodes import heartbeats, wakeups
 from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import clear_alarm, open_alarms, raise_alarm
@@ -22,6 +24,8 @@ Routine = Callable[[], float]
 
 _OF_LIVE_WORK = {*get_args(Reason), "no_progress", "cannot_send", "cannot_steer", "host_gone"}
 _SWEEP_EVERY = 10.0
+_OVERDUE_EVERY = 1.0
+_OVERDUE_AT_ONCE = 100
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +66,13 @@ def share_settings(context: Context) -> None:
         raise_alarm(context.store, "settings", context.host, f"the last good settings stay in force: {context.trouble}")
     else:
         clear_alarm(context.store, "settings", context.host)
+
+
+def open_overdue(context: Context) -> float:
+    """Nothing is judged during a gap, and a node may yet say that it has started these."""
+    if listening(context.store).gap_since is not None:
+        return _OVERDUE_EVERY
+    return 0.0 if send_records.open_overdue(context.store, _OVERDUE_AT_ONCE) == _OVERDUE_AT_ONCE else _OVERDUE_EVERY
 
 
 def review_brake(context: Context) -> None:

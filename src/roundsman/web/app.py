@@ -60,6 +60,7 @@ def create_app(pages: Pages, client: Client, token: str | None = None) -> ASGIAp
         Route("/healthz", healthz),
         Route("/api/board", page(lambda given: pages.fleet(_query(given)))),
         Route("/api/dispatch", page(lambda given: pages.dispatch(given.get("id", "")))),
+        Route("/api/pending", page(lambda given: pages.pending(given.get("id", "")))),
         Route("/api/session", page(lambda given: pages.session(given.get("id", "")))),
         Route("/api/nodes", page(lambda _given: pages.nodes())),
         Route("/api/health", page(lambda given: pages.health(given.get("window", "24h")))),

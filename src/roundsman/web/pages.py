@@ -8,16 +8,17 @@ from urllib.parse import quote
 from roundsman.core.health.columns import columns_of
 from roundsman.core.health.rows import Schedule
 from roundsman.core.times import parse_duration
-from roundsman.core.views import DispatchView, SessionView, dispatch_view, session_view, wording
+from roundsman.core.views import DispatchView, SessionView, dispatch_view, pending, session_view, wording
 from roundsman.core.views.base import moment, span
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.store.connection import Store
 from roundsman.store.fleet import fleet_state, views
 from roundsman.store.log.listening import Listening, listening, not_listening
-from roundsman.store.nodes.heartbeats import Node, read_nodes
+from roundsman.store.nodes.heartbeats import Node, no_node_running, read_nodes
 from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import open_alarms
 from roundsman.supervisor.monitoring.health import report_from_history
+from roundsman.supervisor.pending import why_pending
 from roundsman.web import fleet_page
 from roundsman.web.concerns import concern_of, triggers_for
 from roundsman.web.fleet_page import Json, Query
@@ -25,6 +26,7 @@ from roundsman.web.row_cache import RowCache
 
 WINDOWS = ("1h", "6h", "24h", "7d", "30d")
 REPORT_KEPT_FOR = 15.0
+SEARCH_KEPT_FOR = 5.0
 MOST_RELATIVES = 100
 MOST_ANCESTORS = 10
 
@@ -38,7 +40,8 @@ class Pages:
         self._flower, self._schedules, self._notes = flower, schedules, notes
         self._rows = RowCache(store)
         self._reports: dict[str, tuple[float, Json]] = {}
-        self._reporting = threading.Lock()
+        self._searches: dict[str, tuple[float, pending.PendingView]] = {}
+        self._reporting, self._searching = threading.Lock(), threading.Lock()
 
     def fleet(self, query: Query) -> Json:
         heard, states, alarms = listening(self.store), fleet_state.count_by_state(self.store), open_alarms(self.store)
@@ -73,6 +76,18 @@ class Pages:
             "in_flower": f"{self._flower}/task/{quote(dispatch_id, safe='')}" if in_flower else None,
         }
 
+    def pending(self, task_id: str) -> Json:
+        """Every open page asks again and again, and a search costs the broker much."""
+        with self._searching:
+            self._searches = {each: kept for each, kept in self._searches.items() if kept[0] > time.monotonic()}
+            if task_id not in self._searches:
+                view = why_pending(self.store, task_id)
+                self._searches[task_id] = time.monotonic() + SEARCH_KEPT_FOR, view
+            view = self._searches[task_id][1]
+        on_record = bool(fleet_state.read_dispatches(self.store, [task_id]))
+        found = {"pending": view, "facts": pending.facts(view), "on_record": on_record}
+        return self._common_fields(listening(self.store)) | found
+
     def session(self, session_id: str) -> Json:
         heard = listening(self.store)
         if not (found := self._sessions([session_id], heard.now)):
@@ -102,6 +117,7 @@ class Pages:
             "flower": self._flower,
             "paused": heard.paused,
             "warning": not_listening(heard) or self._missing_part(),
+            "no_node": no_node_running(self.store, heard.now),
         }
 
     def _missing_part(self) -> str | None:

@@ -94,7 +94,7 @@ class Probe(Record):
     status: ProbeStatus
     handle: str | None = None
     stall_reason: str | None = None
-    """For a stall, the screen's state. For unknown, why."""
+    """For a stall, the screen's state. For unknown or not started, why."""
     heartbeat_at: float | None = None
     evidence: str | None = None
     screen: str | None = None
@@ -104,6 +104,11 @@ class Probe(Record):
     """A node's own heartbeat is overdue. That alone, of all that is unknown, can become `lost`."""
     passed_over: bool = False
     """The dispatch waits for a slot although a node that serves its queue has one free."""
+    waits_since: float | None = None
+    queue_timeout: float | None = None
+    """From when that counts, and how long it is, if the sending of its message is on record."""
+    time_limit: float | None = None
+    """Celery's hard limit, if its node is blocked and so cannot enforce it."""
 
 
 class Verdict(Record):

@@ -83,6 +83,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     mode: Annotated[Literal["recover", "observe", "off"], _mode] = "recover"
     heartbeat_timeout: Annotated[float, _heartbeat_timeout] = 30.0
     start_timeout: Annotated[float, _timeout] = 600.0
+    queue_timeout: Annotated[float, _timeout] = NEVER
     inactivity_timeout: Annotated[float | None, _or_auto(_timeout)] = None
     progress_timeout: Annotated[float | None, _or_auto(_timeout)] = None
     tool_timeout: Annotated[float, _timeout] = 3600.0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from roundsman.core.events.records import Action, Alarm, Gap, Reason, Verdict
+from roundsman.core.events.records import Action, Alarm, Gap, Probe, Reason, Verdict
 from roundsman.core.rules.loops import find_loop
 from roundsman.core.rules.policy import AUTO_TIMEOUT, Policy
 from roundsman.core.state import gaps as listening
@@ -88,6 +88,8 @@ def _rules(dispatch: Dispatch, policy: Policy, children_until: float) -> Iterato
     if policy.mode == "off" or dispatch.ended:
         return
     probe = attempt.probe
+    if probe and (probe.waits_since or probe.time_limit):
+        yield from _past_its_own_limit(attempt, probe)
     if probe and (probe.status == "gone" or probe.silent):
         yield _lost(attempt, policy)
     elif probe and probe.status == "unknown" and probe.screen is None:
@@ -106,6 +108,16 @@ def _rules(dispatch: Dispatch, policy: Policy, children_until: float) -> Iterato
                 yield from explained
                 return
         yield from _at_work(attempt, policy, children_until)
+
+
+def _past_its_own_limit(attempt: Attempt, probe: Probe) -> Iterator[_Rule]:
+    if probe.waits_since and probe.queue_timeout and attempt.state == "queued":
+        why = f": {_literal(probe.stall_reason)}" if probe.stall_reason and not probe.silent else ""
+        summary = "it did not start within its queue_timeout of {}" + why
+        yield _Rule("not_started", "fail", probe.waits_since, probe.queue_timeout, summary)
+    if probe.time_limit and attempt.state in AT_WORK:
+        summary = f"it ran past its time_limit of {{}}, which {_literal(attempt.node)} is too blocked to enforce"
+        yield _Rule("overrun", "fail", attempt.running_since, probe.time_limit, summary)
 
 
 def _lost(attempt: Attempt, policy: Policy) -> _Rule:

@@ -15,7 +15,7 @@ from kombu.exceptions import ContentDisallowed, DecodeError
 from roundsman.node import outcomes
 from roundsman.node.consumer.batching import Batch
 from roundsman.node.consumer.copy_search import CopySearch
-from roundsman.node.consumer.deliveries import Deliveries, is_redelivered
+from roundsman.node.consumer.deliveries import Deliveries, is_redelivered, record_of
 from roundsman.node.consumer.requests import Admitted
 from roundsman.node.consumer.takeover import Takeover
 from roundsman.node.context import NodeContext
@@ -25,7 +25,7 @@ from roundsman.node.ledger_client import LedgerAway, LedgerFault
 from roundsman.node.policies import TaskPolicies
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
-from roundsman.store.ledger import claims
+from roundsman.store.ledger import claims, send_records
 from roundsman.store.ledger.claims import DeliveryDetails, Leaving, Receipt
 from roundsman.store.ledger.rows import read_row
 from roundsman.store.nodes.heartbeats import Node
@@ -57,7 +57,7 @@ class _Arrival:
 class Admission:
     def __init__(self, app: Any, context: NodeContext, node: Node, policies: TaskPolicies) -> None:
         self._context, self.node, self._policies = context, node, policies
-        self._deliveries = Deliveries(app, context.settings, node, policies)
+        self.deliveries = Deliveries(app, context.settings, node, policies)
         self._copy_search = CopySearch(app)
         self._batch = Batch(self._admit_batch)
         self._quiet_until = 0.0
@@ -116,6 +116,8 @@ class Admission:
         step: Step = "plain"
         with Guard("receiving"):
             step = self._decide(arrival)
+        if step in ("drop", "plain"):
+            self._close_record(arrival.message)
         if step == "drop":
             arrival.rest[1](log, arrival.consumer.connection_errors)
         elif step == "plain":
@@ -132,7 +134,7 @@ class Admission:
         admitted.delivery.waited = now - arrival.asking_since
         try:
             if arrival.receipt:
-                _adopt(admitted.delivery, arrival.receipt)
+                adopt(admitted.delivery, arrival.receipt)
             step: Step = "run" if arrival.receipt else self._context.ledger.call(self._ask, arrival.task, admitted)
         except LedgerFault:
             return "plain"
@@ -145,8 +147,14 @@ class Admission:
             arrival.message.roundsman = self.admitted[admitted.delivery.token] = admitted
         return step
 
+    def _close_record(self, message: Any) -> None:
+        """No claim will follow, and its send record must not be taken for that of a task that never started."""
+        with Guard("receiving"), suppress(LedgerAway):
+            if record := record_of(message):
+                self._context.ledger.call(send_records.close, record)
+
     def _describe(self, arrival: _Arrival) -> Admitted | None:
-        described = self._deliveries.describe(arrival.task, arrival.consumer, arrival.message)
+        described = self.deliveries.describe(arrival.task.name, arrival.consumer, arrival.message)
         if described is None:
             return None
         self.node.received += 1
@@ -174,7 +182,7 @@ class Admission:
         if receipt.why:
             said = "Task %s[%s] runs, in observe mode; it would have been dropped, since %s"
             log.warning(said, task.name, delivery.celery_id, receipt.why)
-        _adopt(delivery, receipt)
+        adopt(delivery, receipt)
         admitted.revived = receipt.decision == "revived"
         if admitted.revived:
             outcomes.withdraw_failure(task, delivery.celery_id)
@@ -230,7 +238,7 @@ class Admission:
                 arrival.admitted.leave(how, detail)
 
 
-def _adopt(delivery: DeliveryDetails, receipt: Receipt) -> None:
+def adopt(delivery: DeliveryDetails, receipt: Receipt) -> None:
     """The ledger knows better than the message which dispatch, attempt and leg it is."""
     if receipt.dispatch_id != delivery.id:
         delivery.task_id, delivery.id = delivery.id, receipt.dispatch_id

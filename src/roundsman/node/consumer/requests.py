@@ -20,7 +20,7 @@ from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.task.claim import CLAIM_KEY, ClaimRequest
 from roundsman.store.ledger import claims
 from roundsman.store.ledger.claims import Delivery, DeliveryDetails, Ending, Leaving
-from roundsman.store.ledger.messages import HEADER, MessageIdentity
+from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity
 
 if TYPE_CHECKING:
     from celery.worker.request import Request as _Request
@@ -66,6 +66,7 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
             if MessageIdentity.read(self.request_dict.get(HEADER), self.request_dict.get("retries")):
                 # The task would see it among its own headers, and pass it on to its retry.
                 del self.request_dict[HEADER]
+            self.request_dict.pop(RECORD_HEADER, None)
             if admitted := getattr(message, "roundsman", None):
                 self.request_dict[CLAIM_KEY] = msgspec.msgpack.encode(admitted.claim_request())
                 self._admitted, admitted.request = admitted, weakref.ref(self)

@@ -10,24 +10,26 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakSet
 
-import msgspec
-from celery import signals
+from celery import bootsteps, signals
 from celery.worker.control import inspect_command
 
 from roundsman.core.rules.policy import Options
-from roundsman.node import celery_internals, channel, faults
+from roundsman.node import celery_internals, channel, faults, routes
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
 from roundsman.node.consumer.requests import FencedRequest
 from roundsman.node.consumer.sidecar_thread import SidecarThread
+from roundsman.node.consumer.unknown_tasks import UnknownTasks
 from roundsman.node.context import NODE_VARIABLE, NodeContext, host_name
 from roundsman.node.ledger_client import LedgerAway, LedgerClient
+from roundsman.node.messages import transport_of
 from roundsman.node.policies import TaskPolicies
+from roundsman.node.slots import TICK_EVERY
 from roundsman.node.stack_files import new_folder
-from roundsman.node.task import claim, fence, passive_activity
+from roundsman.node.task import child_waits, chord_polls, claim, fence, passive_activity
 from roundsman.settings import Settings
 from roundsman.store.connection import broker_address
-from roundsman.store.nodes.heartbeats import KEY_OPTIONS, Node, read_rulebook
+from roundsman.store.nodes.heartbeats import Node, read_rulebook
 
 _MOST_LISTED = 50
 
@@ -59,12 +61,11 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
 
     broker = broker_address(app.connection_for_read().as_uri())
     node = Node(token=uuid4().hex[:16], name=worker.hostname, host=host_name(), pool=pool, broker=broker)
-    node.pace, node.transport, node.own_strategies = policies.pace, _transport_of(app), own_strategies[:_MOST_LISTED]
+    node.pace, node.transport, node.own_strategies = policies.pace, transport_of(app), own_strategies[:_MOST_LISTED]
+    node.named_queues = routes.named_by(app)[:_MOST_LISTED]
     near_end, far_end = channel.pair()
     try:
-        context = NodeContext(
-            settings, new_folder(), channel.Channel(near_end), one_at_a_time=pool in ("prefork", "solo")
-        )
+        context = NodeContext(settings, new_folder(), channel.Channel(near_end), pool=pool)
     except OSError as error:
         log.warning("Roundsman cannot make its shared memory (%s), so this worker's tasks run unsupervised", error)
         return None
@@ -73,6 +74,11 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
     os.environ[NODE_VARIABLE] = node.token
     claim.contexts[node.token] = context
     _fence_in(app, policies.supervised)
+    unknown_tasks = UnknownTasks(context, admission, policies)
+
+    def on_unknown_task(sender: Any, **facts: Any) -> None:
+        if sender.controller is worker:
+            unknown_tasks.keep(sender, **facts)
 
     def in_pool_process(**_: object) -> None:
         if pool == "prefork":
@@ -84,8 +90,10 @@ def supervise(worker: Any, settings: Settings, keywords: Options) -> Callable[[]
             forks.watch()
         passive_activity.listen()
         sidecar_thread.start()
+        unknown_tasks.clear_alarms()
         _warn_of_other_broker(settings, node)
 
+    signals.task_unknown.connect(on_unknown_task, weak=False)
     signals.worker_process_init.connect(in_pool_process, weak=False)
     signals.worker_shutting_down.connect(lambda how, **_: sidecar_thread.say_draining(cold=how == "Cold"), weak=False)
     signals.worker_shutdown.connect(lambda **_: sidecar_thread.stop(), sender=worker, weak=False)
@@ -97,8 +105,16 @@ def _fence_in(app: Any, names: set[str]) -> None:
     if app not in _fenced_apps:
         _fenced_apps.add(app)
         celery_internals.wrap_backends(
-            app, done=fence.done, store=fence.store, chord_part=fence.chord_part, errbacks=fence.errbacks
+            app,
+            done=fence.done,
+            store=fence.store,
+            chord_part=fence.chord_part,
+            errbacks=fence.errbacks,
+            waiting=child_waits.waiting,
         )
+        app.steps["consumer"].add(_Ticking)
+        signals.before_task_publish.connect(child_waits.note_queue)
+        signals.task_retry.connect(chord_polls.report)
         app.send_task = partial(fence.publish, app.send_task)
     for task in (app.tasks[name] for name in names):
         if not (isinstance(task.Request, type) and issubclass(task.Request, FencedRequest)):
@@ -109,6 +125,23 @@ def _fence_in(app: Any, names: set[str]) -> None:
                 "before_start": fence.before_start,
             }
             celery_internals.wrap_task(task, receive=_receive, request_mixin=FencedRequest, **seams)
+
+
+class _Ticking(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Shows the sidecar that the consumer's timers fire. They stop if it hangs, or a task blocks its process."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+    _entry: Any = None
+
+    def start(self, consumer: Any) -> None:
+        if admission := _admissions.get(consumer.controller):
+            tick = claim.contexts[admission.node.token].slots.tick
+            tick()
+            self._entry = consumer.timer.call_repeatedly(TICK_EVERY, tick)
+
+    def stop(self, consumer: Any) -> None:
+        if self._entry:
+            self._entry.cancel()
 
 
 def _receive(task: Any, consumer: Any, handle: Any, *message: Any) -> None:
@@ -123,12 +156,6 @@ def roundsman_ping(state: Any) -> dict[str, str | None]:
     """Celery's own ping names only the worker, and one that has been started again has the same name."""
     admission = _admissions.get(state.consumer.controller)
     return {"token": admission.node.token if admission else None}
-
-
-def _transport_of(app: Any) -> str:
-    options = app.conf.broker_transport_options or {}
-    named = {name: options[name] for name in KEY_OPTIONS if name in options}
-    return msgspec.json.encode(named, enc_hook=list).decode()
 
 
 def _warn_of_other_broker(settings: Settings, node: Node) -> None:

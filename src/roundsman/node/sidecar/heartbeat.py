@@ -34,6 +34,7 @@ from roundsman.node.channel import (
     Status,
     ToWorkersLog,
     Unclaimed,
+    Waiting,
     WorkerEnding,
 )
 from roundsman.node.context import NODE_VARIABLE
@@ -41,6 +42,7 @@ from roundsman.node.error_log import log_error, logged
 from roundsman.node.ledger_client import TIMEOUT
 from roundsman.node.outages import is_redis_outage
 from roundsman.node.sidecar import stopping
+from roundsman.node.sidecar.held_slots import HeldSlots
 from roundsman.node.sidecar.local_attempts import LocalAttempt, LocalAttempts
 from roundsman.node.sidecar.outbox import Outbox
 from roundsman.node.sidecar.repeated_reports import ReportRepeater
@@ -51,7 +53,6 @@ from roundsman.store.connection import Store
 from roundsman.store.keys import SHARDS
 from roundsman.store.nodes import heartbeats, wakeups
 from roundsman.store.nodes.heartbeats import Node
-from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 
 TICK = 0.25
 SENDING = 0.1
@@ -60,7 +61,6 @@ GRACE = 5.0
 """How long an attempt that is told to stop has to end by itself, before it is interrupted."""
 QUICK_TICK = 0.01
 """While an attempt unwinds, since its next waits for that."""
-SLOT_HELD_AFTER = 1.0
 MOST_CALLERS = 1000
 DEAD_ATTEMPT_LIFETIME = 30.0
 LINGER = 60.0
@@ -90,7 +90,8 @@ class Sidecar:
         with logged("listen for the reports of forked children"):
             self._from_children.append(NamedSocket(config.address))
         self._main = processes.find(config.main_pid)
-        self._attempts = LocalAttempts(SlotTable(config.slots), config.main_pid)
+        self._table = SlotTable(config.slots)
+        self._attempts = LocalAttempts(self._table, config.main_pid)
         self._sweeper = Sweeper(self._folder)
         self._outbox = Outbox()
         self._repeater = ReportRepeater()
@@ -108,7 +109,7 @@ class Sidecar:
         """The last heartbeat that failed did so for an outage, which nothing else need wait for again."""
         self._fed_at = time.monotonic()
         self._news: HeartbeatReply | None = None
-        self._blocking_slots: set[LocalAttempt] = set()
+        self._held_slots = HeldSlots(self._store, config.node)
 
     def run(self) -> None:
         for listener in (self._listen_to_worker, self._listen_to_supervisor):
@@ -160,6 +161,8 @@ class Sidecar:
                         self._beat_due = 0.0
                     case Slotless(contents, running):
                         self._attempts.note_slotless(contents, running=running)
+                    case Waiting(token, queues):
+                        self._attempts.note_waiting(token, queues)
                     case Status(node):
                         if msgspec.structs.replace(node, received=0) != msgspec.structs.replace(self._node, received=0):
                             self._beat_due = 0.0
@@ -243,7 +246,7 @@ class Sidecar:
         # An answer says that all reports are in, and a verdict may rest on that.
         self._unanswered.extend((caller, self._outbox.position()) for caller in callers if caller and counted)
         with logged("raise or clear the alarm about held slots"):
-            self._report_blocked_slots()
+            self._held_slots.report(self._attempts)
         return True
 
     def _repeat_reports(self, attempts: list[LocalAttempt], callers: list[bytes]) -> None:
@@ -278,6 +281,7 @@ class Sidecar:
             self._fed_at = sent
         frozen = not departing and processes.condition(self._main) != "alive"
         node = msgspec.structs.replace(self._node, busy=busy, idle_for=round(sent - self._fed_at, 1), frozen=frozen)
+        node.blocked_for, node.parents = self._table.blocked_for(), self._attempts.parents()
         beat = heartbeats.beat(self._store, node, listed)
         heard = time.monotonic()
         if heard - sent < 0.005 or self._outbox.offset is None or abs(beat.now - heard - self._outbox.offset) > 1:
@@ -330,22 +334,6 @@ class Sidecar:
                 DeliveryEnded(delivery, "gone", f"its process on {delivery.node_name} died", excuse)
             )
 
-    def _report_blocked_slots(self) -> None:
-        now = time.monotonic()
-        stopped = [attempt for attempt in self._attempts if attempt.shared and attempt.killed]
-        held = {attempt for attempt in stopped if now - (attempt.fenced_at or now) > SLOT_HELD_AFTER}
-        if held - self._blocking_slots:
-            delivery = next(iter(held - self._blocking_slots)).contents.delivery
-            message = (
-                f"a slot of {self._node.name} is held by attempt {delivery.attempt} of {delivery.id}, which is "
-                f"fenced, but which the {self._node.pool} pool cannot stop; restart the node to free it, "
-                "or use the prefork pool"
-            )
-            raise_alarm(self._store, "slot_held", self._node.name, message, delivery.id)
-        elif self._blocking_slots and not held:
-            clear_alarm(self._store, "slot_held", self._node.name)
-        self._blocking_slots = held
-
     def _depart(self) -> None:
         with logged("look at the node's attempts"):
             self._drain_channel()
@@ -372,7 +360,7 @@ class Sidecar:
                 self._outbox.endings += lost
                 lost = []
                 self._outbox.flush(self._store)
-                clear_alarm(self._store, "slot_held", self._node.name)
+                self._held_slots.clear()
                 return
             if time.monotonic() > deadline:
                 return

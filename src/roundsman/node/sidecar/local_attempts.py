@@ -25,6 +25,7 @@ from roundsman.node.slots import (
     SlotTable,
     spare_cells,
 )
+from roundsman.store.nodes.heartbeats import Parents
 
 _LINEAGE_SHARE = 0.005
 """The share of a core that may go to noting who descends from whom."""
@@ -98,6 +99,8 @@ class LocalAttempts:
         self._attempts: dict[tuple[int, float] | str, LocalAttempt] = {}
         self._slotless: dict[str, LocalAttempt] = {}
         """By token. Another thread adds to it."""
+        self._waiting: dict[str, list[str]] = {}
+        """By token, as in `Waiting`. Another thread changes it."""
         self._warned = False
         self._lineage_due = 0.0
 
@@ -131,6 +134,9 @@ class LocalAttempts:
             attempt.condition = processes.condition(attempt.process)
             found[token] = attempt
         self._attempts = found
+        for attempt in before.values():
+            if attempt.contents.step is None:
+                self._waiting.pop(attempt.contents.delivery.token, None)
         return list(before.values())
 
     def note_slotless(self, contents: SlotContents, *, running: bool) -> None:
@@ -144,6 +150,20 @@ class LocalAttempts:
         if not self._warned:
             self._warned = True
             log.warning("Roundsman has no shared memory left for some tasks; they run, but a hang in one is not found")
+
+    def note_waiting(self, token: str, queues: list[str]) -> None:
+        if queues:
+            self._waiting[token] = queues
+        else:
+            self._waiting.pop(token, None)
+
+    def parents(self) -> Parents | None:
+        waiting = self._waiting.copy()
+        alive = (each.contents.delivery for each in self.without_steps() if each.condition != "dead")
+        parents = [delivery for delivery in alive if delivery.token in waiting]
+        sent_to = {queue for each in parents for queue in waiting[each.token]}
+        tasks = {each.task for each in parents}
+        return Parents(count=len(parents), tasks=sorted(tasks), sent_to=sorted(sent_to)) if parents else None
 
     def forget(self, dead: LocalAttempt) -> None:
         """Clear the slots of an attempt whose process has died."""

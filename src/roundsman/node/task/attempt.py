@@ -178,6 +178,10 @@ class RunningAttempt(Reporter):
         if self._cells[ORDERS] != self._orders_seen or self._unsaved or self.fenced:
             self._follow_orders(hold)
 
+    @property
+    def gets_signals(self) -> bool:
+        return self._context.in_pool_process or self.thread.is_current
+
     def interrupt(self) -> bool:
         """The first time leaves clean-up that has begun alone. The second ends a block of it that hangs."""
         unwinding = self._unwinding or is_unwinding()

@@ -69,7 +69,7 @@ def before_start(hook: Callable[..., Any], *args: Any) -> Any:
 
 
 def store(_backend: Any, store: Any, task_id: str, result: Any, state: str, *args: Any, **kwargs: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None:
         return store(task_id, result, state, *args, **kwargs)
     own = task_id == trace.request["id"]
@@ -102,7 +102,7 @@ def store(_backend: Any, store: Any, task_id: str, result: Any, state: str, *arg
 
 
 def chord_part(backend: Any, count: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None:
         return count(request, *args, **kwargs)
     repeating = trace.replay is not None
@@ -124,14 +124,14 @@ def chord_part(backend: Any, count: Any, request: Any, *args: Any, **kwargs: Any
 
 
 def errbacks(_backend: Any, call: Any, request: Any, *args: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None or _is_nested(trace, request) or trace.confirm("errbacks"):
         return call(request, *args)
     return None
 
 
 def publish(send_task: Any, *args: Any, **options: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None:
         return send_task(*args, **options)
     hands_on = not trace.handed_on and options.get("task_id") == trace.delivery.celery_id
@@ -164,7 +164,7 @@ def replace(task: Any, on_replace: Callable[..., Any], signature: Any) -> Any:
         raise
 
 
-def _acting() -> Trace | None:
+def acting() -> Trace | None:
     """A thread that a task started inherits no context, but may be known as the only task's."""
     trace, traces = current_trace.get(), running[:]
     if trace is None and len(traces) == 1 and not is_workers_own_thread() and not reporter.runs_another_task():

@@ -52,6 +52,11 @@ class Reporter:
     def obey(self, hold: Callable[[], None] | None = None) -> None:
         """Cheap when there are no orders. Raises `Superseded` once fenced; while suspended, calls `hold` and blocks."""
 
+    @property
+    def gets_signals(self) -> bool:
+        """Whether a signal's handler that runs now runs inside it. Of greenlets, it does in the current one."""
+        return False
+
     def interrupt(self) -> bool:
         """The sidecar is stopping it. Whether `Superseded` is to be raised in it now, wherever it is."""
         return False

@@ -52,6 +52,8 @@ class Trace:
     handed_on: bool = False
     stored: bool = False
     backend_failed: bool = False
+    sent_to: set[str] = field(default_factory=set)
+    """The queues to which its body has sent tasks."""
     _pid: int = field(default_factory=os.getpid)
     _sender: _Origin = field(default_factory=lambda: _Origin(""))
 

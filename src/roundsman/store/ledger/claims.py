@@ -26,11 +26,11 @@ def _also_unannounced(name: str, *shared: str, with_row: tuple[str, ...] = ()) -
 
 _RECEIVE = _also_unannounced("receive", "room", "unannounced/store")
 _RECEIVE_BATCH = Script("ledger/unannounced/receive_batch", "ledger/base", "ledger/room", "ledger/unannounced/store")
-_CLAIM = Script("ledger/claim", "ledger/unannounced/claim", "ledger/base", "ledger/row")
+_CLAIM = Script("ledger/claim", "ledger/send_records", "ledger/unannounced/claim", "ledger/base", "ledger/row")
 _CONFIRM = _also_unannounced("confirm")
 _COMMIT = _also_unannounced("commit")
 _COMPLETE = _also_unannounced("complete", "result", "unannounced/brief")
-_LEAVE = _also_unannounced("leave", "unannounced/brief", with_row=("order", "room"))
+_LEAVE = _also_unannounced("leave", "unannounced/brief", with_row=("order", "room", "send_records"))
 _ANNOUNCE = Script("ledger/announce", "ledger/base", "ledger/row")
 _PROGRESS = Script("ledger/progress", "ledger/base", "ledger/row")
 _PUT = Script("ledger/put", "ledger/base", "ledger/row")
@@ -63,6 +63,8 @@ class Delivery(Record):
     """These two are as in a `Row`."""
     no_room: bool = False
     """Redis was nearly full as it was received, so it has no row unless a heartbeat has had it registered."""
+    record: str | None = None
+    """The name of its send record, if its sender has written one."""
 
     @property
     def celery_id(self) -> str:
@@ -98,6 +100,10 @@ class DeliveryDetails(Delivery, kw_only=True):
     """Its `eta`, as a span, since the node will judge it by a clock of its own."""
     late: bool = False
     throttled: bool = False
+    time_limit: float | None = None
+    waits_since: float | None = None
+    queue_timeout: float | None = None
+    """These three are as in a `Row`."""
 
     @property
     def without_details(self) -> Delivery:
@@ -151,7 +157,7 @@ def receive_batch(store: Store, received: Sequence[tuple[DeliveryDetails, bytes]
 
 
 def claim(store: Store, delivery: Delivery, pid: int | None = None) -> Claim:
-    decision, *rest = _CLAIM(store, _encode(delivery), pid or "", delivery.id, delivery.token)
+    decision, *rest = _CLAIM(store, _encode(delivery), pid or "", delivery.id, delivery.token, delivery.record or "")
     checkpoint, verdict = rest or (None, None)
     return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
 

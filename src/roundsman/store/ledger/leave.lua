@@ -10,6 +10,9 @@ local how, detail, outcome = ARGV[3], ARGV[4], ARGV[5]
 local row, other_use = load_for(delivery)
 local news = {detail = detail ~= '' and detail or nil, outcome = outcome ~= '' and outcome or nil}
 
+local claimed = row and row.ticket == delivery.token
+if delivery.record and not claimed and how ~= 'gone' and how ~= 'returned' then close_record(delivery.record) end
+
 if not row then
   if how == 'gone' or how == 'untold' then return -1 end
   if how == 'unsupervised' then return 1 end
@@ -75,6 +78,7 @@ elseif how == 'handed' or how == 'returned' then
   local ours_alone = how == 'returned' and row.sole_copy
   vacate(row)
   row.spent_ticket = delivery.token
+  begin_to_wait(row)
   row.phase = how == 'handed' and 'handed' or ours_alone and 'sending' or 'queued'
   save(row)
   if not row.held then announce(row, 'dispatch.queued', {}) end

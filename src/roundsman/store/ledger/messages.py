@@ -12,7 +12,9 @@ import msgspec
 
 LARGEST_MESSAGE = 16 * 1024 * 1024
 HEADER = "roundsman"
-"""The one header that we add: the text of a `MessageIdentity`."""
+"""The text of a `MessageIdentity`."""
+RECORD_HEADER = "roundsman_record"
+"""The id of the message's send record. We add no other headers than these two."""
 SHARED = "~"
 """Begins a use that came while another use of its task id was live. Its dispatch id is the task id and the use."""
 

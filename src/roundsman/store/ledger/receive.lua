@@ -29,7 +29,7 @@ local function refuse(why)
 end
 
 local function takes_its_turn()
-  if not row.apart or delivery.running then return true end
+  if not row.apart or delivery.running or not row.node then return true end
   local turn = prefix .. 'apart:' .. delivery.node
   local other = load(redis.call('GET', turn) or '')
   if other and other.id == row.id then return true end
@@ -46,7 +46,7 @@ local function hold(name)
   if row.held then row.phase, row.node, row.node_name = 'sending', nil, nil end
   save(row, 'message', message, mark, string.format('%d %d', row.attempt, row.leg))
   if row.held then return refuse('it is suspended, and will be sent again when it is resumed') end
-  redis.call('SADD', prefix .. 'held:' .. row.node, row.id)
+  if row.node then redis.call('SADD', prefix .. 'held:' .. row.node, row.id) end
   local parent = delivery.parent and {dispatch_id = delivery.parent}
   announce(row, 'dispatch.queued', {name = name, parent = parent, not_before = row.not_before})
   schedule(row, 'probe', now + delivery.probe_in)
@@ -75,14 +75,14 @@ local function forget_progress()
   for _, field in ipairs(redis.call('HKEYS', key)) do
     if field == 'checkpoint' or field:sub(1, 5) == 'seen:' then redis.call('HDEL', key, field) end
   end
-  row.checkpointed, row.last_verdict, row.progress, row.pin = nil, nil, nil, nil
+  row.checkpointed, row.last_verdict, row.progress, row.pin, row.queue_timeout = nil, nil, nil, nil, nil
   row.first_mark, row.last_mark, row.marks, row.furthest, row.started_over = nil, nil, nil, nil, nil
   refill(row)
 end
 
 local function next_leg(attempt, leg)
   if row.replacing or row.task ~= delivery.task or row.nesting ~= delivery.nesting then forget_progress() end
-  row.attempt, row.leg = attempt, leg
+  row.attempt, row.leg, row.waits_since = attempt, leg, delivery.waits_since
   return hold()
 end
 
@@ -103,7 +103,7 @@ local function other_use()
   local spent = not delivery.fresh and load_spent(delivery)
   if spent and not goes_on_from(spent, spent.last_leg) then
     would_drop = 'it belongs to an earlier use of the id, which has ended'
-    if not delivery.observed then return refuse(would_drop) end
+    if not delivery.observed or delivery.waits_since then return refuse(would_drop) end
     record_drop(row, delivery, would_drop)
   end
   if not row or row.phase == 'settled' then return begin() end
@@ -150,7 +150,7 @@ if delivery.fresh and row.holder ~= delivery.token then
 end
 
 -- A heartbeat that crossed with its leaving has had it registered again, but nothing runs under it any more.
-if row.spent_ticket == delivery.token then return answer('refuse', 'it has gone back to the broker') end
+if delivery.token and row.spent_ticket == delivery.token then return answer('refuse', 'it has gone back to the broker') end
 
 local attempt, leg = delivery.attempt, delivery.leg
 if known then
@@ -158,10 +158,21 @@ if known then
   attempt, leg = tonumber(first), tonumber(second)
 end
 
+-- An overdue message that the row has heard of already.
+if delivery.waits_since and (attempt < row.attempt or (attempt == row.attempt and leg <= row.leg)) then
+  if (row.phase == 'queued' or row.phase == 'sending') and leg == row.leg then
+    row.queue_timeout = delivery.queue_timeout
+    if attempt == row.attempt then row.waits_since = delivery.waits_since end
+    save(row)
+    schedule(row, 'probe', now)
+  end
+  return answer('wait')
+end
+
 -- We had given up waiting for this very message, such as a retry that is days away.
 if row.forgotten and attempt == row.attempt and leg >= row.leg then
   reopen(row)
-  row.leg = leg
+  row.leg, row.waits_since = leg, delivery.waits_since
   return hold('new')
 end
 

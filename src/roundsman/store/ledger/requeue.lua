@@ -32,6 +32,7 @@ row.free_requeues, row.node_losses, row.apart = order.free_requeues, order.node_
 row.held, row.account = order.account and true, order.account
 if order.carrier then
   row.phase, row.not_before, row.tag, row.stale_tag = 'queued', nil, row.stale_tag, nil
+  begin_to_wait(row)
   redis.call('HSET', key, 'mark:' .. order.carrier, string.format('%d %d', row.attempt, row.leg))
 end
 save(row)

@@ -163,7 +163,7 @@ local function open(delivery, settled)
     id = delivery.id, task_id = delivery.task_id, use = delivery.use, shard = delivery.shard, runtime = 'celery',
     phase = 'queued', entered = now, opened = now, attempt = delivery.attempt, leg = delivery.leg, task = delivery.task,
     keep = delivery.keep, remember = delivery.remember, first_seen = delivery.seen, reused = settled and true or nil,
-    shared = delivery.task_id and true, ambiguous = delivery.ambiguous,
+    shared = delivery.task_id and true, ambiguous = delivery.ambiguous, waits_since = delivery.waits_since,
   }
 end
 
@@ -174,7 +174,12 @@ local function give_to_node(row, delivery)
   row.not_before = delivery.starts_in and now + delivery.starts_in
   row.holder, row.tag, row.taken, row.transport = delivery.token, delivery.tag, delivery.seen, delivery.transport
   row.nesting, row.replacing = delivery.nesting, nil
+  row.eta, row.time_limit = row.not_before, delivery.time_limit
+  row.queue_timeout = delivery.queue_timeout or row.queue_timeout
 end
+
+-- Its message has gone to the broker anew.
+local function begin_to_wait(row) row.waits_since = math.max(now, row.eta or 0) end
 
 -- The row that an unannounced dispatch would have by now; and its delivery.
 local function row_of_unannounced(id)
@@ -252,6 +257,7 @@ end
 
 -- Counts a message that is not run, or in observe mode would not have been, and puts that in the dispatch's timeline.
 local function record_drop(row, delivery, why)
+  if delivery.waits_since then return end
   local observed = delivery.observed and (not row or row.observed)
   redis.call('HINCRBY', prefix .. 'counts', observed and 'would_drop' or 'dropped', 1)
   redis.call('EXPIRE', prefix .. 'counts', 30 * 86400)

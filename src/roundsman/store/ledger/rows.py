@@ -109,7 +109,15 @@ class _Queued(_Sending, kw_only=True):
     transport: str | None = None
     """The options, as JSON, by which its node names the broker's keys."""
     tag: str | None = None
-    """The delivery tag of its message, where the broker is Redis."""
+    """The delivery tag of its message, where the broker is Redis. Before any node has had a recorded message, the id of
+    its send record, by which it can be found as well."""
+    eta: float | None = None
+    waits_since: float | None = None
+    """From when `queue_timeout` counts. A first message has this only once its send record is overdue."""
+    queue_timeout: float | None = None
+    """Its sender's, from that record. It holds for later attempts too."""
+    time_limit: float | None = None
+    """Celery's hard limit, where the pool can enforce it only while the task yields."""
     taken: float | None = None
     """When `node` took that message, by its own clock."""
     late: bool = False

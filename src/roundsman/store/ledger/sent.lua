@@ -7,6 +7,7 @@ if not row or row.attempt ~= attempt or row.phase ~= 'sending' or row.held then 
 
 row.phase, row.entered, row.previous, row.not_before = started and 'running' or 'queued', now, nil, nil
 row.sent_by_us = true
+if not started then begin_to_wait(row) end
 if target ~= '' then row[started and 'target' or 'tag'], row.taken = target, nil end
 save(row)
 if started then announce(row, 'dispatch.spawned', {}) end

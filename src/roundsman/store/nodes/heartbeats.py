@@ -7,6 +7,7 @@ import msgspec
 
 from roundsman.core.events.records import Record
 from roundsman.core.rules.requeue_or_fail import RecoveryFacts
+from roundsman.core.views.wording import duration
 from roundsman.store.connection import Store
 from roundsman.store.ledger.claims import Delivery
 from roundsman.store.ledger.rows import Row
@@ -20,6 +21,14 @@ KEY_OPTIONS = ("global_keyprefix", "priority_steps", "sep", "ack_emulation", "un
 
 _BEAT = Script("nodes/beat", "ledger/base", "ledger/row", "ledger/room")
 _DEPART = Script("nodes/depart", "ledger/base", "ledger/row")
+
+
+class Parents(Record):
+    """The attempts on a node that wait in `get()`, having sent tasks."""
+
+    count: int
+    tasks: list[str]
+    sent_to: list[str]
 
 
 class Node(Record):
@@ -36,7 +45,12 @@ class Node(Record):
     """For how long it has had a free slot and received nothing."""
     other_work: bool = False
     """It has tasks in hand that are not supervised, which `busy` and `received` do not count."""
+    blocked_for: float = 0.0
+    """For how long its consumer's event loop has stood still, if that is long enough to tell."""
+    parents: Parents | None = None
     queues: list[str] = []
+    named_queues: list[str] = []
+    """Those that its app declares or routes to."""
     transport: str | None = None
     """As in a `Row`."""
     own_strategies: list[str] = []
@@ -98,6 +112,16 @@ def read_nodes(store: Store, tokens: Iterable[str] | None = None) -> dict[str, N
     keys = [store.keys.private("node", token) for token in set(tokens)]
     nodes = [msgspec.json.decode(stored, type=Node) for stored in (store.redis.mget(keys) if keys else ()) if stored]
     return {node.token: node for node in nodes}
+
+
+def no_node_running(store: Store, now: float) -> str | None:
+    """A sentence for a person, if the fleet has had nodes within the last day and none is heard now."""
+    nodes = read_nodes(store).values()
+    if not nodes or any(node.heard(now) for node in nodes):
+        return None
+    last = max(nodes, key=lambda node: node.beat)
+    how = "was shut down" if last.draining else "died" if last.gone else "fell silent"
+    return f"No node is running, so no task will start. The last, {last.name}, {how} {duration(now - last.beat)} ago."
 
 
 def facts_after_loss(row: Row, owner: Node | None, now: float) -> RecoveryFacts:

@@ -36,12 +36,6 @@ class SupervisorStatus(NamedTuple):
         return self.now - (self.beat if part == "beat" else self.last_seen(part)) < QUIET_AFTER
 
 
-class Served(NamedTuple):
-    at: float
-    by: str
-    """The node's name."""
-
-
 def read_status(store: Store) -> SupervisorStatus:
     pipe = store.redis.pipeline(transaction=False).get(store.keys.private("beat"))
     beat, members = pipe.zrange(store.keys.private("presence"), 0, -1, withscores=True).execute()
@@ -56,18 +50,6 @@ def overdue(store: Store, duty: str, now: float) -> float:
     """For how long the oldest probe or check that is due has waited for beat."""
     first = store.redis.zrange(store.keys.private("due", duty), 0, 0, withscores=True)
     return max(0.0, now - float(first[0][1])) if first else 0.0
-
-
-def served_queues(store: Store, since: float) -> dict[str, Served]:
-    """The queues that a node has consumed since then. Older ones are forgotten."""
-    key, served = store.keys.private("queues"), {}
-    for queue, stored in store.redis.hgetall(key).items():
-        at, _, name = stored.decode().partition(" ")
-        if float(at) >= since:
-            served[queue.decode()] = Served(float(at), name)
-        else:
-            store.redis.hdel(key, queue)
-    return served
 
 
 def holds_unstarted(store: Store, token: str) -> bool:

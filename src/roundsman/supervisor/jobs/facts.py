@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
-from roundsman.core.events.records import Event, Kind, Probe
+from roundsman.core.events.records import Event, Kind, Probe, Verdict
 from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.stuck import Judgement, judge
 from roundsman.core.state.dispatches import Dispatch
@@ -150,19 +150,22 @@ def look_again(
     steady = [case for case in cases if case.in_step and revisions[case.id] == (case.row and case.row.revision)]
     judged = [(case, judge_dispatch(context, case, heard)) for case in steady]
     judged = [(case, found) for case, found in judged if case.id not in behind or _is_lost(found)]
-    _find(context, [case for case, found in judged if found.verdict and found.verdict.reason in _MISSING])
+    _find(
+        context, [(case, found.verdict) for case, found in judged if found.verdict and found.verdict.reason in _MISSING]
+    )
     return [
         (case, _wait_for(case, heard.now) if case.message_state in _NO_VERDICT else found) for case, found in judged
     ]
 
 
-def _find(context: Context, cases: Sequence[DispatchFacts]) -> None:
-    rows = [case.row for case in cases if case.row and not case.row.observed]
+def _find(context: Context, judged: Sequence[tuple[DispatchFacts, Verdict]]) -> None:
+    rows = [case.row for case, _ in judged if case.row and not case.row.observed]
+    overdue = {case.id for case, verdict in judged if verdict.action == "fail"}
     states: dict[str, MessageState] = {}
     for name in {row.runtime for row in rows}:
         there = [row for row in rows if row.runtime == name]
-        states |= context.runtime(there[0]).find(there)
-    for case in cases:
+        states |= context.runtime(there[0]).find(there, overdue)
+    for case, _ in judged:
         case.message_state = states.get(case.id)
 
 
@@ -191,4 +194,5 @@ def _is_lost(judgement: Judgement) -> bool:
 
 def _gist(found: Probe) -> tuple[object, ...]:
     since = found.heartbeat_at if found.silent else None
-    return found.status, found.stall_reason, found.screen, found.resets_at, found.passed_over, since
+    limits = found.waits_since, found.queue_timeout, found.time_limit
+    return found.status, found.stall_reason, found.screen, found.resets_at, found.passed_over, since, limits

@@ -1,4 +1,5 @@
--- ARGV[4] and ARGV[5] repeat the delivery's id and token, so that this need not decode it.
+-- From ARGV[4] on come the delivery's id, token and send record again, so that this need not decode it.
+if ARGV[6] ~= '' then close_record(ARGV[6]) end
 do
   local key = prefix .. 'new:' .. ARGV[4]
   local stored = redis.call('HMGET', key, 'token', 'started')

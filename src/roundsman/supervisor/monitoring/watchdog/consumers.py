@@ -1,40 +1,19 @@
 """Finds work that waits in the broker for nobody, and nodes that are up but take none. It never acts on either."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
 
 from roundsman.core.views import wording
 from roundsman.errors import Unreachable
 from roundsman.runtimes.broker import read_backlog
+from roundsman.runtimes.queues import MOST_QUEUES, FleetQueues, our_broker
 from roundsman.settings import Settings
-from roundsman.store.connection import Store, broker_address
-from roundsman.store.fleet import fleet_state
-from roundsman.store.ledger.rows import read_rows
-from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.heartbeats import Node
-from roundsman.store.supervisor.status import Served, SupervisorStatus, holds_unstarted, served_queues
+from roundsman.store.supervisor.status import SupervisorStatus, holds_unstarted
 from roundsman.supervisor.app import jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context
-from roundsman.supervisor.monitoring.watchdog.base import Monitor, Problem
-
-MOST_QUEUES = 200
-"""Of those that no node serves, so many are looked at, the most recently served first."""
-_LEDGER_SAMPLE = 50
-
-QueueLength = Callable[[str], int]
-
-
-def known_queues(store: Store, now: float) -> dict[str, Served | None]:
-    """Those that a node has served within a day, and those that the ledger's newest waiting work was sent to."""
-    served = served_queues(store, now - heartbeats.REMEMBERED_FOR)
-    ids, _ = fleet_state.page_of_ids(store, ["queued"], limit=_LEDGER_SAMPLE)
-    in_ledger = [row.queue for row in read_rows(store, ids).values() if row.queue]
-    known: dict[str, Served | None] = dict.fromkeys(in_ledger)
-    return known | dict(sorted(served.items(), key=lambda item: -item[1].at))
-
-
-def our_broker(settings: Settings) -> str:
-    return broker_address(settings.broker_url or settings.redis_url)
+from roundsman.supervisor.monitoring.watchdog.base import Monitor, Problem, patience_of
 
 
 def on_other_brokers(heard: Iterable[Node], settings: Settings) -> Iterator[Problem]:
@@ -53,27 +32,31 @@ def some_of(names: Iterable[str]) -> str:
 
 
 class ConsumerMonitor(Monitor):
-    codes = ("broker_unreachable", "jobs_behind", "no_consumer", "not_consuming", "other_broker")
+    codes = (
+        "broker_unreachable",
+        "deadlock",
+        "jobs_behind",
+        "no_consumer",
+        "node_blocked",
+        "not_consuming",
+        "other_broker",
+    )
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._away_since: float | None = None
         self._lengths: dict[str, int] = {}
         self._received: dict[str, int] = {}
+        self._served_by_others: set[str] = set()
+        self._ask_others_at = 0.0
 
     def judged(self, *, excused: bool) -> tuple[str, ...]:
         return ("broker_unreachable",) if excused or self._away_since else self.codes
 
     def problems(self, status: SupervisorStatus) -> list[Problem]:
-        lengths: dict[str, int] = {}
-
-        def backlog(queue: str) -> int:
-            if queue not in lengths:
-                lengths[queue] = read_backlog(self.context.app, queue).messages
-            return lengths[queue]
-
+        queues = FleetQueues(self.store, self.context.celery.broker, status.now)
         try:
-            found = list(self._look(status, backlog))
+            found = [*self._of_own_queues(status, queues), *self._of_fleet(queues)]
         except Unreachable:
             self._away_since = self._away_since or status.now
             where = our_broker(self.context.settings())
@@ -81,50 +64,126 @@ class ConsumerMonitor(Monitor):
             return [Problem("broker_unreachable", "broker", message)]
         if self._away_since is not None:
             self.excuse(status.now, status.now - self._away_since)
-        self._away_since, self._lengths = None, lengths
+        self._away_since, self._lengths = None, queues.lengths
         return found
 
-    def _look(self, status: SupervisorStatus, backlog: QueueLength) -> Iterator[Problem]:
-        settings, now = self.context.settings(), status.now
+    def _of_own_queues(self, status: SupervisorStatus, queues: FleetQueues) -> Iterator[Problem]:
+        settings = self.context.settings()
         for part, queue in (("jobs", jobs_queue(settings)), ("rounds", rounds_queue(settings))):
-            if self._stands_still(queue, backlog) and status.runs(part):
-                message = f"the {part} worker runs, but {backlog(queue)} jobs wait in {queue}; restart it, or add one"
+            # They are named by our own transport options, and not by the nodes'.
+            waiting = queues.lengths[queue] = read_backlog(self.context.app, queue).messages
+            if self._stands_still(queue, queues) and status.runs(part):
+                message = f"the {part} worker runs, but {waiting} jobs wait in {queue}; restart it, or add one"
                 yield Problem("jobs_behind", queue, message)
 
-        heard = [node for node in heartbeats.read_nodes(self.store).values() if node.heard(now)]
-        yield from on_other_brokers(heard, settings)
-        known, ours = known_queues(self.store, now), our_broker(settings)
-        # A node reports no slots until it is ready.
-        ready = [node for node in heard if node.slots and not node.draining]
-        stalled = [each for node in ready if node.broker == ours and (each := self._stalled(node, known, backlog))]
-        self._received = {node.token: node.received for node in ready}
+    def _of_fleet(self, queues: FleetQueues) -> Iterator[Problem]:
+        settings = self.context.settings()
+        yield from on_other_brokers((node for node in queues.nodes if node.heard(queues.now)), settings)
+        ours = [node for node in queues.ready if node.broker == our_broker(settings)]
+        stalled = [found for node in ours if (found := self._blocked(node, queues) or self._stalled(node, queues))]
+        self._received = {node.token: node.received for node in queues.ready}
         yield from stalled
+        yield from self._deadlocks(queues)
 
-        served = {queue for node in ready for queue in node.queues}
         blamed = {problem.subject for problem in stalled}
-        for queue in [queue for queue in known if queue not in served][:MOST_QUEUES]:
-            last = known[queue]
-            if not (last and last.by in blamed) and self._stands_still(queue, backlog):
+        for queue in queues.unserved[:MOST_QUEUES]:
+            last = queues.last_served.get(queue)
+            if (
+                not (last and last.by in blamed)
+                and self._stands_still(queue, queues)
+                and not self._has_others(queue, queues)
+            ):
                 history = f" (the last was {last.by})" if last else ""
-                message = f"no node consumes the queue {queue}{history}, and it holds {backlog(queue)} waiting"
-                yield Problem("no_consumer", queue, f"{message}; start a worker for it, or purge it")
+                message = f"no node consumes the queue {queue}{history}, and it holds {queues.backlog(queue)} waiting"
+                fix = f"start a worker with `-Q {queue}`, correct the route, or purge the queue"
+                yield Problem("no_consumer", queue, f"{message}. {_served_ones(queue, queues)}; {fix}")
 
-    def _stands_still(self, queue: str, backlog: QueueLength) -> bool:
+    def _stands_still(self, queue: str, queues: FleetQueues) -> bool:
         """A backlog that shrinks has a consumer, though it may be a worker that we cannot see."""
-        return backlog(queue) >= max(1, self._lengths.get(queue, 0))
+        return queues.backlog(queue) >= max(1, self._lengths.get(queue, 0))
 
-    def _stalled(self, node: Node, known: dict[str, Served | None], backlog: QueueLength) -> Problem | None:
+    def _has_others(self, queue: str, queues: FleetQueues) -> bool:
+        """Whether a worker that is no node of ours serves it, such as another app's."""
+        if queues.now >= self._ask_others_at:
+            self._served_by_others = {each for served in queues.ask_other_workers().values() for each in served}
+            self._ask_others_at = queues.now + patience_of(self.context.settings()) / 2
+        return queue in self._served_by_others
+
+    def _work_waits_for(self, node: Node, queues: FleetQueues) -> bool:
+        return holds_unstarted(self.store, node.token) or any(map(queues.backlog, node.queues))
+
+    def _blocked(self, node: Node, queues: FleetQueues) -> Problem | None:
+        if not node.blocked_for:
+            return None
+        if node.pool == "prefork" or not (node.busy or node.other_work):
+            message = f"{node.name} is up, but its consumer has stopped, so it starts no task"
+            waiting = [queue for queue in node.queues if queues.backlog(queue)]
+            message += f" and takes none of the work that waits in {some_of(waiting)}" if waiting else ""
+            return Problem("not_consuming", node.name, f"{message}; restart it")
+        # A task that has the process to itself only keeps a slot busy.
+        if node.busy > 1 or (node.busy < _slots_of(node) > 1 and self._work_waits_for(node, queues)):
+            message = (
+                f"{node.name} is blocked by a task that does not yield, so nothing else runs in its {node.pool} pool"
+            )
+            return Problem("node_blocked", node.name, f"{message}; restart it, and run that task on prefork")
+        return None
+
+    def _stalled(self, node: Node, queues: FleetQueues) -> Problem | None:
         if not node.queues:
-            left = some_of(queue for queue, last in known.items() if last and last.by == node.name)
+            left = some_of(queue for queue, last in queues.last_served.items() if last.by == node.name)
             message = f"{node.name} is up, but consumes no queue{f' (it has left {left})' if left else ''}"
             return Problem("not_consuming", node.name, f"{message}; restart it, or stop it")
         # Outside prefork, one task can keep the whole process from taking another.
         has_room = node.busy < (node.slots if node.pool == "prefork" else 1) and not node.other_work
         if not has_room or node.received != self._received.get(node.token, node.received):
             return None
-        waiting = [queue for queue in node.queues if backlog(queue)]
+        waiting = [queue for queue in node.queues if queues.backlog(queue)]
         # Work that is held for a rate limit or an eta may fill its prefetch.
         if not waiting or holds_unstarted(self.store, node.token):
             return None
         message = f"{node.name} is up and has a free slot, but takes none of the work that waits in {some_of(waiting)}"
         return Problem("not_consuming", node.name, f"{message}; restart it")
+
+    def _deadlocks(self, queues: FleetQueues) -> Iterator[Problem]:
+        for queue, parents in _needed_by_parents(queues).items():
+            waits = queues.backlog(queue) or any(
+                holds_unstarted(self.store, each.token) for each in queues.nodes_of(queue)
+            )
+            if waits and not self._has_others(queue, queues):
+                message = (
+                    f"every slot that serves the queue {queue} is held by a task ({some_of(parents)}) that waits in "
+                    "get() for tasks queued behind it"
+                )
+                fix = (
+                    "start another worker for that queue now, and then use a chain, a chord or a queue for the children"
+                )
+                yield Problem("deadlock", queue, f"{message}; {fix}")
+
+
+def _needed_by_parents(queues: FleetQueues) -> dict[str, set[str]]:
+    """The queues whose every slot waits for tasks that only such slots could run, with the names of those parents."""
+    stuck = {
+        node.token: node.parents for node in queues.ready if node.parents and node.parents.count >= _slots_of(node)
+    }
+
+    def is_stuck(queue: str) -> bool:
+        return (tokens := {node.token for node in queues.nodes_of(queue)}) <= stuck.keys() and bool(tokens)
+
+    while hopeful := [token for token, parents in stuck.items() if not all(map(is_stuck, parents.sent_to))]:
+        stuck = {token: parents for token, parents in stuck.items() if token not in hopeful}
+    needed = defaultdict(set)
+    for parents in stuck.values():
+        for queue in parents.sent_to:
+            needed[queue].update(parents.tasks)
+    return needed
+
+
+def _slots_of(node: Node) -> int:
+    return 1 if node.pool == "solo" else node.slots
+
+
+def _served_ones(queue: str, queues: FleetQueues) -> str:
+    """The nearest in spelling first, since the cause is often a typo."""
+    served = sorted({each for node in queues.ready for each in node.queues})
+    served.sort(key=lambda each: -SequenceMatcher(None, queue, each).ratio())
+    return f"The nodes serve {wording.some_of(served, 8)}" if served else "No node serves any queue"

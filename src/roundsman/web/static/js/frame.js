@@ -26,9 +26,10 @@ export function banners(frame, trouble) {
     const since = frame && ` This is the fleet as it was at ${stamp(frame.now)}.`;
     return h("p.banner.bad", h("span", h("strong", "Not live. "), withCode(capital(trouble)), ".", since));
   }
-  if (!frame?.warning) return null;
+  const noNode = frame?.no_node && h("p.banner.warn", { key: "no-node" }, h("span", frame.no_node));
+  if (!frame?.warning) return noNode || null;
   const action = frame.paused && button("resume_supervision");
-  return h(`p.banner.${frame.paused ? "warn" : "bad"}`, h("span", withCode(frame.warning)), action);
+  return [h(`p.banner.${frame.paused ? "warn" : "bad"}`, h("span", withCode(frame.warning)), action), noNode];
 }
 
 function pulse(frame, trouble) {

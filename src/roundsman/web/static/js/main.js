@@ -9,10 +9,11 @@ import * as board from "./views/board.js";
 import * as dispatch from "./views/dispatch.js";
 import * as health from "./views/health.js";
 import * as nodes from "./views/nodes.js";
+import * as pending from "./views/pending.js";
 import * as session from "./views/session.js";
 import { signIn } from "./views/sign-in.js";
 
-const VIEWS = new Map(Object.entries({ dispatch, health, nodes, session }));
+const VIEWS = new Map(Object.entries({ dispatch, health, nodes, pending, session }));
 // A busy fleet always has news, and must not keep the page redrawing without rest.
 const REST_MS = 500;
 const REST_HIDDEN_MS = 15_000;

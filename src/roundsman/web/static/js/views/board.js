@@ -24,7 +24,9 @@ function headline(data) {
     ? ["bad", `${counted(count, "thing")} ${count === 1 ? "needs" : "need"} you`]
     : data.warning
       ? ["warn", "Nothing is being supervised"]
-      : ["good", "Nothing needs you"];
+      : data.no_node
+        ? ["warn", "No node is running"]
+        : ["good", "Nothing needs you"];
   const { recovering = 0, recovered = 0 } = data.attention.counts;
   const figures = [
     [LIVE.reduce((sum, state) => sum + data.states[state], 0), "live"],

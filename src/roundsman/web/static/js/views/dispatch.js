@@ -6,6 +6,7 @@ import { capital, clock, counted, duration, shortId, stamp } from "../format.js"
 import { badge, dispatchLink, evidence, outside, section, sessionLink, toneOf, withCode } from "../parts.js";
 import { attempts } from "./attempts.js";
 import { concernBadge, concernSummary } from "./concerns.js";
+import { whyPending } from "./pending.js";
 import { agents } from "./session.js";
 
 // These have parts of the page to themselves, with links.
@@ -24,7 +25,7 @@ export function render(data) {
       h(
         "div",
         h("h1", dispatch.task ?? "Dispatch", concern?.left ? concernBadge(concern) : badge(dispatch.state)),
-        h("p.quiet", h("code", dispatch.dispatch_id), ` · attempt ${dispatch.attempt}`, flower(data.in_flower)),
+        h("p.quiet", h("code", dispatch.dispatch_id), ` · attempt ${dispatch.attempt}`, flower(data.in_flower), why(dispatch)),
       ),
       h("div.buttons", data.triggers.map((name) => button(name, dispatch, { primary: name === primary }))),
     ),
@@ -46,6 +47,8 @@ export function render(data) {
     ),
   ];
 }
+
+const why = ({ state, runtime, dispatch_id: id }) => state === "queued" && runtime === "celery" && [" · ", whyPending(id)];
 
 const flower = (href) => href && [" · ", outside(href, "Open in Flower")];
 

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { counted, duration, number, words } from "../format.js";
 import { badge, dispatchLink, laneName, sessionLink, tableHead, tableRows, toneOf } from "../parts.js";
 import { refine } from "../route.js";
+import { whyPending } from "./pending.js";
 
 const TYPING_MS = 120;
 const NO_FILTERS = { q: "", lane: "", task: "", state: "", concern: "" };
@@ -35,7 +36,7 @@ export function fleet(data, query) {
     { key: "fleet", id: "fleet", tabindex: -1 },
     h("div.heading", h("h2", "Fleet"), filters(data, query, filtered)),
     laneChips(data.fleet.counts, query.lane),
-    data.fleet.lanes.length ? lanes(data.fleet) : nothing(filtered),
+    data.fleet.lanes.length ? lanes(data.fleet) : nothing(filtered, query.q?.trim()),
     pager(data.fleet),
     data.unlisted > 0 &&
       h("p.quiet", `${counted(data.unlisted, "older dispatch", "es")} not listed; `, h("code", "roundsman show ID")),
@@ -105,7 +106,10 @@ function latest(row) {
   ];
 }
 
-function nothing(filtered) {
+function nothing(filtered, sought) {
+  if (sought && !/\s/.test(sought)) {
+    return h("p.empty", "Nothing matches. If that is a task id, no worker has received it. ", whyPending(sought));
+  }
   return h("p.empty", filtered ? "Nothing matches." : "No dispatches. A task shows here once a worker has received it.");
 }
 

@@ -1,0 +1,37 @@
+-- Stores a sender's records. Each comes as its name, the seconds until its time is up, its JSON and its message.
+-- Answers how many there was no room for.
+
+local MOST_RECORDS = 1000000
+-- For so long after its time is up a record waits for a supervisor.
+local KEPT_FOR = 7 * 86400
+local RECORD_BYTES = 500
+
+local index = prefix .. 'sent'
+
+local function keep_for(key, seconds)
+  if redis.call('TTL', key) < seconds then redis.call('EXPIRE', key, string.format('%d', seconds)) end
+end
+
+-- Before any other write, which a full Redis would refuse.
+redis.call('ZREMRANGEBYSCORE', index, '-inf', stamp(now - KEPT_FOR))
+local places, bytes = MOST_RECORDS - redis.call('ZCARD', index), room_below(0.75) or math.huge
+local refused, longest = 0, 0
+
+for at = 2, #ARGV, 4 do
+  local name, left, described, message = ARGV[at], tonumber(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3]
+  local record, task_id = split_record(name)
+  local size = RECORD_BYTES + #described + #message
+  if redis.call('DEL', prefix .. 'started:' .. record) == 0 then
+    if places > 0 and size < bytes then
+      local key, lifetime = prefix .. 'sent:' .. task_id, math.ceil(math.max(0, left)) + KEPT_FOR
+      redis.call('HSET', key, record, described, 'message:' .. record, message)
+      keep_for(key, lifetime)
+      redis.call('ZADD', index, stamp(now + left), name)
+      places, bytes, longest = places - 1, bytes - size, math.max(longest, lifetime)
+    else
+      refused = refused + 1
+    end
+  end
+end
+if longest > 0 then keep_for(index, longest) end
+return refused

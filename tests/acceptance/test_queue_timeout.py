@@ -1,0 +1,146 @@
+"""`queue_timeout`: work that does not start in time fails for good, and work that did start is never touched."""
+
+import signal
+
+import pytest
+from celery import chord
+from celery.exceptions import ChordError
+
+from roundsman import DispatchFailed
+from roundsman.store.ledger import send_records
+from tests.support.servers import RedisServer
+from tests.support.waiting import until
+
+
+def recorded(fleet, sent):
+    return send_records.read(fleet.site.store, sent.id)
+
+
+def test_every_waiter_of_work_that_nobody_takes_is_told_and_an_operator_can_requeue_it(fleet):
+    fleet.install_in_sender(queue_timeout=1)
+    node, void = fleet.node(), f"{fleet.queue}-void"
+    astray = fleet.task("gated", "é").set(queue=void, compression="gzip")
+    alone = astray.clone().apply_async(link_error=fleet.task("errback"), serializer="pickle")
+    chain = (astray.clone() | fleet.task("next_step")).apply_async()
+    joined = chord([astray.clone(), fleet.task("next_step")], fleet.task("next_step")).apply_async()
+
+    for sent in (alone, chain):
+        with pytest.raises(DispatchFailed, match=f"queue_timeout of 1s: no node consumes the queue {void}") as failure:
+            fleet.result(sent)
+        assert failure.value.reason == "not_started"
+    with pytest.raises(ChordError):
+        fleet.result(joined)
+    assert fleet.noted("errback")["failed"] == alone.id
+
+    fleet.app.control.add_consumer(void, destination=[node.name], reply=True)
+    fleet.result(fleet.task("next_step").apply_async(queue=void))
+    assert fleet.notes("started") == []
+    fleet.client.requeue(alone.id)
+    fleet.ended(alone)
+    assert fleet.result(alone) == ["é", 2]
+
+
+def test_a_task_that_a_node_holds_past_its_timeout_is_refused_when_its_turn_comes(fleet):
+    node = fleet.node("prefork", 1)
+    fleet.install_in_sender(tasks={"next_step": {"queue_timeout": 2}})
+    fleet.noted("started", fleet.send("gated"))
+    sent = fleet.send("next_step")
+
+    with pytest.raises(DispatchFailed, match=f"{node.name} held it"):
+        fleet.result(sent)
+    fleet.open()
+    until(lambda: f"[{sent.id}] is a copy" in node.output(), "the node to drop it")
+    assert fleet.notes("next_step") == []
+
+
+def test_a_message_that_vanished_with_the_brokers_data_is_answered_and_can_be_requeued(own_fleet, tmp_path_factory):
+    broker = RedisServer(tmp_path_factory.mktemp("broker")).start()
+    try:
+        fleet = own_fleet(broker_url=broker.url)
+        fleet.install_in_sender(queue_timeout=3)
+        sent = fleet.app.send_task("next_step", ["kept"])
+        until(lambda: recorded(fleet, sent), "the record")
+        with fleet.app.connection_for_write() as connection:
+            connection.default_channel.queue_purge(fleet.queue)
+        assert "may have been lost" in fleet.client.why_pending(sent.id).summary
+        fleet.node()
+        fleet.site.up()
+
+        with pytest.raises(DispatchFailed, match="no node received it"):
+            fleet.result(sent)
+        fleet.client.requeue(sent.id)
+        fleet.ended(sent)
+        assert fleet.result(sent) == ["next", "kept"]
+    finally:
+        broker.kill()
+
+
+def test_a_tasks_own_retry_has_the_timeout_too(fleet):
+    fleet.node()
+    sent = fleet.send("retries_elsewhere", f"{fleet.queue}-void")
+
+    with pytest.raises(DispatchFailed, match="queue_timeout of 2s"):
+        fleet.result(sent)
+    fleet.node("solo", 1, "-Q", f"{fleet.queue}-void")
+    fleet.client.requeue(sent.id)
+    fleet.ended(sent)
+    assert [note["headers"] and list(note["headers"]) for note in fleet.notes("started")] == [None, None]
+
+
+def test_work_that_starts_in_time_is_left_alone_wherever_and_however_it_runs(fleet):
+    fleet.install_in_sender(queue_timeout=4)
+    bare = f"{fleet.queue}-bare"
+    fleet.node("prefork", 4)
+    fleet.bare_node("prefork", 2, "-Q", bare)
+    errback = {"link_error": fleet.task("errback")}
+    long = [fleet.task(name).apply_async(**errback) for name in ("gated", "gated_off")]
+    long.append(fleet.task("gated").apply_async(queue=bare, **errback))
+    later = fleet.task("next_step", "eta").apply_async(countdown=6, **errback)
+    silent = [fleet.task("next_step").apply_async(queue=each, ignore_result=True, **errback) for each in (bare, None)]
+
+    assert fleet.result(later) == ["next", "eta"]
+    for sent in (long[-1], silent[0]):
+        fleet.ended(sent, "stopped")
+    fleet.outlast(1)
+    fleet.open()
+    assert [fleet.result(each) for each in long] == [["done", 1]] * 3
+    assert (len(fleet.notes("next_step")), fleet.notes("errback")) == (3, [])
+    assert not any(recorded(fleet, each) for each in (*long, later, *silent))
+
+
+def test_work_that_started_while_the_ledger_was_away_is_left_alone(own_fleet, tmp_path_factory):
+    broker = RedisServer(tmp_path_factory.mktemp("broker")).start()
+    try:
+        fleet = own_fleet(broker_url=broker.url, backend_url=broker.url, durable=True)
+        fleet.install_in_sender(queue_timeout=1)
+        errback = {"link_error": fleet.task("errback")}
+        long = fleet.task("gated").apply_async(**errback)
+        short = fleet.task("next_step").apply_async(ignore_result=True, **errback)
+        until(lambda: recorded(fleet, short), "the records")
+        fleet.site.redis.kill()
+        node = fleet.node()
+        fleet.noted("started"), fleet.noted("next_step")
+        node.signal_all(signal.SIGSTOP)
+        fleet.site.redis.start()
+        node.signal_all(signal.SIGCONT)
+        fleet.site.up()
+
+        fleet.ended(short)
+        fleet.outlast(3)
+        fleet.open()
+        assert (fleet.result(long), fleet.notes("errback")) == (["done", 1], [])
+    finally:
+        broker.kill()
+
+
+def test_a_record_that_was_lost_leads_to_no_verdict(fleet):
+    fleet.node("prefork", 1)
+    fleet.noted("started", fleet.send("gated"))
+    # In another namespace the record is as good as lost.
+    fleet.install_in_sender(queue_timeout=2, namespace=f"lost-{fleet.queue}")
+    sent = fleet.send("gated_in_time")
+    fleet.received(sent)
+
+    fleet.outlast(5)
+    fleet.open()
+    assert fleet.result(sent) == ["done", 1]
