@@ -118,3 +118,21 @@ def test_supervision_is_paused_and_resumed(page, fleet, url):
     press(page, "Resume supervision")
     expect(page.locator(".pulse")).to_contain_text("Supervising")
     assert not listening(fleet.site.store).paused
+
+
+def test_the_search_says_why_a_task_that_no_worker_has_received_is_pending(page, fleet, url):
+    sent = fleet.task("next_step").apply_async(queue="<b>typo")
+    page.goto(url)
+    page.get_by_label("Search").fill(sent.id)
+    page.get_by_role("link", name="Why is it pending?").click()
+    expect(page.locator(".facts")).to_contain_text("It waits in the queue <b>typo, and is the next in it. No worker")
+    fleet.site.redis.client.delete("<b>typo")
+
+
+def test_the_page_says_when_no_node_is_running(page, fleet, url):
+    page.goto(url)
+    for node in fleet.nodes:
+        node.kill()
+    expect(page.locator("#banners")).to_contain_text("No node is running")
+    fleet.node(slots=3)
+    expect(page.locator("#banners")).not_to_contain_text("No node is running")

@@ -11,6 +11,7 @@ from itertools import count
 from random import Random
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from roundsman.core.events.records import Verdict
@@ -19,7 +20,7 @@ from roundsman.core.rules.policy import Policy
 from roundsman.core.state.fleet import fold
 from roundsman.node.consumer.takeover import Takeover
 from roundsman.store.keys import shard_of
-from roundsman.store.ledger import claims, phases, recoveries
+from roundsman.store.ledger import claims, phases, recoveries, send_records
 from roundsman.store.ledger.messages import SHARED, MessageIdentity
 from roundsman.store.ledger.rows import read_field, read_rows
 from roundsman.store.log.streams import LogReader
@@ -67,7 +68,7 @@ class Ledger:
         store.redis.flushdb()
         self.store, self.observed, self.most_sendings = store, observed, most_sendings
         self.takeover = Takeover(None, None, None, SimpleNamespace(by_task={"t": SimpleNamespace(policy=POLICY)}))
-        self.ids, self.messages, self.delivered = {ID}, [], set()
+        self.ids, self.messages, self.delivered, self.overdue = {ID}, [], set(), set()
         self.received, self.running, self.jobs = [], [], []
         self.message_of, self.work_of, self.nesting_of = {}, {}, defaultdict(int)
         self.started, self.committed, self.handed_on = Counter(), {}, set()
@@ -106,18 +107,40 @@ class Ledger:
         self.sendings += 1
         self.messages.append(Message(MessageIdentity(f"tag{next(self.numbers)}"), self.sendings))
 
-    @step(lambda self: True, which=RECENT, patient=BOTH)
-    def deliver(self, which, patient):
-        message = pick(self.messages, which)
+    def _describe(self, message, patient=False):
         identity, use = message.identity, message.identity.use
         aside = ID + (use if use.startswith(SHARED) else SHARED + use)
         self.ids.add(aside)
         facts = {"task_id": ID} if use.startswith(SHARED) else {"shard_aside": shard_of(aside)}
         facts |= {"use": use, "observed": self.observed, "nesting": message.nesting or None, "patience": 30 * patient}
         dispatch_id = aside if "task_id" in facts else ID
-        delivery = delivery_of(
-            dispatch_id, f"t{next(self.numbers)}", identity.mark, identity.attempt, identity.leg, **facts
-        )
+        token = f"t{next(self.numbers)}"
+        return delivery_of(dispatch_id, token, identity.mark, identity.attempt, identity.leg, **facts)
+
+    def _begin_replacement(self, message):
+        if message.nesting > self.nesting_of[message.work]:
+            self.nesting_of[message.work], self.charged[message.work] = message.nesting, 0
+            self.progress[message.work].clear()
+
+    @step(lambda self: True, which=RECENT)
+    def be_overdue(self, which):
+        """Its send record may have outlived its start."""
+        message, drops = pick(self.messages, which), read_counts(self.store)
+        unreceived = self._describe(message)
+        self.overdue.add(message)
+        unreceived.record, unreceived.queue_timeout = send_records.name_of(unreceived.token, ID), 1
+        send_records.write(self.store, [(unreceived.record, -1, msgspec.json.encode(unreceived), b"message")])
+        assert send_records.open_overdue(self.store, 1) == 1
+        assert read_counts(self.store) == drops
+        self.work_of |= dict.fromkeys((unreceived.use, SHARED + unreceived.use), message.work)
+        own = [row for row in self.rows.values() if self.work_of.get(row.use) == message.work]
+        if any(row.waits_since and row.nesting == message.nesting for row in own):
+            self._begin_replacement(message)
+
+    @step(lambda self: True, which=RECENT, patient=BOTH)
+    def deliver(self, which, patient):
+        message = pick(self.messages, which)
+        identity, delivery = message.identity, self._describe(message, patient)
         receipt = claims.receive(self.store, delivery, b"message")
         if receipt.decision == "orphan":
             row = self.rows[receipt.dispatch_id]
@@ -126,7 +149,9 @@ class Ledger:
             receipt = claims.receive(self.store, delivery, b"message")
 
         runs = receipt.decision in ("run", "revived")
-        is_no_copy = message not in self.delivered and not (identity.attempt and self.was_recovered)
+        is_no_copy = message not in self.delivered and not (
+            self.was_recovered and (identity.attempt or message in self.overdue)
+        )
         assert runs or not (self.observed or is_no_copy), receipt
         self.delivered.add(message)
         self.drops += bool(receipt.why)
@@ -136,9 +161,7 @@ class Ledger:
             delivery.attempt, delivery.leg, delivery.use = receipt.attempt, receipt.leg, receipt.use
             self.message_of[delivery.token], self.work_of[delivery.use] = message, message.work
             self.received.append(delivery)
-            if message.nesting > self.nesting_of[message.work]:
-                self.nesting_of[message.work], self.charged[message.work] = message.nesting, 0
-                self.progress[message.work].clear()
+            self._begin_replacement(message)
 
     @step(lambda self: self.received, which=RECENT)
     def claim(self, which):

@@ -29,7 +29,7 @@ class Transition(NamedTuple):
 _LIVE: tuple[Phase, ...] = ("sending", "queued", "running", "handed", "finishing")
 
 TRANSITIONS = (
-    Transition("receive", (None, "settled"), ("queued",), "A node receives a new message"),
+    Transition("receive", (None, "settled"), ("queued",), "A node receives a new message, or one is overdue"),
     Transition("receive", ("sending", "running", "handed"), ("queued",), "It receives a resend, retry or replacement"),
     Transition("receive", ("finishing", "answering"), ("queued",), "It receives a message that we had given up on"),
     Transition("receive", ("running", "handed"), ("sending",), "It receives the retry of a suspended task"),
