@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -12,33 +11,30 @@ from msgspec import Struct
 from roundsman.core.state.changes import Change
 from roundsman.core.state.lifecycle import State
 from roundsman.core.times import NEVER
-from roundsman.core.views import Answer, DispatchView, FleetView, SessionView, session_view
-from roundsman.core.views.base import View, moment
+from roundsman.core.views import Answer, DispatchView, FleetView, SessionView
+from roundsman.core.views.base import AlarmView
 from roundsman.core.views.pending import PendingView
+from roundsman.core.views.report import NightReport
 from roundsman.errors import BadInput
 from roundsman.settings import load_settings
 from roundsman.store.connection import Store
-from roundsman.store.fleet import fleet_state, views
+from roundsman.store.fleet import fleet_state, lookup, views
 from roundsman.store.log import listening
 from roundsman.store.log.changes import ChangeReader
-from roundsman.store.supervisor.alarms import open_alarms
+from roundsman.store.supervisor import alarms
+from roundsman.supervisor.choosing import Chosen, choose
+from roundsman.supervisor.monitoring.report import USUAL_SPAN, read_report
 
 States = str | Iterable[str] | None
 """One state or several, in any of their spellings; `live` and `ended` stand for all such states."""
+Many = Iterable[str | Chosen | DispatchView | dict[str, Any]]
+"""Ids; or what was shown of dispatches, each of which is then acted on only if it is still so."""
 
 
 class Page(Struct, frozen=True):
     dispatches: list[DispatchView]
     next: str | None
     """Give this as `after` for the following page. None on the last."""
-
-
-class AlarmView(View, kw_only=True):
-    code: str
-    subject: str
-    message: str
-    at: datetime
-    dispatch_id: str | None
 
 
 class Client:
@@ -77,7 +73,7 @@ class Client:
         from roundsman.supervisor.pending import why_pending
 
         with self._redis() as store:
-            return why_pending(store, task_id)
+            return why_pending(store, lookup.resolve(store, task_id))
 
     def dispatches(
         self, *, state: States = None, task: str | None = None, limit: int = 100, after: str | None = None
@@ -91,8 +87,7 @@ class Client:
 
     def session(self, session_id: str) -> SessionView | None:
         with self._redis() as store:
-            session = fleet_state.read_sessions(store, [session_id]).get(session_id)
-            return session_view(session, store.now(), store.settings.stale_after) if session else None
+            return next(iter(views.view_sessions(store, fleet_state.read_sessions(store, [session_id]).values())), None)
 
     def counts(self, *, task: str | None = None) -> dict[State, int]:
         """How many dispatches are in each state."""
@@ -102,16 +97,30 @@ class Client:
     def alarms(self) -> list[AlarmView]:
         """Those that are open, the newest first."""
         with self._redis() as store:
-            return [
-                AlarmView(
-                    code=each.code,
-                    subject=each.subject,
-                    message=each.message,
-                    at=moment(each.at),
-                    dispatch_id=each.dispatch_id,
-                )
-                for each in open_alarms(store)
-            ]
+            return views.read_alarms(store)
+
+    def acknowledge(self, code: str, subject: str | None = None) -> int:
+        """Take open alarms off the list of what needs a person, until they are raised anew. Gives how many."""
+        with self._redis() as store:
+            return len(alarms.acknowledge(store, code, [] if subject is None else [subject]))
+
+    def report(self, since: float | str = USUAL_SPAN) -> NightReport:
+        """What `roundsman report --json` prints. `since` is a duration back from now, or a time."""
+        with self._redis() as store:
+            return read_report(store, since)
+
+    def select(
+        self,
+        *,
+        state: States = "failed",
+        task: str | None = None,
+        reason: str | None = None,
+        node: str | None = None,
+        since: float | str | None = None,
+    ) -> list[Chosen]:
+        """Those that pass a filter, for `requeue_many`, `cancel_many` or `dismiss_many`. It changes nothing."""
+        with self._redis() as store:
+            return choose(store, state or (), task, reason, node, since)
 
     def digest(self) -> str:
         """Of all fleet state. `roundsman replay` gives the same for the same events."""
@@ -140,7 +149,7 @@ class Client:
             listening.resume(store)
 
     # The triggers. Each waits for the supervisor's answer. With `attempt`, it acts only if that is still the latest.
-    # `reason` is a note of your own, for the record.
+    # `reason` is a note of your own, for the record. With `seen`, from a view, it acts only if that is still true.
 
     def watch(self, dispatch_id: str, **target: object) -> Answer:
         """Supervise a worker that something else started. Takes the arguments of `roundsman.tasks.watch`."""
@@ -156,26 +165,54 @@ class Client:
         """With no id, checks every live dispatch."""
         return self._send("check", dispatch_id=dispatch_id)
 
-    def compact_and_resume(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("compact_and_resume", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def compact_and_resume(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("compact_and_resume", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
 
-    def requeue(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("requeue", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def requeue(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("requeue", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
 
-    def fail(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("fail", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def fail(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("fail", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
 
-    def suspend(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("suspend", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def suspend(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("suspend", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
 
-    def resume(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("resume", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def resume(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("resume", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
 
-    def stop(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("stop", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def stop(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("stop", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
 
-    def cancel(self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None) -> Answer:
-        return self._send("cancel", dispatch_id=dispatch_id, attempt=attempt, reason=reason)
+    def cancel(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("cancel", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
+
+    def dismiss(
+        self, dispatch_id: str, attempt: int | None = None, *, reason: str | None = None, seen: str | None = None
+    ) -> Answer:
+        return self._send("dismiss", dispatch_id=dispatch_id, attempt=attempt, reason=reason, seen=seen)
+
+    def requeue_many(self, dispatches: Many, *, reason: str | None = None) -> Answer:
+        return self._send_many("requeue", dispatches, reason)
+
+    def cancel_many(self, dispatches: Many, *, reason: str | None = None) -> Answer:
+        return self._send_many("cancel", dispatches, reason)
+
+    def dismiss_many(self, dispatches: Many, *, reason: str | None = None) -> Answer:
+        return self._send_many("dismiss", dispatches, reason)
 
     def health_report(
         self, window: float | str = "24h", *, task: str | None = None, schedules: dict[str, float | str] | None = None
@@ -187,6 +224,23 @@ class Client:
         from roundsman.supervisor.jobs.triggers import send
 
         return send(self._store.settings, name, **{key: value for key, value in arguments.items() if value is not None})
+
+    def _send_many(self, name: str, dispatches: Many, reason: str | None) -> Answer:
+        from roundsman.supervisor.jobs.many import summed_up
+        from roundsman.supervisor.jobs.triggers import send_many
+
+        if isinstance(dispatches, str):
+            raise BadInput(f"{name}_many takes a list of ids; for one, use {name}")
+        shown = [
+            {"dispatch_id": each}
+            if isinstance(each, str)
+            else each
+            if isinstance(each, dict)
+            else {"dispatch_id": each.dispatch_id, "seen": each.seen}
+            for each in dispatches
+        ]
+        parts = list(send_many(self._store.settings, name, shown, reason))
+        return summed_up(name, *([each for part in parts for each in part[key]] for key in ("acted", "declined")))
 
     @contextmanager
     def _redis(self) -> Iterator[Store]:

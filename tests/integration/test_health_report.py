@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -28,7 +29,7 @@ def remember(store):
     def keep(hours_ago, state="completed", *, task="scout", started=True, **fields):
         at = store.now() - hours_ago * HOUR
         row = Summary(f"{task} {hours_ago}", task, state, at, at if started else None, at + 60, **fields)
-        history.keep(store.redis, store.keys, 0, [(at + 60, row)])
+        history.keep(SimpleNamespace(store=store, pipe=store.redis), 0, [(at + 60, row)])
 
     return keep
 

@@ -1,7 +1,7 @@
 import pytest
 
 from roundsman.errors import RoundsmanError
-from roundsman.store.fleet import briefs, fleet_state
+from roundsman.store.fleet import fleet_state, relatives
 from roundsman.store.fleet.views import read_digest
 from roundsman.store.keys import shard_of
 from roundsman.store.log import shards, streams
@@ -36,7 +36,7 @@ def test_wrong_state_and_wrong_indexes_are_put_right(store, reducer):
     store.redis.hset(fleet_state.states_key(store.keys, "dispatches", shard_of("ghost")), "ghost", "{")
     store.redis.zadd(fleet_state.index_key(store.keys, "queued"), {fleet_state.index_entry(1, "d2"): 0})
     store.redis.zadd(fleet_state.heard_key(store.keys, "live", shard_of("d3")), {"d3": store.now()})
-    store.redis.sadd(briefs.children_key(store.keys, "d1"), "d2")
+    store.redis.sadd(relatives.key(store.keys, "d1"), "d2")
     rebuild(store)
     assert (read_digest(store), fleet_state.count_by_state(store)) == (offline_digest(EVENTS), counts)
     assert (fleet_state.children_of(store, "d1"), len(fleet_state.live_dispatch_ids(store))) == ([], 18)

@@ -17,7 +17,9 @@ from roundsman.store.ledger import claims, recoveries, send_records
 from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity, unpack
 from roundsman.store.ledger.rows import read_field, read_row
 from roundsman.store.ledger.send_records import Unwritten
+from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.faults import read_counts
+from roundsman.store.nodes.heartbeats import Node
 from tests.support.deliveries import delivery_of
 from tests.support.waiting import until
 
@@ -188,3 +190,17 @@ def test_records_leave_a_quarter_of_a_limited_redis_to_the_fleet(store):
     store.redis.config_set("maxmemory", int(1.2 * store.redis.info("memory")["used_memory"]))
     assert write(store, message()) == 1
     assert send_records.read(store, "t") is None
+
+
+def test_a_node_that_took_an_overdue_message_unheard_is_asked_for_the_tasks_own_options(store):
+    write(store, delivery := message())
+    send_records.open_overdue(store, 10)
+    assert claims.claim(store, delivery).decision == "run"
+    node = Node(token="n", name="n", host="h", pool="prefork", broker="b")
+    assert heartbeats.beat(store, node, [(delivery, True)]).orders == ["register"]
+
+    described = msgspec.structs.replace(delivery, running=True, late=True, policy='{"task":{"rerun":true}}')
+    assert claims.receive(store, described, b"message").decision == "run"
+    row = read_row(store, "t")
+    assert (row.phase, row.late, row.declared.task) == ("running", True, {"rerun": True})
+    assert heartbeats.beat(store, node, [(delivery, True)]).orders == [""]

@@ -85,7 +85,7 @@ def folding(store):
 
     def be_present():
         while True:
-            for part in ("beat", "jobs"):
+            for part in ("beat", "jobs", "rounds"):
                 presence.say_present(store, part, "here")
             if stop.wait(presence.EVERY):
                 return

@@ -38,7 +38,16 @@ def no_settings(tmp_path, monkeypatch):
 @pytest.mark.parametrize("section", OFFERED)
 def test_it_is_still_offered(section):
     present = set(surface.SECTIONS[section]())
-    assert [line for line in OFFERED[section] if line not in present] == []
+    assert [line for line in OFFERED[section] if present.isdisjoint(that_keep(line))] == []
+
+
+def that_keep(promise):
+    """A command that takes any number of arguments still takes the one that it required."""
+    yield promise
+    if promise.startswith("roundsman "):
+        yield promise.replace("takes an argument", "takes many arguments").replace(
+            "requires (dispatch_id)", "requires ()"
+        )
 
 
 def test_a_file_may_still_hold_every_setting(tmp_path):

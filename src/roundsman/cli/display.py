@@ -34,8 +34,8 @@ def line(text: object, style: str = "") -> Text:
     return Text(one_line("" if text is None else str(text)), style)
 
 
-def state_text(state: str) -> Text:
-    return Text(state, _STYLES.get(state, "cyan"))
+def state_text(state: str, label: str | None = None) -> Text:
+    return Text(label or state, _STYLES.get(state, "cyan"))
 
 
 def table(*headings: str, whole: int) -> Table:

@@ -8,14 +8,11 @@ import msgspec
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.core.events.intake import export_event
 from roundsman.core.events.records import Event
-from roundsman.core.times import format_duration, format_time, parse_duration, parse_time
-from roundsman.errors import BadInput
+from roundsman.core.times import format_duration, format_time, parse_since
 from roundsman.store.connection import Store
+from roundsman.store.fleet import lookup
 from roundsman.store.log.rejected import read_counts, read_rejected
 from roundsman.store.log.streams import LogReader
-
-_LONGEST_AGE = 1e9
-"""A larger number of seconds is a time, not an age."""
 
 
 @click.command()
@@ -38,11 +35,11 @@ def events(
     if rejected and (dispatch_id or session or follow):
         raise click.UsageError("--rejected goes with --since and --json only.")
     with open_store() as store:
-        start = _start(since, store.now())
+        start = parse_since(since, store.now()) if since else 0.0
         if rejected:
             _print_rejected(store, start, as_json)
             return
-        reader = LogReader(store, dispatch_id, session)
+        reader = LogReader(store, dispatch_id and lookup.resolve(store, dispatch_id), session)
         reader.skip_to(start)
         output = sys.stdout.buffer
         for event in reader.follow() if follow else reader.read():
@@ -50,17 +47,6 @@ def events(
             if follow:
                 output.flush()
         output.flush()
-
-
-def _start(since: str | None, now: float) -> float:
-    if since is None:
-        return 0.0
-    try:
-        if (age := parse_duration(since)) < _LONGEST_AGE:
-            return now - age
-    except BadInput:
-        pass
-    return parse_time(since)
 
 
 def _print_rejected(store: Store, start: float, as_json: bool) -> None:

@@ -10,11 +10,12 @@ from roundsman.cli.options import config_option, one_line
 from roundsman.errors import RoundsmanError
 
 _MODULES = {
-    "cancel": "triggers",
+    "cancel": "many",
     "check": "triggers",
     "compact": "triggers",
     "dashboard": "dashboard",
     "demo": "demo",
+    "dismiss": "many",
     "doctor": "doctor",
     "events": "events",
     "fail": "triggers",
@@ -24,7 +25,8 @@ _MODULES = {
     "probe": "probe",
     "rebuild": "rebuild",
     "replay": "replay",
-    "requeue": "triggers",
+    "report": "report",
+    "requeue": "many",
     "resume": "triggers",
     "run": "node",
     "screen": "screen",

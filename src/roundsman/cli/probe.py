@@ -50,6 +50,7 @@ def probe(
 
 def _probe_dispatch(dispatch_id: str) -> dict[str, Any]:
     # Celery takes long to import, and a look at a terminal never needs it.
+    from roundsman.store.fleet import lookup
     from roundsman.store.supervisor import presence
     from roundsman.supervisor.app import App
     from roundsman.supervisor.context import Context
@@ -59,7 +60,7 @@ def _probe_dispatch(dispatch_id: str) -> dict[str, Any]:
 
     with open_store() as store:
         context = Context(App(lambda: store.settings))
-        [case] = facts.gather(context, [dispatch_id])
+        [case] = facts.gather(context, [dispatch_id := lookup.resolve(store, dispatch_id)])
         if case.row and case.row.target and not case.row.ended and presence.hosts_of(store, "jobs"):
             # Only the process that serves its host is sure to see the terminal as the watch does.
             return send(store.settings, "probe", dispatch_id=dispatch_id)

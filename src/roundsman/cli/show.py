@@ -13,12 +13,14 @@ from roundsman.core.views import DispatchView, pending, wording
 from roundsman.core.views.pending import PendingView
 from roundsman.errors import UnknownDispatch
 from roundsman.store.connection import Store
-from roundsman.store.fleet import views
+from roundsman.store.fleet import lookup, views
 from roundsman.store.log.listening import listening, not_listening
+from roundsman.supervisor import details
 
 _STYLES = {
     "queued": "",
     "started": "",
+    "retried": "",
     "verdict": "bold yellow",
     "recovery": "bold green",
     "declined": "bold",
@@ -38,15 +40,18 @@ def show(dispatch_id: str, as_json: bool) -> None:
             dispatch = views.read_dispatch(store, dispatch_id)
         except UnknownDispatch as error:
             unheard = "" if heard.reducers else ", and no supervisor is running to add any (`roundsman up`)"
-            return _show_unreceived(_why_pending(store, dispatch_id), f"{error}{unheard}", as_json=as_json)
+            return _show_unreceived(
+                _why_pending(store, lookup.resolve(store, dispatch_id)), f"{error}{unheard}", as_json=as_json
+            )
         if as_json:
             return print_json(dispatch)
         unstarted = dispatch.state == "queued" and dispatch.runtime == "celery"
-        why = _why_pending(store, dispatch_id) if unstarted else None
+        why = _why_pending(store, dispatch.dispatch_id) if unstarted else None
+        known = details.facts(store, dispatch)
     console = open_console()
     if warning:
         console.print(line(warning, "bold yellow"), "", sep="\n")
-    return console.print(_facts(dispatch, why), "", _timeline(dispatch), sep="\n")
+    return console.print(_facts(dispatch, known, why), "", _timeline(dispatch), sep="\n")
 
 
 def _why_pending(store: Store, task_id: str) -> PendingView:
@@ -82,14 +87,16 @@ def _add_why(facts: Table, view: PendingView, told: Container[str] = ()) -> None
             facts.add_row(name, line(value))
 
 
-def _facts(dispatch: DispatchView, why: PendingView | None) -> RenderableType:
+def _facts(dispatch: DispatchView, known: list[tuple[str, str]], why: PendingView | None) -> RenderableType:
     facts = _table("Dispatch", dispatch.dispatch_id)
-    facts.add_row("State", Text.assemble(state_text(dispatch.state), f", attempt {dispatch.attempt}"))
+    facts.add_row(
+        "State", Text.assemble(state_text(dispatch.state, wording.state(dispatch)), f", attempt {dispatch.attempt}")
+    )
     if dispatch.needs_person:
         facts.add_row("Needs a person", line(dispatch.needs_person, "bold red"))
     if why:
-        _add_why(facts, why, told=dict(wording.facts(dispatch)))
-    for name, value in wording.facts(dispatch):
+        _add_why(facts, why, told=dict(known))
+    for name, value in known:
         facts.add_row(name, line(value))
     if dispatch.probe and dispatch.probe.evidence and dispatch.ended_at is None:
         facts.add_row("", _quoted(dispatch.probe.evidence))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
+from datetime import datetime
 
 import click
 from rich.console import Group, RenderableType
@@ -14,20 +14,21 @@ from roundsman.cli.options import config_option, json_option, open_store, print_
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.lifecycle import STATES, State
 from roundsman.core.state.session_agents import MAIN
-from roundsman.core.views import DispatchView, FleetView, dispatch_view, fleet_view
-from roundsman.core.views.wording import counted, duration
+from roundsman.core.views import DispatchView, SessionView, dispatch_view, wording
+from roundsman.core.views.base import moment
+from roundsman.core.views.report import describe_group, grouped, needing
+from roundsman.core.views.wording import counted, duration, some_of
 from roundsman.errors import Unreachable
 from roundsman.store.connection import Store
-from roundsman.store.fleet import fleet_state, memory, views
-from roundsman.store.log.listening import listening, not_listening
+from roundsman.store.fleet import fleet_state, memory, selection, views
+from roundsman.store.log.listening import listening
 from roundsman.store.log.rejected import read_counts
-from roundsman.store.nodes.heartbeats import no_node_running
 from roundsman.store.supervisor.alarms import open_alarms
+from roundsman.supervisor.monitoring.warnings import warnings
 
 ROWS = 30
 REFRESH = 1.0
-_MAY_NEED_A_PERSON: tuple[State, ...] = ("awaiting_input", "suspended", "failed")
-_MOST_SEARCHED = 1000
+_FEWEST_TO_GROUP = 3
 _WIDE = 120
 
 
@@ -46,9 +47,7 @@ def status(states: tuple[str, ...], task: str | None, limit: int | None, follow:
             _show(store, lambda: Group(*_report(store, wanted, task, limit or ROWS)), follow)
             return
         heard = listening(store)
-        for warning in filter(
-            None, (not_listening(heard), no_node_running(store, heard.now), _short_record(store, heard.now))
-        ):
+        for warning in filter(None, (*warnings(store, heard), _short_record(store, heard.now))):
             click.echo(f"roundsman: {warning}", err=True)
         print_json(views.read_fleet(store, wanted, task, limit))
         while follow:
@@ -77,7 +76,7 @@ def _show(store: Store, report: Callable[[], RenderableType], follow: bool) -> N
 
 def _report(store: Store, states: set[State], task: str | None, limit: int) -> Iterator[RenderableType]:
     heard = listening(store)
-    for warning in filter(None, (not_listening(heard), no_node_running(store, heard.now))):
+    for warning in warnings(store, heard):
         yield from (line(warning, "bold yellow"), "")
     yield from _for_a_person(store, states, task, heard.now, limit)
 
@@ -103,7 +102,9 @@ def _report(store: Store, states: set[State], task: str | None, limit: int) -> I
     if sessions := fleet_state.read_sessions(store, ids).values():
         total = len(sessions) if filtered else fleet_state.count_sessions(store)
         yield from ("", line(counted(total, "session"), "bold"))
-        yield _sessions(fleet_view((), sessions, heard.now, store.settings.stale_after))
+        yield _sessions(
+            views.view_sessions(store, sorted(sessions, key=lambda each: each.session_id)), moment(heard.now)
+        )
         yield from _more(total - len(sessions))
     yield from _unused_events(store)
     if short := _short_record(store, heard.now):
@@ -113,14 +114,29 @@ def _report(store: Store, states: set[State], task: str | None, limit: int) -> I
 def _for_a_person(
     store: Store, states: set[State], task: str | None, now: float, limit: int
 ) -> Iterator[RenderableType]:
-    rows = [(line(each.subject), line(each.code, "red"), now - each.at, each.message) for each in open_alarms(store)]
-    for state in filter(states.__contains__, _MAY_NEED_A_PERSON):
-        for dispatch in islice(fleet_state.find_dispatches(store, [state], task), _MOST_SEARCHED):
-            view = dispatch_view(dispatch, now)
-            if view.needs_person:
-                rows.append(
-                    (line(view.dispatch_id), state_text(state), now - dispatch.attempt.since, view.needs_person)
-                )
+    alarms = open_alarms(store)
+    rows = [
+        (line(each.subject), line(each.code, "red"), now - each.at, each.message)
+        for each in alarms
+        if not each.acknowledged_at
+    ]
+    needing_one = [needing(each) for each in selection.needing_a_person(store, states, task)]
+    for group in grouped(needing_one):
+        if group.count >= _FEWEST_TO_GROUP and group.state == "failed":
+            what, kind = line(counted(group.count, "dispatch", "es")), state_text(group.state)
+            rows.append((what, kind, now - group.latest_at.timestamp(), describe_group(group)))
+            continue
+        alike = (
+            each
+            for each in needing_one
+            if (each.task, each.state, each.reason) == (group.task, group.state, group.reason)
+        )
+        rows += [
+            (line(each.name or each.dispatch_id), state_text(each.state), now - each.at, each.detail or "")
+            for each in alike
+        ]
+    if known := [f"{each.code} {each.subject}" for each in alarms if each.acknowledged_at]:
+        yield from (line(f"Acknowledged, and still open: {some_of(known, 5)}", "dim"), "")
     if rows:
         listed = table("WHAT", "", "FOR", "WHY", whole=3)
         for subject, kind, lasted, why in rows[:limit]:
@@ -143,9 +159,11 @@ def _dispatches(dispatches: list[DispatchView]) -> RenderableType:
     wide = open_console().width >= _WIDE
     listed = table("ID", "STATE", "QUIET", *(("RAN", "TASK", "LATEST") if wide else ("TASK",)), whole=4 if wide else 3)
     for each in dispatches:
-        state = Text.assemble(state_text(each.state), f" #{each.attempt}" if each.attempt > 1 else "")
+        state = Text.assemble(
+            state_text(each.state, wording.state(each)), f" #{each.attempt}" if each.attempt > 1 else ""
+        )
         quiet = duration(each.activity.quiet_seconds if each.activity else None)
-        task, latest = line(each.task), _latest(each)
+        task, latest = line(" ".join(filter(None, (each.task, each.name and f"({each.name})")))), _latest(each)
         rest = (
             (duration(each.elapsed_seconds), task, latest) if wide else (Text("\n").join(filter(None, (task, latest))),)
         )
@@ -165,16 +183,16 @@ def _latest(dispatch: DispatchView) -> Text:
     return line((dispatch.detail or dispatch.progress or "")[:60])
 
 
-def _sessions(view: FleetView) -> RenderableType:
+def _sessions(sessions: list[SessionView], now: datetime) -> RenderableType:
     listed = table("SESSION, AGENT", "LANE", "FOR", "WORK", whole=3)
-    for session in view.sessions:
-        since = duration((view.now - (session.since or view.now)).total_seconds())
+    for session in sessions:
+        since = duration((now - (session.since or now)).total_seconds())
         issues = sorted({agent.issue_ref for agent in session.agents if agent.issue_ref})
         work = ", ".join(filter(None, (counted(session.tool_call_count, "call"), *issues, session.branch)))
         listed.add_row(line(session.session_id), state_text(session.lane), since, line(work))
         for agent in session.agents if session.ended_at is None else ():
             if agent.key != MAIN and agent.lane != "done":
-                since = duration((view.now - agent.since).total_seconds())
+                since = duration((now - agent.since).total_seconds())
                 work = ", ".join(filter(None, (counted(agent.tool_call_count, "call"), agent.last_tool)))
                 listed.add_row(Text.assemble("  ", line(agent.key)), state_text(agent.lane), since, line(work))
     return listed

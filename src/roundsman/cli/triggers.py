@@ -4,8 +4,7 @@ import click
 
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.errors import UnknownDispatch
-from roundsman.store.fleet.fleet_state import read_dispatches
-from roundsman.store.ledger.rows import read_row
+from roundsman.store.fleet import lookup
 from roundsman.supervisor.jobs import handlers
 from roundsman.supervisor.jobs.triggers import send
 
@@ -13,7 +12,7 @@ from roundsman.supervisor.jobs.triggers import send
 def trigger(name: str, as_json: bool, dispatch_id: str | None, *, known: bool = True, **arguments: object) -> None:
     """Send it and print its answer. With `known`, the id must be on record."""
     with open_store() as store:
-        if known and dispatch_id and not (read_row(store, dispatch_id) or read_dispatches(store, [dispatch_id])):
+        if known and dispatch_id and not lookup.is_on_record(store, dispatch_id := lookup.resolve(store, dispatch_id)):
             raise UnknownDispatch.of(dispatch_id)
     given = {key: value for key, value in {"dispatch_id": dispatch_id, **arguments}.items() if value is not None}
     answer = send(store.settings, name, **given)
@@ -48,9 +47,7 @@ def check(dispatch_id: str | None, as_json: bool) -> None:
 
 
 compact = _acting("compact", "compact_and_resume")
-requeue = _acting("requeue", "requeue")
 fail = _acting("fail", "fail")
 suspend = _acting("suspend", "suspend")
 resume = _acting("resume", "resume")
 stop = _acting("stop", "stop")
-cancel = _acting("cancel", "cancel")

@@ -19,6 +19,7 @@ from roundsman.store.connection import NotAnswering, without_password
 from roundsman.store.nodes import heartbeats
 from roundsman.supervisor.jobs.triggers import require_broker
 from roundsman.supervisor.jobs.veto import load_hook
+from roundsman.supervisor.monitoring.notices.schedule import schedule_of
 from roundsman.supervisor.monitoring.notices.targets import check_targets
 from roundsman.supervisor.parts import PARTS, run_part
 
@@ -95,6 +96,7 @@ def up(
 def _check_settings(settings: Settings, chosen: list[str]) -> None:
     if chosen != ["host"]:
         check_targets(settings.notices)
+        schedule_of(settings.notices)
     if settings.before_requeue and "jobs" in chosen:
         load_hook(settings.before_requeue)
 

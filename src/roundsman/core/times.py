@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from roundsman.errors import BadInput
@@ -41,6 +42,20 @@ def format_duration(seconds: float) -> str:
     parts = [(days, "d"), (hours, "h"), (minutes, "m"), (rest, "s")]
     first = next(index for index, (count, _) in enumerate(parts) if count)
     return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
+
+
+def parse_since(value: float | str, now: float) -> float:
+    """A time, or a duration back from `now`."""
+    with suppress(BadInput):
+        # A larger number of seconds is a time.
+        if (age := parse_duration(value)) < 1e9:
+            return now - age
+    try:
+        return parse_time(value)
+    except BadInput:
+        raise BadInput(
+            f'{value!r:.40} is no duration or time; write one like "12h" or "2026-03-01T22:00:00Z"'
+        ) from None
 
 
 def parse_time(value: object) -> float:

@@ -10,6 +10,7 @@ from roundsman.runtimes.queues import our_broker
 from roundsman.settings import Settings, config_path
 from roundsman.store.connection import broker_address
 from roundsman.supervisor.jobs.veto import load_hook
+from roundsman.supervisor.monitoring.notices.schedule import schedule_of
 from roundsman.supervisor.monitoring.notices.targets import check_targets, targets_of
 
 TRANSPORT_NAMES = ("global_keyprefix", "priority_steps", "sep")
@@ -26,6 +27,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
     yield from _check_senders(settings)
     try:
         check_targets(settings.notices)
+        schedule_of(settings.notices)
     except RoundsmanError as error:
         yield refused("notices", error)
     else:

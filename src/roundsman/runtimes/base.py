@@ -83,6 +83,16 @@ class Runtime:
         """What keeps it from being compacted just now, and is no reason to requeue it."""
         return None
 
+    @staticmethod
+    def names_a_restart(row: Row) -> bool:
+        """Whether it was given the means to start again, which any host can tell."""
+        return True
+
+    @staticmethod
+    def facts(row: Row) -> list[tuple[str, str]]:
+        """Where a watched worker is, for a person."""
+        return []
+
     def cannot_restart(self, row: Row) -> str | None:
         """Why not, if it cannot. A stuck attempt is then left alone, and an alarm is raised."""
         return None

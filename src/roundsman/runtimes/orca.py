@@ -72,6 +72,15 @@ class OrcaRuntime(TerminalRuntime):
     def keyboard(self, row: Row, terminal: Terminal) -> Keyboard:
         return _OrcaKeyboard(self._orca, _target(row), self.rules(), self.store.now)
 
+    @staticmethod
+    def names_a_restart(row: Row) -> bool:
+        return bool(_target(row).agent) and _target(row).supervised
+
+    @staticmethod
+    def facts(row: Row) -> list[tuple[str, str]]:
+        target = _target(row)
+        return [("Terminal", f"{target.terminal}, on {row.host}"), ("Orca's task", target.task)]
+
     def cannot_restart(self, row: Row) -> str | None:
         target = _target(row)
         if not target.agent:

@@ -1,6 +1,7 @@
 """Attempts that run in a tmux pane which something else started."""
 
 import os
+import shlex
 import shutil
 import time
 from collections import defaultdict
@@ -14,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from roundsman.agents.base import Terminal
+from roundsman.core.events.redaction import redact
 from roundsman.core.rules.screens import Rules
 from roundsman.errors import BadInput
 from roundsman.runtimes.terminals import pane_processes
@@ -130,6 +132,19 @@ class TmuxRuntime(TerminalRuntime):
 
     def keyboard(self, row: Row, terminal: Terminal) -> Keyboard:
         return _PaneKeyboard(_target(row), terminal, self.rules(), self.store.now)
+
+    @staticmethod
+    def names_a_restart(row: Row) -> bool:
+        return bool(_target(row).restart)
+
+    @staticmethod
+    def facts(row: Row) -> list[tuple[str, str]]:
+        target = _target(row)
+        return [
+            ("Pane", f"{target.pane} in the tmux session {target.session}, on {row.host}"),
+            ("Folder", target.cwd),
+            ("Command", redact(shlex.join(target.restart)) or "none to restart it with"),
+        ]
 
     def cannot_restart(self, row: Row) -> str | None:
         return _target(row).cannot_restart(self.store.settings)

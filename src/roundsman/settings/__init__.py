@@ -48,6 +48,10 @@ class Notices(Section):
     resolved: bool = False
     """Also say when an alarm is cleared."""
     retry_for: Duration = 24 * HOUR
+    report: str | None = None
+    """When the report is sent: a cron line, or an interval."""
+    timezone: str = "UTC"
+    """Of that cron line."""
 
 
 class Orca(Section):
@@ -66,6 +70,8 @@ class Settings(Section):
     stale_after: Duration = 900.0
     lateness: Duration = 900.0
     screen_rules: list[str] = []
+    show_rounds: bool = True
+    """Whether Flower is told of some routine probes and checks."""
     celery: dict[str, Any] = {}
     defaults: Annotated[Options, "options"] = {}
     tasks: dict[str, Options] = {}

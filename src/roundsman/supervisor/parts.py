@@ -17,6 +17,7 @@ from roundsman.supervisor import upkeep
 from roundsman.supervisor.app import host_queue, jobs_queue, rounds_queue
 from roundsman.supervisor.context import Context, context_of
 from roundsman.supervisor.monitoring.notices.relay import Relay
+from roundsman.supervisor.monitoring.notices.schedule import send_report_when_due
 from roundsman.supervisor.monitoring.watchdog.chords import ChordMonitor
 from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor
 from roundsman.supervisor.monitoring.watchdog.discovery import QueueDiscovery
@@ -104,6 +105,10 @@ def _overdue(context: Context) -> upkeep.Routine:
     return partial(upkeep.open_overdue, context)
 
 
+def _reporter(context: Context) -> upkeep.Routine:
+    return partial(send_report_when_due, context)
+
+
 def _pinger(context: Context) -> upkeep.Routine:
     return partial(ping_silent_nodes, context)
 
@@ -116,7 +121,7 @@ PARTS = {
     "jobs": Part(
         _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue),
         (),
-        (ProcessMonitor, ConsumerMonitor, QueueDiscovery, ChordMonitor, NodeMonitor, _pinger, Relay),
+        (ProcessMonitor, ConsumerMonitor, QueueDiscovery, ChordMonitor, NodeMonitor, _pinger, Relay, _reporter),
     ),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
     "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _MONITORS),

@@ -102,7 +102,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         self._recent = max(0.0, self._recent - elapsed * _BUSY_AFTER / 2) + bool(ids)
         self._recent = min(self._recent, 2.0 * _BUSY_AFTER)
         queue = rounds_queue(self._context.settings())
-        if len(ids) > min(FEW, self._allowance):
+        if len(ids) > (min(FEW, self._allowance) if self._context.settings().show_rounds else 0):
             self._context.send(f"{duty}_batch", queue, dispatch_ids=ids)
             self._waiting += 1
             return

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp
 
 from roundsman.client import Client
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch
+from roundsman.supervisor.monitoring.report import USUAL_SPAN
 from roundsman.web.access import AccessControl
 from roundsman.web.actions import act
 from roundsman.web.change_listener import ChangeListener
@@ -59,9 +60,11 @@ def create_app(pages: Pages, client: Client, token: str | None = None) -> ASGIAp
         Route("/", lambda _request: FileResponse(_STATIC / "index.html")),
         Route("/healthz", healthz),
         Route("/api/board", page(lambda given: pages.fleet(_query(given)))),
-        Route("/api/dispatch", page(lambda given: pages.dispatch(given.get("id", "")))),
+        Route("/api/dispatch", page(lambda given: pages.dispatch(given.get("id", ""), _query(given).page))),
         Route("/api/pending", page(lambda given: pages.pending(given.get("id", "")))),
         Route("/api/session", page(lambda given: pages.session(given.get("id", "")))),
+        Route("/api/selection", page(lambda given: pages.selection(_query(given)))),
+        Route("/api/report", page(lambda given: pages.report(given.get("since") or USUAL_SPAN))),
         Route("/api/nodes", page(lambda _given: pages.nodes())),
         Route("/api/health", page(lambda given: pages.health(given.get("window", "24h")))),
         Route("/api/news", news),

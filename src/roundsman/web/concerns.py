@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
+from roundsman.core.rules.attention import reason_of
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.views import DispatchView, RecoveryView, VerdictView, wording
 from roundsman.core.views.base import View, moment
@@ -36,7 +36,8 @@ def concern_of(dispatch: Dispatch, view: DispatchView) -> Concern | None:
     verdict = view.verdicts[-1] if view.verdicts else None
     current = verdict if verdict and verdict.attempt == view.attempt else None
     if dispatch.ended:
-        found = _of_an_ending(view, current)
+        if found := _of_an_ending(view, current):
+            found.reason = reason_of(dispatch)
     else:
         found = _of_a_wait(dispatch, view) or _of_a_verdict(dispatch, view, current)
     if found is None and verdict and any(each.done and each.action in _RECOVERY_WORDS for each in view.recoveries):
@@ -47,29 +48,22 @@ def concern_of(dispatch: Dispatch, view: DispatchView) -> Concern | None:
     return found
 
 
-def triggers_for(view: DispatchView) -> list[str]:
-    """Those that can apply in its state. The supervisor has the last word, and says why when it declines."""
-    if view.runtime is None or view.state == "completed":
-        return []
-    if view.ended_at:
-        return ["requeue"]
-    compact = ["compact_and_resume"] if view.activity and view.state != "suspended" else []
-    hold = "resume" if view.state == "suspended" else "suspend"
-    unwatch = [] if view.runtime == "celery" else ["unwatch"]
-    return ["probe", "check", *compact, hold, "requeue", "stop", "cancel", "fail", *unwatch]
-
-
 def _of_an_ending(view: DispatchView, verdict: VerdictView | None) -> Concern | None:
     own = [each for each in view.recoveries if each.attempt == view.attempt]
-    ending = next((each for each in reversed(own) if each.done and each.action == "fail"), None)
     if own and own[-1].action == "answer" and not own[-1].done:
         found = _concern("pending", "Answer pending", view, verdict)
         found.left = "Its waiters have not been told yet. Start a worker that serves this task, and it will tell them."
-    elif ending and ending.reason not in (BY_OPERATOR, "failed"):
-        found = _concern("failed", "Failed for good", view, verdict)
-        found.left, found.offers = "Mend the cause, then requeue it with a full budget.", ["requeue"]
-    else:
+    elif not view.needs_person:
         return None
+    elif view.state == "completed":
+        found = _concern("waiting", "Asked you", view, None)
+        found.why, found.done = _sentence(f"it {view.needs_person}"), "Its result was returned."
+        found.left, found.offers = f"Answer it: `roundsman reply {view.name or view.dispatch_id} TEXT`", ["dismiss"]
+    else:
+        by_us = any(each.done and each.action == "fail" for each in own)
+        found = _concern("failed", "Failed for good" if by_us else "Failed", view, verdict if by_us else None)
+        found.why = found.why if by_us else f"It {view.needs_person}"
+        found.left, found.offers = "Mend the cause, then requeue it with a full budget.", ["requeue", "dismiss"]
     found.at = view.since
     return found
 
@@ -79,14 +73,14 @@ def _of_a_wait(dispatch: Dispatch, view: DispatchView) -> Concern | None:
         return None
     attempt, probe = dispatch.attempt, view.probe
     found = _concern("waiting", "Waits for you", view, None)
-    found.why = _sentence(f"it {'is ' if view.needs_person.startswith('suspended') else ''}{view.needs_person}")
+    found.why = _sentence(f"it {'is ' if view.state == 'suspended' and not attempt.limit else ''}{view.needs_person}")
     said = attempt.limit or attempt.prompt
     if probe and probe.status == "stall":
         found.at, found.evidence = probe.probed_at, probe.evidence
     elif said:
         found.at, found.evidence = moment(said.at), said.detail
     if attempt.limit or view.state == "suspended":
-        found.kind, found.title = "held", "Usage limit" if attempt.limit else "Suspended"
+        found.kind, found.title = "held", "Usage limit" if attempt.limit else wording.state(view).capitalize()
         found.left = "Restore the quota, then let it go on." if attempt.limit else "Resume it when it may go on."
         found.offers = ["resume" if view.state == "suspended" else "requeue"] if view.runtime else []
     else:

@@ -12,7 +12,9 @@ from msgspec.structs import asdict
 from roundsman.core.events.records import Reason
 from roundsman.core.state.lifecycle import State
 from roundsman.core.views.base import moment, span
+from roundsman.core.views.report import Group, Member, grouped
 from roundsman.store.supervisor.alarms import OpenAlarm
+from roundsman.supervisor.choosing import Chosen
 from roundsman.web.concerns import FOR_A_PERSON, Concern
 from roundsman.web.row_cache import Snapshot
 from roundsman.web.rows import LANES, DispatchRow, SessionRow
@@ -36,6 +38,9 @@ class Query(Struct, frozen=True):
     """Words that must all occur."""
     lane: str = ""
     task: str = ""
+    node: str = ""
+    reason: str = ""
+    """What it ended of, or the latest verdict on it."""
     state: State | Literal[""] = ""
     concern: str = ""
     """One kind of concern, `person` for all that need one, or `handled` for the rest."""
@@ -50,7 +55,9 @@ def attention(snapshot: Snapshot, alarms: list[OpenAlarm]) -> Json:
     urgent.sort(key=lambda each: FOR_A_PERSON.index(each[1].kind))
     handled = [each for each in troubled if not each[1].left]
     handled.sort(key=lambda each: each[1].kind != "recovering")
-    alarms = [alarm for alarm in alarms if not _is_listed(alarm, snapshot)]
+    acknowledged = [alarm for alarm in alarms if alarm.acknowledged_at]
+    alarms = [alarm for alarm in alarms if not alarm.acknowledged_at and not _is_listed(alarm, snapshot)]
+    failures = _other_failures(snapshot)
     return {
         "open_alarms": len(alarms),
         "alarms": [asdict(alarm) | {"at": moment(alarm.at)} for alarm in alarms[:MOST_ALARMS]],
@@ -58,7 +65,28 @@ def attention(snapshot: Snapshot, alarms: list[OpenAlarm]) -> Json:
         "for_a_person": len(urgent),
         "concerns": [_card(*each) for each in _grouped(urgent)[:MOST_CONCERNS]],
         "handled": [_card(*each) for each in handled[:MOST_HANDLED]],
+        "acknowledged": [f"{alarm.code} {alarm.subject}" for alarm in acknowledged[:MOST_ALARMS]],
+        "failures": sum(group.count for group in failures),
+        "failure_groups": failures[:MOST_HANDLED],
     }
+
+
+def selection(snapshot: Snapshot, query: Query, now: float) -> list[Chosen]:
+    """All that the list shows for a query, on every page of it. The oldest first."""
+    rows = [
+        row
+        for lane, row in _matching(snapshot, query, now)
+        if isinstance(row, DispatchRow) and query.lane in ("", lane)
+    ]
+    return [row.chosen for row in sorted(rows, key=_newest)]
+
+
+def _other_failures(snapshot: Snapshot) -> list[Group]:
+    """Tasks' own exceptions. An operator who has failed a dispatch knows of it."""
+    rows = (row for row in snapshot.dispatches.values() if "dismiss" in row.chosen.actions)
+    own = (row for row in rows if not (row.concern and row.concern.left) and row.chosen.reason != "failed")
+    members = (Member(row.since, row.id, row.task, row.state, row.chosen.reason, row.latest, row.name) for row in own)
+    return sorted(grouped(members), key=lambda group: -group.count)
 
 
 def lanes(snapshot: Snapshot, query: Query, now: float) -> Json:
@@ -96,8 +124,9 @@ def _grouped(urgent: list[tuple[DispatchRow, Concern]]) -> list[tuple[DispatchRo
 
 
 def _card(row: DispatchRow, concern: Concern, more: int = 0) -> Json:
-    about = {"dispatch_id": row.id, "task": row.task, "attempt": row.attempt, "node": row.node}
-    return about | {"concern": concern, "more": more}
+    about = {"dispatch_id": row.id, "task": row.task, "attempt": row.attempt, "node": row.node, "name": row.name}
+    shown = {"state": row.state, "seen": row.chosen.seen, "warning": row.chosen.warning}
+    return about | shown | {"concern": concern, "offers": concern.offers, "more": more}
 
 
 def _is_listed(alarm: OpenAlarm, snapshot: Snapshot) -> bool:
@@ -115,7 +144,7 @@ def _matching(snapshot: Snapshot, query: Query, now: float) -> Iterator[tuple[st
         lane = row.lane or (session.lane_at(now) if session else "running")
         # A session may lag behind the dispatch that it hosts, or end before it.
         yield "running" if not row.lane and lane in ("unknown", "queued", "done") else lane, row
-    if not (query.task or query.state or query.concern):
+    if not (query.task or query.state or query.concern or query.node or query.reason):
         for session in snapshot.sessions.values():
             if session.alone and _has_all(session.words, words):
                 yield session.lane_at(now), session
@@ -128,6 +157,10 @@ def _has_all(text: str, words: list[str]) -> bool:
 def _filtered(rows: Iterable[DispatchRow], query: Query) -> Iterable[DispatchRow]:
     if query.task:
         rows = [row for row in rows if row.task == query.task]
+    if query.node:
+        rows = [row for row in rows if row.node == query.node]
+    if query.reason:
+        rows = [row for row in rows if row.chosen.reason == query.reason and not row.dismissed]
     if query.state:
         rows = [row for row in rows if row.state == query.state]
     if query.concern:
@@ -141,9 +174,12 @@ def _line(row: DispatchRow | SessionRow, snapshot: Snapshot, now: float) -> Json
     if isinstance(row, SessionRow):
         session: SessionRow | None = row
         line |= {"subject": "session", "elapsed_seconds": span(row.first_at, row.ended_at or now)}
+        line["since"] = moment(row.ended_at or row.first_at)
     else:
         session = snapshot.sessions.get(row.session_id or "")
-        line |= {"subject": "dispatch", "elapsed_seconds": span(row.started_at, row.ended_at or now)}
+        ran = None if row.ran is None else round(row.ran + row.ticking * max(0.0, now - row.ran_at), 3)
+        line |= {"subject": "dispatch", "elapsed_seconds": ran, "since": moment(row.since), "chosen": row.chosen}
+        line |= {"name": row.name, "label": row.label}
         line |= {"task": row.task, "state": row.state, "attempt": row.attempt, "node": row.node}
         line["concern"] = row.concern and {"kind": row.concern.kind, "reason": row.concern.reason}
     if session:

@@ -7,20 +7,27 @@ from urllib.parse import quote
 
 from roundsman.core.health.columns import columns_of
 from roundsman.core.health.rows import Schedule
+from roundsman.core.rules.attention import may_be_dismissed
 from roundsman.core.times import parse_duration
-from roundsman.core.views import DispatchView, SessionView, dispatch_view, pending, session_view, wording
+from roundsman.core.views import DispatchView, SessionView, dispatch_view, pending, wording
 from roundsman.core.views.base import moment, span
+from roundsman.core.views.report import describe_totals, group_detail
 from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.store.connection import Store
-from roundsman.store.fleet import fleet_state, views
-from roundsman.store.log.listening import Listening, listening, not_listening
+from roundsman.store.fleet import fleet_state, lookup, views
+from roundsman.store.ledger.rows import read_row, read_rows
+from roundsman.store.log.listening import Listening, listening
 from roundsman.store.nodes.heartbeats import Node, no_node_running, read_nodes
-from roundsman.store.supervisor import presence
 from roundsman.store.supervisor.alarms import open_alarms
+from roundsman.supervisor import details
+from roundsman.supervisor.choosing import chosen
+from roundsman.supervisor.jobs.offers import offered
 from roundsman.supervisor.monitoring.health import report_from_history
+from roundsman.supervisor.monitoring.report import read_report
+from roundsman.supervisor.monitoring.warnings import not_supervising
 from roundsman.supervisor.pending import why_pending
 from roundsman.web import fleet_page
-from roundsman.web.concerns import concern_of, triggers_for
+from roundsman.web.concerns import concern_of
 from roundsman.web.fleet_page import Json, Query
 from roundsman.web.row_cache import RowCache
 
@@ -47,34 +54,63 @@ class Pages:
         heard, states, alarms = listening(self.store), fleet_state.count_by_state(self.store), open_alarms(self.store)
         stored = sum(states.values())
         snapshot = self._rows.refresh(heard, stored)
+        attention = fleet_page.attention(snapshot, alarms)
+        rows = read_rows(self.store, [card["dispatch_id"] for card in attention["concerns"]])
+        for card in attention["concerns"]:
+            possible = [*offered(self.store, rows.get(card["dispatch_id"])), "dismiss"]
+            card["offers"] = [name for name in card["offers"] if name in possible]
         return self._common_fields(heard) | {
             "states": states,
             "unlisted": max(0, stored - len(snapshot.dispatches)),
-            "attention": fleet_page.attention(snapshot, alarms),
+            "attention": attention,
             "fleet": fleet_page.lanes(snapshot, query, heard.now),
         }
 
-    def dispatch(self, dispatch_id: str) -> Json:
+    def selection(self, query: Query) -> Json:
         heard = listening(self.store)
+        snapshot = self._rows.refresh(heard, sum(fleet_state.count_by_state(self.store).values()))
+        return {"dispatches": fleet_page.selection(snapshot, query, heard.now)}
+
+    def dispatch(self, dispatch_id: str, page: int = 1) -> Json:
+        """`page` is of its children, and of its chord's members."""
+        heard, dispatch_id = listening(self.store), lookup.resolve(self.store, dispatch_id)
         dispatch = fleet_state.read_dispatches(self.store, [dispatch_id]).get(dispatch_id)
         if dispatch is None:
             raise UnknownDispatch(
                 f"no dispatch has the id {dispatch_id!r:.100}; an ended one goes after retention.ended"
             )
         view = dispatch_view(dispatch, heard.now, fleet_state.children_of(self.store, dispatch_id))
-        in_flower = self._flower and view.runtime == "celery"
+        in_flower, members = self._flower and view.runtime == "celery", details.chord_members(self.store, dispatch_id)
+        pages = max(1, -(-max(len(view.children), len(members)) // MOST_RELATIVES))
+        start = (min(max(page, 1), pages) - 1) * MOST_RELATIVES
+        ancestors = self._ancestors(view)
         return self._common_fields(heard) | {
             "dispatch": view,
+            "label": wording.state(view),
+            "endings": [wording.ending(each) for each in view.attempts],
             "concern": concern_of(dispatch, view),
-            "triggers": triggers_for(view),
-            "facts": wording.facts(view),
+            "triggers": offered(self.store, read_row(self.store, dispatch_id))
+            + ["dismiss"] * may_be_dismissed(dispatch),
+            "caution": chosen(dispatch).warning,
+            "facts": details.facts(self.store, view),
             "timeline": wording.timeline(view),
             "alarms": [each.message for each in open_alarms(self.store) if each.dispatch_id == dispatch_id],
-            "sessions": self._sessions(view.session_ids[::-1], heard.now),
-            "ancestors": self._ancestors(view),
-            "children": self._relatives(view.children),
+            "sessions": self._sessions(view.session_ids[::-1]),
+            "ancestors": ancestors[-MOST_ANCESTORS:],
+            "earlier_ancestor": ancestors[0] if len(ancestors) > MOST_ANCESTORS else None,
+            "children": self._relatives(view.children[start:]),
+            "members": self._relatives(members[start:]),
+            "member_count": len(members),
+            "relatives": {"page": start // MOST_RELATIVES + 1, "pages": pages},
             "in_flower": f"{self._flower}/task/{quote(dispatch_id, safe='')}" if in_flower else None,
         }
+
+    def report(self, since: str) -> Json:
+        report = read_report(self.store, since)
+        groups = {name: getattr(report, name) for name in ("needs_person", "failed", "recovered")}
+        said = {name: [group_detail(group) for group in each] for name, each in groups.items()}
+        summary = describe_totals(report.totals) or "nothing ran"
+        return self._common_fields(listening(self.store)) | {"report": report, "details": said, "summary": summary}
 
     def pending(self, task_id: str) -> Json:
         """Every open page asks again and again, and a search costs the broker much."""
@@ -90,9 +126,13 @@ class Pages:
 
     def session(self, session_id: str) -> Json:
         heard = listening(self.store)
-        if not (found := self._sessions([session_id], heard.now)):
+        if not (found := self._sessions([session_id])):
             raise UnknownDispatch(f"no session has the id {session_id!r:.100}; one goes after retention.sessions")
-        return self._common_fields(heard) | {"session": found[0], "dispatches": self._relatives(found[0].dispatch_ids)}
+        return self._common_fields(heard) | {
+            "session": found[0],
+            "dispatches": self._relatives(found[0].dispatch_ids),
+            "children": self._relatives(found[0].children),
+        }
 
     def nodes(self) -> Json:
         heard = listening(self.store)
@@ -116,15 +156,9 @@ class Pages:
             "namespace": self.store.settings.namespace,
             "flower": self._flower,
             "paused": heard.paused,
-            "warning": not_listening(heard) or self._missing_part(),
+            "warning": not_supervising(self.store, heard),
             "no_node": no_node_running(self.store, heard.now),
         }
-
-    def _missing_part(self) -> str | None:
-        if missing := [part for part in ("beat", "jobs") if not presence.hosts_of(self.store, part)]:
-            parts = f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'}"
-            return f"The supervisor's {parts} not running, so nothing is recovered. Start it with `roundsman up`."
-        return None
 
     def _report(self, window: str) -> Json:
         report = report_from_history(self.store, window=parse_duration(window), schedules=self._schedules)
@@ -135,15 +169,14 @@ class Pages:
         ]
         return {"window": window, "windows": WINDOWS, "report": report, "columns": columns}
 
-    def _sessions(self, ids: list[str], now: float) -> list[SessionView]:
-        found = fleet_state.read_sessions(self.store, ids).values()
-        return [session_view(each, now, self.store.settings.stale_after) for each in found]
+    def _sessions(self, ids: list[str]) -> list[SessionView]:
+        return views.view_sessions(self.store, fleet_state.read_sessions(self.store, ids).values())
 
     def _ancestors(self, view: DispatchView) -> list[Json]:
-        """The eldest first. Producers name parents as they like, so the line may go round."""
+        """The eldest first, and one more than is shown. Producers name parents as they like, so the line may go round."""
         line: list[Json] = []
         seen, parent = {view.dispatch_id}, view.parent
-        while parent and parent.dispatch_id and parent.dispatch_id not in seen and len(line) < MOST_ANCESTORS:
+        while parent and parent.dispatch_id and parent.dispatch_id not in seen and len(line) <= MOST_ANCESTORS:
             seen.add(parent.dispatch_id)
             found = self._relatives([parent.dispatch_id])
             line.insert(0, found[0] if found else {"dispatch_id": parent.dispatch_id})

@@ -18,6 +18,7 @@ MOST_ENDED = 20_000
 """Of ended dispatches, of failed ones besides, and of sessions: the latest so many. Every live dispatch is held."""
 TRIM_AFTER = 60.0
 """Retention drops things with nothing being heard, so the ids are listed again this often."""
+_LONGEST_IN_THE_INBOX = 60.0
 RELOAD_AFTER = 900.0
 """`roundsman rebuild` changes things with nothing being heard, so all is read again this often."""
 
@@ -37,7 +38,9 @@ class RowCache:
         self._store = store
         self._lock = threading.Lock()
         self._snapshot = Snapshot()
-        self._heard_until: list[float] = []
+        self._read_from: list[float] = []
+        """By shard: whatever has yet to be folded counts as heard of no sooner than this."""
+        self._last: Listening | None = None
         self._trim_at = self._reload_at = 0.0
 
     def refresh(self, heard: Listening, stored: int) -> Snapshot:
@@ -53,8 +56,22 @@ class RowCache:
                 self._trim_at = began + TRIM_AFTER
             else:
                 self._snapshot = self._caught_up(heard.now)
-            self._heard_until = heard.heard_until
+            self._advance(heard)
             return self._snapshot
+
+    def _advance(self, heard: Listening) -> None:
+        """An event counts from when it reached the inbox, and may still wait in its shard long after that.
+
+        So `heard_until` can be trusted only once the shard has been folded up to the moment at which it was read.
+        """
+        last = self._last or heard
+        read_from = self._read_from or [until - _LONGEST_IN_THE_INBOX for until in heard.heard_until]
+        self._read_from = [
+            until if until >= heard.now else before if until >= last.now else kept
+            for until, before, kept in zip(heard.heard_until, last.heard_until, read_from, strict=True)
+        ]
+        if min(heard.heard_until) >= last.now or self._last is None:
+            self._last = heard
 
     def _listed(self, known: Snapshot, now: float) -> Snapshot:
         """Just what the indexes list, reading only what is not `known`."""
@@ -67,7 +84,7 @@ class RowCache:
         return Snapshot(dispatches, _among(known.sessions, ids) | self._sessions(ids - known.sessions.keys(), now))
 
     def _caught_up(self, now: float) -> Snapshot:
-        store, since, known = self._store, self._heard_until, self._snapshot
+        store, since, known = self._store, self._read_from, self._snapshot
         dispatches = self._dispatches({*heard_since(store, "live", since), *heard_since(store, "ended", since)}, now)
         sessions = self._sessions(heard_since(store, "sessions", since), now)
         return Snapshot(known.dispatches | dispatches, known.sessions | sessions)

@@ -6,7 +6,8 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.lifecycle import State
 from roundsman.core.state.sessions import Session
 from roundsman.core.times import NEVER
-from roundsman.core.views import dispatch_view, session_view
+from roundsman.core.views import dispatch_view, session_view, wording
+from roundsman.supervisor.choosing import Chosen, chosen
 from roundsman.web.concerns import Concern, concern_of
 
 LANES = (
@@ -25,7 +26,6 @@ class DispatchRow(Struct, kw_only=True, gc=False):
     attempt: int
     node: str | None
     first_at: float
-    started_at: float | None
     ended_at: float | None
     active_at: float | None
     latest: str | None
@@ -34,6 +34,16 @@ class DispatchRow(Struct, kw_only=True, gc=False):
     lane: str | None
     """None while it is at work, when its session has the say."""
     words: str
+    name: str | None
+    label: str
+    """Its state in words."""
+    dismissed: bool
+    since: float
+    ran: float | None
+    """Up to `ran_at`; from then on it grows while `ticking`."""
+    ran_at: float
+    ticking: bool
+    chosen: Chosen
 
 
 class SessionRow(Struct, kw_only=True, gc=False):
@@ -68,14 +78,21 @@ def dispatch_row(dispatch: Dispatch, now: float) -> DispatchRow:
         attempt=view.attempt,
         node=view.node,
         first_at=dispatch.first_at,
-        started_at=attempt.started_at,
         ended_at=attempt.ended_at,
         active_at=attempt.clocks.active_at if view.activity else None,
         latest=latest and latest[:200],
         concern=concern,
         session_id=view.session_ids[-1] if view.session_ids else None,
         lane="done" if dispatch.ended else _LANE_OF_STATE.get(view.state),
-        words=_words(view.dispatch_id, view.task, view.node, view.state, latest, *about),
+        words=_words(view.dispatch_id, view.name, view.task, view.node, view.state, latest, *about),
+        name=view.name,
+        label=wording.state(view),
+        dismissed=view.dismissed,
+        since=attempt.since,
+        ran=view.elapsed_seconds,
+        ran_at=now,
+        ticking=not dispatch.ended and attempt.leg_started_at is not None,
+        chosen=chosen(dispatch),
     )
 
 

@@ -125,9 +125,9 @@ def test_slots_follow_the_zone_through_a_change_of_clocks():
     assert judged(starts, nine, now="2026-03-09T13:10Z").adherence == 3 / 4
 
 
-@pytest.mark.parametrize(("both_days", "flags"), [(True, []), (False, ["stale"])])
-def test_celery_needs_both_day_fields_to_match_and_cron_either(both_days, flags):
-    first_monday = Schedule(task="scout", cron="0 9 1-7 * 1", both_days=both_days)
+@pytest.mark.parametrize(("of_beat", "flags"), [(True, []), (False, ["stale"])])
+def test_celery_needs_both_day_fields_to_match_and_cron_either(of_beat, flags):
+    first_monday = Schedule(task="scout", cron="0 9 1-7 * 1", of_beat=of_beat)
     assert codes(judged(mornings(2), first_monday)) == flags
 
 

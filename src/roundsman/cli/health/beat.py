@@ -42,7 +42,7 @@ def _schedule(entry: Any, app: Celery) -> Schedule:
     if isinstance(when, schedules.crontab):
         # A crontab with a clock of its own follows that clock's zone.
         zone = (when.nowfun().tzinfo if when.nowfun else None) or app.timezone
-        schedule = Schedule(task=task, cron=_expression(when), zone=zone, both_days=True)
+        schedule = Schedule(task=task, cron=_expression(when), zone=zone, of_beat=True)
         check_cron(schedule)
         return schedule
     if isinstance(when, schedules.schedule):

@@ -13,7 +13,19 @@ from roundsman.core.state import dispatches, lifecycle, sessions
 from roundsman.core.times import format_time
 from roundsman.errors import BadInput
 
-SUPERVISOR_KINDS = frozenset({Kind.PROBE, Kind.VERDICT, Kind.RECOVERY, Kind.DROPPED, Kind.ALARM, Kind.GAP, Kind.ROUND})
+SUPERVISOR_KINDS = frozenset(
+    {
+        Kind.PROBE,
+        Kind.VERDICT,
+        Kind.RECOVERY,
+        Kind.DROPPED,
+        Kind.LEG_ENDED,
+        Kind.REFILLED,
+        Kind.ALARM,
+        Kind.GAP,
+        Kind.ROUND,
+    }
+)
 KNOWN_KINDS = dispatches.KINDS | sessions.KINDS | SUPERVISOR_KINDS
 
 TIMES = ("ts", "received_at", "resets_at", "not_before")

@@ -43,7 +43,18 @@ class Kind:
     RECORDED = "output.recorded"
     """`outputs` and `memories`, for the health report."""
 
+    HELD = "suspension.held"
+    """A task that was asked to suspend has come to a call of `run`, and waits there."""
+    NAMED = "run.named"
+    """A person calls the dispatch `name`."""
+    ASKED = "run.asked"
+    """An agent's run ends needing a person. `status` is `question` or `permission`, and `detail` an excerpt."""
+
     # Only the supervisor writes these.
+    LEG_ENDED = "leg.ended"
+    """`detail` is why the task went back to its queue, such as the cause of its own retry."""
+    REFILLED = "budget.refilled"
+    """It has `count` requeues back."""
     PROBE = "probe.changed"
     VERDICT = "check.verdict"
     RECOVERY = "recovery"
@@ -209,6 +220,8 @@ class Event(Record, kw_only=True):
     policy: Declared | None = None
     not_before: float | None = None
     """A queued or parked attempt is not expected to start sooner."""
+    chord_body: str | None = None
+    """The task id of the body of the chord that it is in."""
 
     probe: Probe | None = None
     verdict: Verdict | None = None

@@ -13,13 +13,14 @@ def run_of(summary: Summary) -> Run:
     timed_out = summary.state == "failed" and limited
     outcome = "failed" if timed_out else outcome_of(summary.state, reason)
     return Run(
-        id=summary.dispatch_id,
+        id=summary.run_id,
         task=summary.task or UNNAMED,
         outcome=outcome,
         live=outcome == "open",
         queued_at=summary.queued_at,
         started_at=summary.started_at,
         ended_at=summary.ended_at,
+        waited=summary.waited,
         reason=reason,
         hit_limit=timed_out,
         outputs=summary.outputs,

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 FlagCode = Literal[
+    "needs_person",
     "none_settled",
     "all_failed",
     "timeouts",

@@ -41,6 +41,8 @@ class Run(Struct, kw_only=True, gc=False):
     queued_at: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
+    waited: float = 0.0
+    """Between its start and its end, for a retry or a requeue."""
     reason: str = ""
     says_timeout: bool = False
     """Its status calls it a timeout, whatever the reason says."""
@@ -61,7 +63,7 @@ class Run(Struct, kw_only=True, gc=False):
     def duration(self) -> float | None:
         if self.started_at is None or self.ended_at is None or self.ended_at < self.started_at:
             return None
-        return self.ended_at - self.started_at
+        return self.ended_at - self.started_at - self.waited
 
     def is_timeout_shaped(self, limit: float) -> bool:
         if self.outcome != "failed":
@@ -80,8 +82,9 @@ class Schedule(Struct, frozen=True, kw_only=True):
     interval: float | None = None
     cron: str | None = None
     zone: tzinfo = UTC
-    both_days: bool = False
-    """Celery fires when day of month and day of week both match; cron fires when either does."""
+    of_beat: bool = False
+    """Celery fires when day of month and day of week both match, and cron when either does. They also differ in the
+    nights when the clocks change."""
     last_dispatch_at: float | None = None
     enabled: bool = True
 

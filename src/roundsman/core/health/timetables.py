@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice, pairwise
 from statistics import median_low
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from roundsman.errors import BadInput
 _NEARLY = 0.25
 """The part of an interval by which a time may be off."""
 _MOST_SLACK = 300.0
+_A_CHANGE = timedelta(hours=2)
+"""No clock is put forward or back by more."""
 _SLOTS_AHEAD = 8
 """Enough to tell the usual interval of a schedule that has had no slot yet."""
 
@@ -95,10 +97,36 @@ def check_cron(schedule: Schedule) -> None:
 
 
 def _slots(schedule: Schedule, moment: float, *, reverse: bool = False) -> Iterator[float]:
-    slots = CronSim(schedule.cron or "", datetime.fromtimestamp(moment, schedule.zone), reverse=reverse)
-    if schedule.both_days:
-        slots.day_and = True
-    return (slot.timestamp() for slot in slots)
+    start = datetime.fromtimestamp(moment, schedule.zone)
+    if not schedule.of_beat:
+        return (slot.timestamp() for slot in CronSim(schedule.cron or "", start, reverse=reverse))
+    # An hour that comes twice has its slots the first time, so `moment` may lie an hour off on the wall clock.
+    walls = _on_the_wall(schedule, start.replace(tzinfo=None) + (_A_CHANGE if reverse else -_A_CHANGE), reverse=reverse)
+    slots = (_instant(schedule, wall) for wall in walls if _beat_keeps(schedule, wall))
+    return (slot for slot in slots if (slot < moment if reverse else slot > moment))
+
+
+def _on_the_wall(schedule: Schedule, start: datetime, *, reverse: bool = False) -> Iterator[datetime]:
+    slots = CronSim(schedule.cron or "", start, reverse=reverse)
+    slots.day_and = True
+    return slots
+
+
+def _instant(schedule: Schedule, wall: datetime) -> float:
+    """A time that the clocks skip counts by the offset before, so 02:30 is 03:30."""
+    return wall.replace(tzinfo=schedule.zone, fold=0).timestamp()
+
+
+def _beat_keeps(schedule: Schedule, wall: datetime) -> bool:
+    """Beat looks for each slot from the wall time of its last run, so a run that the clocks moved on passes some by."""
+    slot = wall - 2 * _A_CHANGE
+    if _instant(schedule, wall) - _instant(schedule, slot) >= (wall - slot).total_seconds():
+        return True
+    while (slot := next(_on_the_wall(schedule, slot))) < wall:
+        slot = datetime.fromtimestamp(_instant(schedule, slot), schedule.zone).replace(tzinfo=None)
+        if slot >= wall:
+            return False
+    return True
 
 
 def _slack(interval: float) -> float:

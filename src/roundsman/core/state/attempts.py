@@ -12,6 +12,7 @@ from roundsman.core.state.lifecycle import TERMINAL, State
 
 MOST_STEPS = 64
 """Steps past this many share the attempt's own clocks."""
+MOST_LEGS = 20
 COMPACTION = "compaction"
 _NO_ID = "no id: "
 
@@ -24,6 +25,14 @@ class Said(Record):
     status: str | None = None
     resets_at: float | None = None
     account: str | None = None
+
+
+class Leg(Record):
+    """A run of the body after which the task went back to its queue."""
+
+    started_at: float
+    ended_at: float
+    cause: str | None = None
 
 
 class Attempt(Record):
@@ -39,6 +48,16 @@ class Attempt(Record):
     node: str | None = None
     by_ledger: bool = False
     """The ledger set the present state."""
+    legs: list[Leg] = []
+    """The latest of those that have ended so. The next two count them all."""
+    leg_count: int = 0
+    legs_ran: float = 0.0
+    restarted_at: float | None = None
+    """When the leg after those began, if it has."""
+    held: bool = False
+    """It has obeyed its suspension."""
+    asked: Said | None = None
+    dismissed: bool = False
 
     entered_at: float = 0.0
     """As `since`, by the clock that measures silence; so are the times below."""
@@ -60,9 +79,22 @@ class Attempt(Record):
 
     compacting_for: Reason | None = None
     """We asked for a compaction on this verdict, and have no proof of one yet."""
+    asked_to_compact_at: float = 0.0
     compaction_failure: str | None = None
     compactions: int = 0
     """Those that we asked for, since the last progress."""
+
+    @property
+    def leg_started_at(self) -> float | None:
+        return self.restarted_at if self.legs else self.started_at
+
+    def ran_for(self, now: float) -> float | None:
+        """Without its waits between legs. None if it has not started, or its times contradict each other."""
+        if self.leg_started_at is None:
+            return self.legs_ran if self.legs else None
+        # An exported time keeps only its microseconds, and must give the same span.
+        last = round(now if self.ended_at is None else self.ended_at, 6) - round(self.leg_started_at, 6)
+        return round(self.legs_ran + last, 3) if round(last, 3) >= 0 else None
 
 
 def enter(attempt: Attempt, state: State, event: Event) -> None:
@@ -74,6 +106,7 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
         attempt.clocks, attempt.steps, attempt.prompt, attempt.limit = Clocks(), {}, None, None
     elif state == "queued" or (state == "suspended" and was == "queued"):
         # The task's own retry comes back here, and has promised nothing yet.
+        _end_leg(attempt, event.ts)
         attempt.queued_at, attempt.ended_at, attempt.outcome = attempt.queued_at or event.ts, None, None
         attempt.clocks, attempt.steps, attempt.reported, attempt.probe = Clocks(), {}, False, None
         attempt.context_full = attempt.compacting_for = attempt.compaction_failure = None
@@ -82,7 +115,15 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
         _work(attempt, state, event)
     attempt.not_before, attempt.by_ledger = event.not_before, event.ledger
     if state != was:
+        attempt.held &= was != "suspended"
         attempt.state, attempt.since, attempt.entered_at = state, event.ts, at
+
+
+def _end_leg(attempt: Attempt, at: float) -> None:
+    if attempt.running_since and (started_at := attempt.leg_started_at) is not None:
+        attempt.legs = [*attempt.legs, Leg(started_at=started_at, ended_at=at)][-MOST_LEGS:]
+        attempt.legs_ran = round(attempt.legs_ran + max(0.0, at - started_at), 3)
+        attempt.leg_count, attempt.restarted_at = attempt.leg_count + 1, None
 
 
 def _work(attempt: Attempt, state: State, event: Event) -> None:
@@ -105,6 +146,7 @@ def _work(attempt: Attempt, state: State, event: Event) -> None:
 
 def _start(attempt: Attempt, event: Event) -> None:
     attempt.started_at = attempt.started_at or event.ts
+    attempt.restarted_at = event.ts if attempt.legs else None
     attempt.running_since = event.heard_at
     attempt.ended_at = attempt.outcome = attempt.probe = None
     attempt.clocks.restart(event.heard_at)
@@ -229,6 +271,7 @@ def _compacting(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     if COMPACTION not in attempt.clocks.holds:
         attempt.clocks.hold(COMPACTION, Hold(kind="compaction", since=at))
     if event.ledger:
+        attempt.asked_to_compact_at = event.ts
         attempt.compacting_for = "context_full" if event.name == "context_full" else "loop"
 
 

@@ -21,6 +21,7 @@ class Brief(Struct, array_like=True, gc=False):
     waited_ms: int
     ran_ms: int
     parent_id: str | None = None
+    chord_body: str | None = None
 
     def events(self, at: float) -> tuple[Event, Event, Event]:
         queued, spawned, completed = (
@@ -29,6 +30,7 @@ class Brief(Struct, array_like=True, gc=False):
         )
         queued.dispatch_id = spawned.dispatch_id = completed.dispatch_id = self.dispatch_id
         queued.name, queued.parent = REUSED, Parent(dispatch_id=self.parent_id) if self.parent_id else None
+        queued.chord_body = self.chord_body
         for event in (queued, spawned):
             event.task, event.runtime, event.node = self.task, "celery", self.node
         return queued, spawned, completed

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from roundsman.core.events.records import Event, Join, Kind, Parent, Record, Recovery, Verdict
 from roundsman.core.rules.policy import Declared
 from roundsman.core.state import lifecycle
-from roundsman.core.state.attempts import REPORTS, Attempt, enter, take_report
+from roundsman.core.state.attempts import REPORTS, Attempt, Said, enter, take_report
+from roundsman.core.state.history import Summary, summarise
 from roundsman.core.state.lifecycle import AT_WORK, TERMINAL, State
 
 MOST_KEPT = 20
@@ -63,6 +64,11 @@ class Dispatch(Record):
     requeues: int = 0
     requeues_left: int | None = None
     conflicts: int = 0
+    name: str | None = None
+    chord_body: str | None = None
+    earlier: list[Summary] = []
+    """The latest of the earlier uses of its id. All else is of the present use."""
+    earlier_count: int = 0
 
     @property
     def attempt(self) -> Attempt:
@@ -119,11 +125,11 @@ def _attempt_of(dispatch: Dispatch, event: Event) -> Attempt | None:
     """None for an attempt that is forgotten, or that the ledger never began."""
     attempts = dispatch.attempts
     if event.ledger and attempts and event.kind in lifecycle.STATE_OF_KIND:
-        reused = event.name == REUSED and event.kind != "dispatch.progressed" and dispatch.ended
-        if reused or dispatch.runtime is None:
-            attempts[:] = [each for each in attempts if not reused and each.number <= event.attempt]
-        if reused:
-            dispatch.cost_usd = None
+        if event.name == REUSED and event.kind != "dispatch.progressed" and dispatch.ended:
+            _begin_next_use(dispatch)
+            attempts = dispatch.attempts
+        elif dispatch.runtime is None:
+            attempts[:] = [each for each in attempts if each.number <= event.attempt]
     if attempts and event.attempt <= attempts[-1].number:
         return next((each for each in reversed(attempts) if each.number == event.attempt), None)
     if attempts and dispatch.runtime and not event.ledger:
@@ -135,10 +141,22 @@ def _attempt_of(dispatch: Dispatch, event: Event) -> Attempt | None:
     return attempt
 
 
+def _begin_next_use(dispatch: Dispatch) -> None:
+    # What we had only lost sight of has not ended, and is no run of its own.
+    if not (dispatch.recoveries and dispatch.recoveries[-1].recovery.action == "forget"):
+        _keep(dispatch.earlier, summarise(dispatch))
+        dispatch.earlier_count += 1
+    fresh = Dispatch(dispatch_id=dispatch.dispatch_id, earlier=dispatch.earlier, earlier_count=dispatch.earlier_count)
+    fresh.task, fresh.runtime = dispatch.task, dispatch.runtime
+    for name in fresh.__struct_fields__:
+        setattr(dispatch, name, getattr(fresh, name))
+
+
 def _move(dispatch: Dispatch, attempt: Attempt, state: State, event: Event) -> None:
     if event.ledger or dispatch.runtime is None:
         dispatch.task = event.task or dispatch.task
         dispatch.parent = dispatch.parent or event.parent
+        dispatch.chord_body = event.chord_body or dispatch.chord_body
         if event.runtime:
             dispatch.runtime, dispatch.policy = event.runtime, event.policy
     if event.step and state != "progressed" and not event.ledger:
@@ -186,6 +204,33 @@ def _recovered(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> Non
         dispatch.requeues += recovery.done and recovery.action == "requeue"
         if recovery.requeues_left is not None:
             dispatch.requeues_left = recovery.requeues_left
+        if recovery.action == "dismiss" and attempt and attempt.state in TERMINAL:
+            attempt.dismissed = True
+
+
+def _refilled(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    if dispatch.requeues_left is not None:
+        dispatch.requeues_left += event.count
+
+
+def _leg_ended(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    """The next leg may have been received, and even have ended, before this one's node said why."""
+    if attempt and (leg := next((each for each in reversed(attempt.legs) if each.cause is None), None)):
+        leg.cause = event.detail
+
+
+def _held(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    if attempt:
+        attempt.held = True
+
+
+def _named(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    dispatch.name = event.name
+
+
+def _asked(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
+    if attempt:
+        attempt.asked = Said(at=event.ts, status=event.status, detail=event.detail)
 
 
 def _dropped(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
@@ -221,6 +266,11 @@ _NOTES: dict[str, Callable[[Dispatch, Attempt | None, Event], None]] = {
     Kind.VERDICT: _judged,
     Kind.RECOVERY: _recovered,
     Kind.DROPPED: _dropped,
+    Kind.REFILLED: _refilled,
+    Kind.LEG_ENDED: _leg_ended,
+    Kind.HELD: _held,
+    Kind.NAMED: _named,
+    Kind.ASKED: _asked,
     Kind.STACK: _stack_taken,
     Kind.RECORDED: _recorded,
     lifecycle.JOINED: _joined,

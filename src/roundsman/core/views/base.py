@@ -13,6 +13,15 @@ class View(Struct, kw_only=True, gc=False):
     """Unlike a stored record, a view shows its nulls."""
 
 
+class AlarmView(View, kw_only=True):
+    code: str
+    subject: str
+    message: str
+    at: datetime
+    dispatch_id: str | None
+    acknowledged_at: datetime | None = None
+
+
 @overload
 def moment(seconds: float) -> datetime: ...
 @overload

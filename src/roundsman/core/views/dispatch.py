@@ -7,11 +7,31 @@ from typing import TypeVar
 from msgspec.structs import asdict
 
 from roundsman.core.events.records import Action, Join, Probe, ProbeStatus, Reason, Verdict
+from roundsman.core.rules.attention import is_asked_to_suspend, needs_person
+from roundsman.core.rules.seen import Seen
 from roundsman.core.state.attempts import Attempt
 from roundsman.core.state.clocks import Clocks
 from roundsman.core.state.dispatches import Dispatch, Dropped, Recovered
+from roundsman.core.state.history import Summary
 from roundsman.core.state.lifecycle import State
 from roundsman.core.views.base import View, moment, span
+
+
+class LegView(View, kw_only=True):
+    """A run of the body after which the task went back to its queue: by its own retry, most often."""
+
+    started_at: datetime
+    ended_at: datetime
+    cause: str | None
+
+
+class EarlierRunView(View, kw_only=True):
+    """An earlier use of the same id."""
+
+    state: State
+    detail: str | None
+    queued_at: datetime
+    ended_at: datetime | None
 
 
 class AttemptView(View, kw_only=True):
@@ -24,6 +44,10 @@ class AttemptView(View, kw_only=True):
     started_at: datetime | None
     ended_at: datetime | None
     duration_seconds: float | None
+    """Without its waits between legs."""
+    legs: list[LegView] = []
+    restarted_at: datetime | None = None
+    """When the leg after those began."""
 
 
 class VerdictView(View, kw_only=True):
@@ -131,7 +155,7 @@ class DispatchView(View, kw_only=True):
     started_at: datetime | None
     ended_at: datetime | None
     elapsed_seconds: float | None
-    """Of the latest attempt, from its start to its end or to now."""
+    """Of the latest attempt, from its start to its end or to now, without its waits between legs."""
     not_before: datetime | None
     progress: str | None
     progress_count: int
@@ -144,7 +168,7 @@ class DispatchView(View, kw_only=True):
     verdicts: list[VerdictView]
     recoveries: list[RecoveryView]
     drops: list[DropView] = []
-    """It has a default, so that a view pickled under release 1 still loads."""
+    """What release 1 lacked has a default, so that a view which it pickled still loads."""
     requeues: int
     requeues_left: int | None
     cost_usd: float | None
@@ -155,6 +179,16 @@ class DispatchView(View, kw_only=True):
     children: list[str]
     join: JoinView | None
     conflicts: int
+    name: str | None = None
+    chord_body: str | None = None
+    retries: int = 0
+    """How often its latest attempt has gone back to its queue."""
+    asked_to_suspend: bool = False
+    """It is `suspended` in the ledger, and runs on until its next call to `run`."""
+    dismissed: bool = False
+    earlier_runs: list[EarlierRunView] = []
+    seen: str = ""
+    """Give this to a trigger, and it acts only if the dispatch is still as this view shows it."""
 
 
 def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) -> DispatchView:
@@ -174,11 +208,11 @@ def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) 
         since=moment(attempt.since),
         started_at=moment(attempt.started_at),
         ended_at=moment(attempt.ended_at),
-        elapsed_seconds=span(attempt.started_at, now if attempt.ended_at is None else attempt.ended_at),
+        elapsed_seconds=attempt.ran_for(now),
         not_before=moment(attempt.not_before),
         progress=attempt.progress,
         progress_count=attempt.progress_count,
-        needs_person=_needs_person(dispatch),
+        needs_person=needs_person(dispatch),
         activity=_clocks(ActivityView, attempt.clocks, now) if started else None,
         steps=[_clocks(StepView, clocks, now, name=name) for name, clocks in sorted(attempt.steps.items())],
         probe=probe_view(ident, attempt.number, attempt.probe) if attempt.probe else None,
@@ -196,6 +230,13 @@ def dispatch_view(dispatch: Dispatch, now: float, children: Iterable[str] = ()) 
         children=sorted(children),
         join=_join(dispatch),
         conflicts=dispatch.conflicts,
+        name=dispatch.name,
+        chord_body=dispatch.chord_body,
+        retries=attempt.leg_count,
+        asked_to_suspend=is_asked_to_suspend(dispatch),
+        dismissed=attempt.dismissed,
+        earlier_runs=[_earlier(each) for each in dispatch.earlier],
+        seen=str(Seen.of(dispatch)),
     )
 
 
@@ -242,8 +283,18 @@ def _attempt(attempt: Attempt) -> AttemptView:
         queued_at=moment(attempt.queued_at),
         started_at=moment(attempt.started_at),
         ended_at=moment(attempt.ended_at),
-        duration_seconds=span(attempt.started_at, attempt.ended_at),
+        duration_seconds=None if attempt.ended_at is None else attempt.ran_for(attempt.ended_at),
+        legs=[
+            LegView(started_at=moment(each.started_at), ended_at=moment(each.ended_at), cause=each.cause)
+            for each in attempt.legs
+        ],
+        restarted_at=moment(attempt.restarted_at),
     )
+
+
+def _earlier(run: Summary) -> EarlierRunView:
+    times = {"queued_at": moment(run.queued_at), "ended_at": moment(run.ended_at or run.queued_at)}
+    return EarlierRunView(state=run.state, detail=run.failure_reason, **times)
 
 
 def _drop(drop: Dropped) -> DropView:
@@ -286,26 +337,3 @@ def _join(dispatch: Dispatch) -> JoinView | None:
         collection_lag_seconds=span(dispatch.attempt.ended_at, at),
         processing_seconds=span(join.result_processing_started_at, join.result_processing_completed_at),
     )
-
-
-def _needs_person(dispatch: Dispatch) -> str | None:
-    attempt, probe = dispatch.attempt, dispatch.attempt.probe
-    if dispatch.ended:
-        last = dispatch.recoveries[-1] if dispatch.recoveries else None
-        failed_by_us = last and last.attempt == attempt.number and last.recovery.action == "fail" and last.recovery.done
-        # An operator who failed it knows already.
-        unasked = last and failed_by_us and last.recovery.reason != "failed"
-        return f"failed for good: {last.recovery.detail}" if last and unasked else None
-    if attempt.limit and attempt.limit.resets_at is None:
-        return "hit a usage limit that names no reset time"
-    if probe and probe.status == "stall" and probe.resets_at is None:
-        return _waits_at(probe.stall_reason)
-    if attempt.state == "awaiting_input" and attempt.prompt:
-        return _waits_at(attempt.prompt.status)
-    if attempt.state == "suspended" and attempt.not_before is None:
-        return "suspended until someone resumes it"
-    return None
-
-
-def _waits_at(prompt: str | None) -> str:
-    return f"waits for a person ({prompt.replace('_', ' ')})" if prompt else "waits for input"

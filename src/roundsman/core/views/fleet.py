@@ -1,7 +1,7 @@
 """The whole fleet: what only shows when dispatches and sessions are seen together."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from roundsman.core.state.dispatches import Dispatch
@@ -38,17 +38,22 @@ class FleetView(View, kw_only=True):
 
 
 def fleet_view(
-    dispatches: Iterable[Dispatch], sessions: Iterable[Session], now: float, stale_after: float
+    dispatches: Iterable[Dispatch],
+    sessions: Iterable[Session],
+    now: float,
+    stale_after: float,
+    hosts: Mapping[str, Dispatch] | None = None,
 ) -> FleetView:
-    """Each list is in the order of its ids."""
+    """Each list is in the order of its ids. `hosts` is as for `session_view`, if `dispatches` are not all there are."""
     known = sorted((each for each in dispatches if each.attempts), key=lambda each: each.dispatch_id)
     of_dispatch, of_session = defaultdict(list), defaultdict(list)
     for child in known:
         if child.parent:
             of_dispatch[child.parent.dispatch_id].append(child.dispatch_id)
             of_session[child.parent.session_id].append(child.dispatch_id)
+    hosts = hosts or {each.dispatch_id: each for each in known}
     session_views = [
-        session_view(session, now, stale_after, of_session.get(session.session_id, ()))
+        session_view(session, now, stale_after, of_session.get(session.session_id, ()), hosts)
         for session in sorted(sessions, key=lambda each: each.session_id)
         if session.started_at is not None
     ]

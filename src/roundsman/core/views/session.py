@@ -1,19 +1,23 @@
 """One session and its agents. Staleness is decided here, since it depends on when one looks."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from roundsman.core.events.fields import SOURCES
 from roundsman.core.events.records import Metrics
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.lanes import Lane
 from roundsman.core.state.session_agents import MAIN, Agent, StopReport
 from roundsman.core.state.sessions import CLOCK_SLACK, Session
 from roundsman.core.times import NEVER
 from roundsman.core.views.base import View, moment, span
+
+_LAST_REPORTS = 1.0
+"""For so long after its task's end, an event of a session may be one from before."""
 
 
 class StopView(View, kw_only=True):
@@ -91,7 +95,16 @@ class SessionView(View, kw_only=True):
     refused: int
 
 
-def session_view(session: Session, now: float, stale_after: float, children: Iterable[str] = ()) -> SessionView:
+def session_view(
+    session: Session,
+    now: float,
+    stale_after: float,
+    children: Iterable[str] = (),
+    hosts: Mapping[str, Dispatch] | None = None,
+) -> SessionView:
+    """`hosts` has, by id, the dispatch that it last ran in."""
+    if session.ended_at is None and session.dispatch_ids and (host := (hosts or {}).get(session.dispatch_ids[-1])):
+        session = _ended_with(session, host)
     keys = sorted(session.agents, key=lambda key: (key != MAIN, key))
     agents = [_agent(session, key, now, stale_after) for key in keys]
     leading = max(agents, key=lambda agent: (agent.key == MAIN, agent.last_event_at), default=None)
@@ -125,6 +138,18 @@ def session_view(session: Session, now: float, stale_after: float, children: Ite
         unpaired_stops=session.unpaired_stops,
         refused=session.refused,
     )
+
+
+def _ended_with(session: Session, host: Dispatch) -> Session:
+    """An agent that fails or is killed reports no end. But it cannot outlive the task that ran it."""
+    at = host.attempt.ended_at
+    if host.runtime != "celery" or at is None or (session.last_event_at or 0.0) > at + _LAST_REPORTS:
+        return session
+    agents = {
+        key: each if each.finished else replace(each, lane="done", lane_since=at)
+        for key, each in session.agents.items()
+    }
+    return replace(session, ended_at=at, outcome=host.attempt.state, agents=agents)
 
 
 def _agent(session: Session, key: str, now: float, stale_after: float) -> AgentView:

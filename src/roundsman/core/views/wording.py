@@ -1,8 +1,12 @@
 """A dispatch in words, the same in the terminal and on the web page."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import get_args
 
+from roundsman.core.events.records import Reason
+from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
 from roundsman.core.times import format_duration
 from roundsman.core.views.base import View
 from roundsman.core.views.dispatch import AttemptView, DispatchView, DropView, RecoveryView, VerdictView
@@ -22,7 +26,7 @@ class Moment(View, kw_only=True):
     at: datetime
     attempt: int
     kind: str
-    """queued, started, verdict, recovery, declined, dropped, or the state in which an attempt ended."""
+    """queued, started, retried, verdict, recovery, declined, dropped, or the state in which an attempt ended."""
     heading: str
     text: str = ""
     budget: str = ""
@@ -44,12 +48,31 @@ def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
+def short_id(dispatch_id: str) -> str:
+    """A UUID is told from others by its first part, which commands take in its place."""
+    return dispatch_id[:8] if re.fullmatch("[0-9a-f]{8}-[0-9a-f-]{27}", dispatch_id) else dispatch_id
+
+
 def printable_line(text: str) -> str:
     return " ".join("".join(each if each.isprintable() else " " for each in text).split())
 
 
 def some_of(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def state(dispatch: DispatchView) -> str:
+    if dispatch.asked_to_suspend:
+        return "asked to suspend"
+    if dispatch.state == "queued" and dispatch.retries:
+        return "waits to retry"
+    return dispatch.state + (", dismissed" if dispatch.dismissed else "")
+
+
+def ending(attempt: AttemptView) -> str:
+    """The state of an attempt. One that a recovery ended was not cancelled by anybody."""
+    by_recovery = attempt.outcome in (*get_args(Reason), BY_OPERATOR) and attempt.state in ("cancelled", "stopped")
+    return "superseded" if by_recovery else attempt.state
 
 
 def facts(dispatch: DispatchView) -> list[tuple[str, str]]:
@@ -74,11 +97,18 @@ def decision(verdict: VerdictView) -> str:
 
 
 def _about(dispatch: DispatchView) -> Iterator[tuple[str, str | None]]:
+    yield "Name", dispatch.name
     yield "Task", dispatch.task
     yield "Runtime", dispatch.runtime or "none: it is known from reports alone, and cannot be steered"
     yield "Node", dispatch.node
     yield "Parent", dispatch.parent.dispatch_id or dispatch.parent.session_id if dispatch.parent else None
-    yield "Children", some_of(dispatch.children, 10)
+    yield "Children", some_of(dispatch.children, 10) + (" (--json has all)" if dispatch.children[10:] else "")
+    yield "Chord's body", dispatch.chord_body
+    for run in reversed(dispatch.earlier_runs):
+        why = f": {run.detail}" if run.detail else ""
+        yield "Earlier run", f"this id was used before, and {run.state} at {clock(run.ended_at or run.queued_at)}{why}"
+    if dispatch.retries:
+        yield "Retries", f"{dispatch.retries:,} in this attempt"
     yield "Sessions", some_of(dispatch.session_ids, 10)
     if dispatch.requeues_left is not None:
         yield (
@@ -118,10 +148,18 @@ def _of_attempt(attempt: AttemptView) -> Iterator[tuple[int, Moment]]:
     if attempt.started_at:
         where = f"on {attempt.node}" if attempt.node else ""
         yield 1, Moment(at=attempt.started_at, attempt=number, kind="started", heading="started", text=where)
+    starts = [*(each.started_at for each in attempt.legs[1:]), attempt.restarted_at]
+    for leg, next_start in zip(attempt.legs, starts, strict=False):
+        ran = duration((leg.ended_at - leg.started_at).total_seconds())
+        text = f"after {ran}" + (f": {leg.cause}" if leg.cause else "")
+        yield 1, Moment(at=leg.ended_at, attempt=number, kind="retried", heading="went back to its queue", text=text)
+        if next_start:
+            text = f"after a wait of {duration((next_start - leg.ended_at).total_seconds())}"
+            yield 1, Moment(at=next_start, attempt=number, kind="started", heading="started again", text=text)
     if attempt.ended_at:
         outcome = f" ({attempt.outcome})" if attempt.outcome else ""
         ran = "" if attempt.duration_seconds is None else f" after {duration(attempt.duration_seconds)}"
-        said = f"{attempt.state}{outcome}{ran}{': ' + attempt.detail if attempt.detail else ''}"
+        said = f"{ending(attempt)}{outcome}{ran}{': ' + attempt.detail if attempt.detail else ''}"
         heading, _, text = said.partition(" ")
         yield 3, Moment(at=attempt.ended_at, attempt=number, kind=attempt.state, heading=heading, text=text)
 

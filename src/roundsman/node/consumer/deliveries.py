@@ -64,6 +64,7 @@ class Deliveries:
             tag=tag,
             queue=queue,
             record=record_of(message),
+            chord_body=_chord_body(message.payload),
             starts_in=messages.time_until(headers.get("eta")),
         )
         if task := self._app.tasks.get(name):
@@ -102,6 +103,16 @@ def _is_protocol_2(message: Any) -> bool:
     except Exception:
         # Celery decodes it again, meets the same error, and reports it.
         return False
+
+
+def _chord_body(payload: Any) -> str | None:
+    """A step of a chain in a chord's header has the chord in the options of that chain's last step."""
+    match payload:
+        case [_, _, {"chord": {"options": {"task_id": body_id}}}]:
+            return body_id if is_id(body_id) else None
+        case [_, _, {"chain": [{"options": {"chord": {"options": {"task_id": body_id}}}}, *_]}]:
+            return body_id if is_id(body_id) else None
+    return None
 
 
 def _time_limit(task: Any, consumer: Any, headers: messages.Headers) -> float | None:

@@ -353,7 +353,9 @@ class RunningAttempt(Reporter):
             if (orders := self._cells[ORDERS]) != self._orders_seen:
                 with suppress(LedgerAway):
                     was_suspended, held = held, self._read_orders()
-                    self._times_suspended += held and not was_suspended
+                    if held and not was_suspended:
+                        self._times_suspended += 1
+                        self._send(Kind.HELD, {})
                     self._orders_seen = orders
                     continue
             if not held:

@@ -14,7 +14,7 @@ from roundsman.node import celery_internals
 from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
 from roundsman.node.sidecar.stopping import end_earlier_attempts, end_subprocesses
-from roundsman.node.task import fence, reporter
+from roundsman.node.task import fence, raised, reporter
 from roundsman.node.task.attempt import RunningAttempt
 from roundsman.node.task.reporter import Superseded
 from roundsman.node.task.trace import Trace
@@ -125,13 +125,17 @@ def _leave(attempt: RunningAttempt, trace: Trace, state: str, error: object) -> 
 
 
 def _ending(trace: Trace, state: str, error: object) -> tuple[Leaving, str, str]:
-    if trace.handed_on or state == states.RETRY:
-        return "handed", "", ""
+    if state == states.RETRY:
+        return "handed", f"it retried after {trace.raised}" if trace.raised else "it retried", ""
+    if trace.handed_on:
+        return "handed", "it handed on to its own retry or replacement", ""
     if trace.backend_failed and trace.attempt and trace.attempt.steered:
         return "untold", "", ""
     if isinstance(error, Reject) and error.requeue and trace.task.acks_late:
-        return "returned", "", ""
+        return "returned", "it rejected its message", ""
+    if state == states.IGNORED and trace.stored_failure:
+        return "failed", trace.raised, ""
     if state in (states.SUCCESS, states.IGNORED):
         return "completed", "", ""
-    name = type(error).__name__
-    return "failed", name, "timeout" if name.endswith("TimeLimitExceeded") else ""
+    timed_out = type(error).__name__.endswith("TimeLimitExceeded")
+    return "failed", trace.raised or raised.describe(error), "timeout" if timed_out else ""

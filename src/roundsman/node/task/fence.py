@@ -11,7 +11,7 @@ from celery.exceptions import Ignore, Reject, Retry
 
 from roundsman.node import celery_internals, outages, outcomes
 from roundsman.node.faults import Guard
-from roundsman.node.task import completion, reporter
+from roundsman.node.task import completion, raised, reporter
 from roundsman.node.task.reporter import Superseded
 from roundsman.node.task.trace import Trace
 from roundsman.store.ledger.messages import HEADER
@@ -33,10 +33,13 @@ def body(task: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return result
     try:
         result = run(*args, **kwargs)
-    except (Ignore, Reject, Retry):
+    except (Ignore, Reject, Retry) as signal:
+        if isinstance(signal, Retry):
+            _note_raised(trace, signal.exc or signal.__context__)
         _require(trace.handed_on or trace.confirm(""))
         raise
     except Exception as error:
+        _note_raised(trace, error)
         _decide(trace, outcomes.keep_error(task, error), failed=True)
         raise
     with Guard("committing"):
@@ -81,6 +84,9 @@ def store(_backend: Any, store: Any, task_id: str, result: Any, state: str, *arg
     if trace.attempt and not trace.decided:
         trace.attempt.touch_passively()
         _require(trace.confirm(""))
+        if own and trace.entered and state != states.RETRY:
+            trace.stored_failure = state == states.FAILURE
+            _note_raised(trace, result if trace.stored_failure else None)
     write = partial(store, task_id, result, state, *args, **kwargs)
     try:
         if own and trace.steered and (trace.returned or trace.backend_failed) and _is_outage(state, result):
@@ -186,6 +192,11 @@ def _decide(trace: Trace, outcome: bytes, *, failed: bool) -> None:
         owner = trace.attempt.commit("failed" if failed else "completed", outcome)
     _require(owner)
     trace.decide(failed=failed)
+
+
+def _note_raised(trace: Trace, error: object) -> None:
+    with Guard("committing"):
+        trace.raised = "" if error is None else raised.describe(error)
 
 
 def _require(owner: bool) -> None:

@@ -52,6 +52,10 @@ class Trace:
     handed_on: bool = False
     stored: bool = False
     backend_failed: bool = False
+    raised: str = ""
+    """What its body raised, or stored as its failure, in one line."""
+    stored_failure: bool = False
+    """The last state that its body stored for itself was FAILURE."""
     sent_to: set[str] = field(default_factory=set)
     """The queues to which its body has sent tasks."""
     _pid: int = field(default_factory=os.getpid)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from roundsman.core.state.brief import Brief
 from roundsman.store.connection import Store
+from roundsman.store.fleet import relatives
 from roundsman.store.keys import SHARDS, Keys
 from roundsman.store.log.shards import Commit
 from roundsman.store.log.streams import BRIEF, Entry, decode_brief, place_of, read_pages, time_of
@@ -41,10 +42,6 @@ def stream_key(keys: Keys, shard: int, task: str | None = None) -> str:
 
 def ids_key(keys: Keys, shard: int) -> str:
     return f"{keys.prefix}briefs:ids:{shard}"
-
-
-def children_key(keys: Keys, dispatch_id: str) -> str:
-    return keys.private("children", dispatch_id)
 
 
 def find(store: Store, shard: int, ids: Sequence[str]) -> dict[str, StoredBrief | None]:
@@ -86,8 +83,8 @@ def save(commit: Commit, shard: int, briefs: Sequence[StoredBrief]) -> None:
     for entry_id, data, brief in briefs:
         commit.add("XADD", whole, entry_id, BRIEF, data)
         commit.add("XADD", stream_key(keys, shard, brief.task), entry_id, b"", b"")
-        if brief.parent_id:
-            commit.add("SADD", children_key(keys, brief.parent_id), brief.dispatch_id)
+        for name in relatives.names(brief.parent_id, brief.chord_body):
+            commit.add("SADD", relatives.key(keys, name), brief.dispatch_id)
         ids += brief.dispatch_id, entry_id
     if ids:
         commit.add("HSET", ids_key(keys, shard), *ids)
@@ -104,8 +101,8 @@ def drop(commit: Commit, shard: int, briefs: Sequence[StoredBrief]) -> None:
         removals["XDEL", stream_key(keys, shard)].append(entry_id)
         removals["XDEL", stream_key(keys, shard, brief.task)].append(entry_id)
         removals["HDEL", ids_key(keys, shard)].append(brief.dispatch_id)
-        if brief.parent_id:
-            removals["SREM", children_key(keys, brief.parent_id)].append(brief.dispatch_id)
+        for name in relatives.names(brief.parent_id, brief.chord_body):
+            removals["SREM", relatives.key(keys, name)].append(brief.dispatch_id)
     for command, members in removals.items():
         commit.add(*command, *members)
 

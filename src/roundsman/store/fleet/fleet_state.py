@@ -13,7 +13,7 @@ from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.lifecycle import STATES, State
 from roundsman.core.state.sessions import Session
 from roundsman.store.connection import Store
-from roundsman.store.fleet import briefs
+from roundsman.store.fleet import briefs, relatives
 from roundsman.store.keys import SHARDS, Keys, shard_of
 
 T = TypeVar("T")
@@ -71,14 +71,7 @@ def read_sessions(store: Store, ids: Iterable[str]) -> dict[str, Session]:
 
 
 def children_of(store: Store, dispatch_id: str) -> list[str]:
-    return children_of_each(store, [dispatch_id])[dispatch_id]
-
-
-def children_of_each(store: Store, ids: Sequence[str]) -> dict[str, list[str]]:
-    pipe = store.redis.pipeline(transaction=False)
-    for dispatch_id in ids:
-        pipe.smembers(briefs.children_key(store.keys, dispatch_id))
-    return {each: sorted(map(bytes.decode, children)) for each, children in zip(ids, pipe.execute(), strict=True)}
+    return relatives.read(store, [dispatch_id])[dispatch_id]
 
 
 def live_dispatch_ids(store: Store) -> list[str]:

@@ -1,7 +1,6 @@
 """Summary rows, one for each dispatch, kept long after the dispatch itself is dropped."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 
@@ -22,12 +21,27 @@ def history_keys(keys: Keys, shard: int) -> tuple[str, str]:
     return keys.private("history", shard), keys.private("history", "by_time", shard)
 
 
-def keep(pipe: Any, keys: Keys, shard: int, summaries: list[tuple[float, Summary]]) -> None:
-    """Each comes with when its dispatch was last heard of."""
-    if summaries:
-        rows, by_time = history_keys(keys, shard)
-        pipe.hset(rows, mapping={row.dispatch_id: _encode(row) for _, row in summaries})
-        pipe.zadd(by_time, {row.dispatch_id: heard_at for heard_at, row in summaries})
+def keep(commit: Commit, shard: int, summaries: list[tuple[float, Summary]]) -> None:
+    """Each comes with when its dispatch was last heard of. An earlier use of its id moves to another field."""
+    if not summaries:
+        return
+    rows, _ = history_keys(commit.store.keys, shard)
+    stored = commit.store.redis.hmget(rows, [row.dispatch_id for _, row in summaries])
+    pairs = [(_decode(old), row) for old, (_, row) in zip(stored, summaries, strict=True) if old]
+    keep_earlier(commit, shard, [old for old, row in pairs if old.queued_at < row.queued_at >= (old.ended_at or NEVER)])
+    _write(commit, shard, {row.dispatch_id: (heard_at, row) for heard_at, row in summaries})
+
+
+def keep_earlier(commit: Commit, shard: int, summaries: Sequence[Summary]) -> None:
+    """Of uses of an id that another has followed."""
+    _write(commit, shard, {row.run_id: (row.ended_at or row.queued_at, row) for row in summaries})
+
+
+def _write(commit: Commit, shard: int, by_field: dict[str, tuple[float, Summary]]) -> None:
+    if by_field:
+        rows, by_time = history_keys(commit.store.keys, shard)
+        commit.pipe.hset(rows, mapping={field: _encode(row) for field, (_, row) in by_field.items()})
+        commit.pipe.zadd(by_time, {field: heard_at for field, (heard_at, _) in by_field.items()})
 
 
 def take(commit: Commit, shard: int, ids: Sequence[str | bytes]) -> list[Summary]:
@@ -54,6 +68,7 @@ def read_history(store: Store, since: float = 0.0, until: float = NEVER) -> Iter
                 yield row
         rows, by_time = history_keys(store.keys, shard)
         for stored_ids in in_batches(store.redis.zrangebyscore(by_time, since, "+inf")):
-            for row in map(_decode, filter(None, store.redis.hmget(rows, stored_ids))):
-                if row.dispatch_id not in live and row.queued_at <= until and (row.ended_at or since) >= since:
+            fields = [each for each in stored_ids if each.decode() not in live]
+            for row in map(_decode, filter(None, store.redis.hmget(rows, fields) if fields else ())):
+                if row.queued_at <= until and (row.ended_at or since) >= since:
                     yield row

@@ -13,7 +13,7 @@ from roundsman.core.state.history import summarise
 from roundsman.core.state.journal import Checkpoint, Journal, Subject, Tip
 from roundsman.core.state.sessions import Session
 from roundsman.store.connection import Store
-from roundsman.store.fleet import briefs, fleet_state, history
+from roundsman.store.fleet import briefs, fleet_state, history, relatives
 from roundsman.store.keys import Keys, shard_of
 from roundsman.store.log.shards import Commit
 
@@ -45,11 +45,18 @@ class Listing(NamedTuple):
     task: str | None
     parent_id: str | None
     ended: bool
+    related_to: frozenset[str]
+    earlier_uses: int
 
 
 def listing_of(dispatch: Dispatch) -> Listing:
-    parent_id = dispatch.parent.dispatch_id if dispatch.parent else None
-    return Listing(dispatch.state, dispatch.task, parent_id, dispatch.ended)
+    parent_id, session_id = (
+        (dispatch.parent.dispatch_id, dispatch.parent.session_id) if dispatch.parent else (None, None)
+    )
+    related_to = relatives.names(parent_id, dispatch.chord_body, session_id)
+    if dispatch.attempt.asked and not dispatch.attempt.dismissed:
+        related_to |= {relatives.ASKING}
+    return Listing(dispatch.state, dispatch.task, parent_id, dispatch.ended, related_to, dispatch.earlier_count)
 
 
 def journal_keys(keys: Keys, subject: Subject[S], shard: int) -> tuple[str, str, str]:
@@ -97,6 +104,8 @@ def save_dispatches(commit: Commit, shard: int, changed: Sequence[tuple[Journal[
         (ended if listing.ended else live).append(journal)
         if listing != before:
             indexes.move(journal, before, listing)
+            if newly_earlier := listing.earlier_uses - (before.earlier_uses if before else 0):
+                history.keep_earlier(commit, shard, journal.state.earlier[-newly_earlier:])
     indexes.write(commit)
     _mark_heard(commit, "live", shard, live)
     _mark_heard(commit, "ended", shard, ended)
@@ -135,7 +144,7 @@ def drop_stale_listings(commit: Commit, shard: int, journals: Mapping[str, Journ
             each for each in map(bytes.decode, client.zrange(key, 0, -1)) if shard_of(fleet_state.id_in(each)) == shard
         }
         _remove(commit, "ZREM", key, ours - set(wanted.commands["ZADD", key]))
-    for key in map(bytes.decode, client.scan_iter(briefs.children_key(keys, "*"), 1000)):
+    for key in map(bytes.decode, client.scan_iter(relatives.key(keys, "*"), 1000)):
         ours = {each for each in map(bytes.decode, client.smembers(key)) if shard_of(each) == shard}
         unwanted = ours - set(wanted.commands["SADD", key])
         brief = {each for each, stored in briefs.find(commit.store, shard, list(unwanted)).items() if stored}
@@ -187,7 +196,7 @@ def _mark_heard(commit: Commit, group: fleet_state.Ageing, shard: int, journals:
 
 def _keep_history(commit: Commit, shard: int, journals: Sequence[Journal[Dispatch]]) -> None:
     rows = [(journal.tip.received_at, summarise(journal.state)) for journal in journals]
-    history.keep(commit.pipe, commit.store.keys, shard, rows)
+    history.keep(commit, shard, rows)
 
 
 class _Indexes:
@@ -203,8 +212,8 @@ class _Indexes:
         if before:
             for task in {None, before.task}:
                 commands["ZREM", fleet_state.index_key(keys, before.state, task)].append(entry)
-            if before.parent_id and (after is None or after.parent_id != before.parent_id):
-                commands["SREM", briefs.children_key(keys, before.parent_id)].append(journal.id)
+            for name in before.related_to.difference(after.related_to if after else ()):
+                commands["SREM", relatives.key(keys, name)].append(journal.id)
             if after and after.ended != before.ended:
                 commands["ZREM", fleet_state.heard_key(keys, "ended" if before.ended else "live", self._shard)].append(
                     journal.id
@@ -212,8 +221,8 @@ class _Indexes:
         if after:
             for task in {None, after.task}:
                 commands["ZADD", fleet_state.index_key(keys, after.state, task)] += b"0", entry
-            if after.parent_id and (before is None or after.parent_id != before.parent_id):
-                commands["SADD", briefs.children_key(keys, after.parent_id)].append(journal.id)
+            for name in after.related_to.difference(before.related_to if before else ()):
+                commands["SADD", relatives.key(keys, name)].append(journal.id)
 
     def write(self, commit: Commit) -> None:
         # Removals go first, since a dispatch may leave an index and enter it again.

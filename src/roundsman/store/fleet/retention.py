@@ -16,7 +16,7 @@ ROOM_FOR_A_BACKLOG = 4
 def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list[str], list[str], bool]:
     """Queue one pass over a shard. The dispatches and the sessions that it drops, and whether more are due."""
     store, keys, retention = commit.store, commit.store.keys, commit.store.settings.retention
-    rows, by_time = history.history_keys(keys, shard)
+    _, by_time = history.history_keys(keys, shard)
     pipe = store.redis.pipeline(transaction=False)
     for key, kept_for in (
         (fleet_state.heard_key(keys, "ended", shard), retention.ended),
@@ -34,12 +34,10 @@ def sweep(commit: Commit, shard: int, position: bytes, now: float) -> tuple[list
     dropped = ended + _abandoned(commit, shard, silent, now)
     journals.drop_dispatches(commit, shard, dropped)
     journals.drop_sessions(commit, shard, idle)
-    if old_rows:
-        commit.add("HDEL", rows, *old_rows)
-        commit.add("ZREM", by_time, *old_rows)
+    history.take(commit, shard, old_rows)
     old_briefs = list(islice(briefs.oldest_first(store, shard, until=now - retention.ended), MOST_AT_ONCE))
     briefs.drop(commit, shard, old_briefs)
-    history.keep(commit.pipe, keys, shard, [(each.at, each.brief.summary(each.at)) for each in old_briefs])
+    history.keep(commit, shard, [(each.at, each.brief.summary(each.at)) for each in old_briefs])
     recoveries.shed(store, "message", dict.fromkeys(ended))
     _trim_events(commit, shard, position, now)
     return dropped, idle, MOST_AT_ONCE in map(len, (ended, silent, idle, old_rows, old_briefs))

@@ -63,6 +63,7 @@ class Delivery(Record):
     """These two are as in a `Row`."""
     no_room: bool = False
     """Redis was nearly full as it was received, so it has no row unless a heartbeat has had it registered."""
+    chord_body: str | None = None
     record: str | None = None
     """The name of its send record, if its sender has written one."""
 

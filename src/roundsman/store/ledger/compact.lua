@@ -5,6 +5,7 @@ local row = row_for(order)
 if not row then return 0 end
 
 row.compaction, row.action, row.verdict, row.job = order.verdict, nil, nil, order.job
+row.asked_to_compact_at = now
 save(row)
 emit(row, 'context.compacting', {name = order.recovery.reason})
 -- A terminal has no node to see it through, so checks do.

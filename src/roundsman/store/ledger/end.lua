@@ -7,7 +7,7 @@ if not row then return 0 end
 
 emit(row, 'recovery', {recovery = order.recovery})
 emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.recovery.reason})
-fence(row)
+fence(row, order)
 row.state, row.failure = order.state, {message = order.detail, reason = order.recovery.reason}
 if order.quietly then
   row.previous, row.forgotten = nil, order.recovery.action == 'forget' or nil

@@ -5,7 +5,7 @@ local old = load(row.id)
 if old and old.phase ~= 'settled' then return 0 end
 
 redis.call('DEL', key_of(row.id))
-row.phase, row.entered, row.leg = 'running', now, 0
+row.phase, row.entered, row.opened, row.leg = 'running', now, now, 0
 save(row)
 announce(row, 'dispatch.spawned', {name = 'new'})
 schedule(row, 'probe', now)

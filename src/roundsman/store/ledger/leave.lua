@@ -40,6 +40,7 @@ if not row then
 elseif not owns(row, delivery) then
   return 0
 elseif row.attempt > delivery.attempt or (row.attempt == delivery.attempt and row.leg > delivery.leg) then
+  if how == 'handed' and row.attempt == delivery.attempt then emit(row, 'leg.ended', news) end
   return 1
 elseif has_ended(row) then
   return row.ticket == delivery.token and how ~= 'gone' and 1 or 0
@@ -82,6 +83,7 @@ elseif how == 'handed' or how == 'returned' then
   row.phase = how == 'handed' and 'handed' or ours_alone and 'sending' or 'queued'
   save(row)
   if not row.held then announce(row, 'dispatch.queued', {}) end
+  emit(row, 'leg.ended', news)
   schedule(row, 'check', now + (ours_alone and 0 or 1))
 else
   if row.phase == 'queued' then vacate(row) end

@@ -11,9 +11,10 @@ local function row_for(order)
 end
 
 -- Takes the dispatch from its attempt, and remembers where that attempt is, for it has yet to be stopped.
-local function fence(row)
+local function fence(row, order)
   if row.phase == 'running' or row.phase == 'finishing' then
     row.previous = {attempt = row.attempt, node = row.node}
+    row.last_stop = {attempt = row.attempt, why = order.detail, recovery = order.recovery}
   end
   -- Celery acknowledges a task as it starts, or with acks_late as it ends. Until then the broker has a copy.
   if row.tag and (row.late or row.phase == 'queued') and row.phase ~= 'handed' then row.stale_tag = row.tag end

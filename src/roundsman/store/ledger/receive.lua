@@ -48,7 +48,7 @@ local function hold(name)
   if row.held then return refuse('it is suspended, and will be sent again when it is resumed') end
   if row.node then redis.call('SADD', prefix .. 'held:' .. row.node, row.id) end
   local parent = delivery.parent and {dispatch_id = delivery.parent}
-  announce(row, 'dispatch.queued', {name = name, parent = parent, not_before = row.not_before})
+  announce(row, 'dispatch.queued', {name = name, parent = parent, not_before = row.not_before, chord_body = delivery.chord_body})
   schedule(row, 'probe', now + delivery.probe_in)
   if not takes_its_turn() then return answer('wait') end
   return answer(row.revived and 'revived' or 'run')
@@ -167,6 +167,14 @@ if delivery.waits_since and (attempt < row.attempt or (attempt == row.attempt an
     schedule(row, 'probe', now)
   end
   return answer('wait')
+end
+
+-- Its node took it unheard, and has claimed the row that its send record opened.
+if row.by_sender and delivery.running and row.ticket == delivery.token and row.phase == 'running' then
+  give_to_node(row, delivery)
+  row.phase, row.holder, row.not_before = 'running', nil, nil
+  save(row)
+  announce(row, 'dispatch.spawned', {})
 end
 
 -- We had given up waiting for this very message, such as a retry that is days away.

@@ -11,7 +11,7 @@ if row.phase == 'finishing' then
   order.recovery.action, order.recovery.charged = 'answer', false
   order.recovery.detail = 'it had finished, so its outcome is replayed and nothing runs again'
   emit(row, 'recovery', {recovery = order.recovery})
-  fence(row)
+  fence(row, order)
   await_answer(row)
   return 1
 end
@@ -24,7 +24,7 @@ else
   emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.recovery.reason})
 end
 
-fence(row)
+fence(row, order)
 row.keeps_expiry = order.keeps_expiry and (row.attempt == 1 or row.keeps_expiry) or nil
 row.attempt, row.phase, row.job = row.attempt + 1, 'sending', order.job
 row.requeues, row.streak, row.not_before = order.requeues, order.streak, now + (order.delay or 0)

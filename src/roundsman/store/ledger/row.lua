@@ -61,6 +61,7 @@ end
 local function has_ended(row) return row.phase == 'settled' or row.phase == 'answering' end
 
 local function refill(row)
+  if (row.requeues or 0) > 0 then emit(row, 'budget.refilled', {count = row.requeues}) end
   row.requeues, row.free_requeues, row.streak, row.node_losses, row.apart = nil, nil, nil, nil, nil
 end
 
@@ -175,7 +176,7 @@ local function give_to_node(row, delivery)
   row.holder, row.tag, row.taken, row.transport = delivery.token, delivery.tag, delivery.seen, delivery.transport
   row.nesting, row.replacing = delivery.nesting, nil
   row.eta, row.time_limit = row.not_before, delivery.time_limit
-  row.queue_timeout = delivery.queue_timeout or row.queue_timeout
+  row.queue_timeout, row.by_sender = delivery.queue_timeout or row.queue_timeout, delivery.waits_since and true
 end
 
 -- Its message has gone to the broker anew.
@@ -208,7 +209,8 @@ local function announce_late(id)
   end
   redis.call('HDEL', key, 'delivery', 'token', 'opened', 'started', 'pid', 'state', 'parent')
   redis.call('HSET', key, 'row', cjson.encode(row), 'mark:' .. delivery.mark, '1 0')
-  announce(row, 'dispatch.queued', {ts = row.opened, name = 'new', parent = delivery.parent and {dispatch_id = delivery.parent}})
+  local parent = delivery.parent and {dispatch_id = delivery.parent}
+  announce(row, 'dispatch.queued', {ts = row.opened, name = 'new', parent = parent, chord_body = delivery.chord_body})
   if row.ticket then
     announce(row, 'dispatch.spawned', {ts = row.entered})
   else

@@ -6,9 +6,10 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from roundsman.core.events.records import Action, Record, Verdict
+from roundsman.core.events.records import Action, Record, Recovery, Verdict
 from roundsman.core.rules.policy import Declared
 from roundsman.core.rules.requeue_or_fail import RecoveryFacts
+from roundsman.core.rules.seen import Seen
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger.phases import Phase
@@ -20,6 +21,14 @@ class Previous(Record):
 
     attempt: int
     node: str | None = None
+
+
+class Stop(Record):
+    """Why a running attempt was fenced, for its node to tell."""
+
+    attempt: int
+    why: str
+    recovery: Recovery
 
 
 class Failure(Record):
@@ -86,6 +95,7 @@ class _Sending(_Always, kw_only=True):
     job: str | None = None
     """The last trigger that acted, so that a second delivery of it does not."""
     previous: Previous | None = None
+    last_stop: Stop | None = None
     last_verdict: str | None = None
     stale_tag: str | None = None
     """The tag of a superseded attempt's message, which the broker may still hold."""
@@ -116,6 +126,8 @@ class _Queued(_Sending, kw_only=True):
     """From when `queue_timeout` counts. A first message has this only once its send record is overdue."""
     queue_timeout: float | None = None
     """Its sender's, from that record. It holds for later attempts too."""
+    by_sender: bool = False
+    """No node has described it yet, and its sender may not know the task's options."""
     time_limit: float | None = None
     """Celery's hard limit, where the pool can enforce it only while the task yields."""
     taken: float | None = None
@@ -159,6 +171,7 @@ class _Running(_Queued, kw_only=True):
     verdict: str | None = None
     compaction: str | None = None
     """The verdict that the attempt has been asked to compact on."""
+    asked_to_compact_at: float = 0.0
 
 
 class _Handed(_Running, kw_only=True):
@@ -222,6 +235,12 @@ class Row(_Ended, kw_only=True):
             late=self.late,
             free=free or self.excused,
         )
+
+    @property
+    def seen(self) -> Seen:
+        """As fleet state will have it."""
+        state = self.state if self.ended else "suspended" if self.suspended else None
+        return Seen(self.attempt, state or "live", max(self.opened or 0.0, self.asked_to_compact_at))
 
     @property
     def ended(self) -> bool:

@@ -45,6 +45,7 @@ for index, delivery in ipairs(deliveries) do
     order = 'over'
   else
     if delivery.alive then redis.call('HSET', key_of(row.id), 'beat', heard) end
+    if row.by_sender then order = 'register' end
     if row.held or row.compaction then order = string.format('look %d', row.revision) end
   end
   orders[index] = order

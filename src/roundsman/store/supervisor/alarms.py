@@ -1,5 +1,6 @@
 """Alarms: what needs a person. One stays open, and is not raised again, until it is cleared or has lapsed."""
 
+from collections.abc import Collection
 from uuid import uuid4
 
 import msgspec
@@ -13,6 +14,9 @@ from roundsman.store.scripts import Script
 LAPSES_AFTER = 24 * 3600
 MOST_OPEN = 1000
 
+OCCURRENCES = frozenset({"conflict", "data_lost", "events_trimmed", "reports_lost", "unknown_task"})
+"""These tell of something that happened, and the others of something that lasts."""
+
 _ALARM = Script("supervisor/alarm")
 
 
@@ -22,6 +26,7 @@ class OpenAlarm(Record):
     message: str
     at: float
     dispatch_id: str | None = None
+    acknowledged_at: float | None = None
 
 
 def raise_alarm(store: Store, code: str, subject: str, message: str, dispatch_id: str | None = None) -> bool:
@@ -41,8 +46,21 @@ def clear_alarm(store: Store, code: str, subject: str) -> bool:
 def open_alarms(store: Store) -> list[OpenAlarm]:
     """The newest first."""
     stored = [msgspec.json.decode(each, type=OpenAlarm) for each in store.redis.hvals(store.keys.private("alarms"))]
+    acknowledged = store.redis.hgetall(store.keys.private("alarms", "acknowledged")) if stored else {}
+    for alarm in stored:
+        at = acknowledged.get(f"{alarm.code} {alarm.subject}".encode())
+        alarm.acknowledged_at = float(at) if at and float(at) >= alarm.at else None
     lapsed = store.now() - LAPSES_AFTER
     return sorted((alarm for alarm in stored if alarm.at > lapsed), key=lambda alarm: -alarm.at)
+
+
+def acknowledge(store: Store, code: str, subjects: Collection[str] = ()) -> list[OpenAlarm]:
+    """Those that were open under that code, or just these of them. Each stays open until it is cleared."""
+    found = [each for each in open_alarms(store) if each.code == code and (not subjects or each.subject in subjects)]
+    if found:
+        key, names = store.keys.private("alarms", "acknowledged"), [f"{each.code} {each.subject}" for each in found]
+        store.redis.pipeline().hset(key, mapping=dict.fromkeys(names, store.now())).expire(key, LAPSES_AFTER).execute()
+    return found
 
 
 def _write(store: Store, alarm: Alarm, dispatch_id: str | None) -> bool:
@@ -54,4 +72,8 @@ def _write(store: Store, alarm: Alarm, dispatch_id: str | None) -> bool:
     encode = msgspec.json.encode
     limits = (LAPSES_AFTER, MOST_OPEN, store.settings.retention.max_changes)
     texts = (b"" if alarm.cleared else encode(kept), encode(event), encode(change))
-    return bool(_ALARM(store, store.keys.changes, f"{alarm.code} {alarm.subject}", *texts, *limits))
+    return bool(
+        _ALARM(
+            store, store.keys.changes, f"{alarm.code} {alarm.subject}", *texts, *limits, int(alarm.code in OCCURRENCES)
+        )
+    )

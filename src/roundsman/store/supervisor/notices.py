@@ -63,7 +63,20 @@ def next_page(store: Store, wait: float, *, standing_by: bool) -> Page | None:
 def advance(store: Store, page: Page, notices: Iterable[tuple[str, bytes]]) -> bool:
     """Queue the page's notices, each for its target. False if another has dealt with the page."""
     pairs = [part for pair in notices for part in pair]
-    return page.end != page.start and bool(_ADVANCE(store, page.start, page.end, MOST_WAITING, _LIFETIME, *pairs))
+    return page.end != page.start and bool(_ADVANCE(store, "at", page.start, page.end, MOST_WAITING, _LIFETIME, *pairs))
+
+
+def last_report_at(store: Store) -> float:
+    """The first time, that is now."""
+    key = store.keys.private("relay")
+    pipe = store.redis.pipeline().hsetnx(key, "reported", f"{store.now():.3f}").expire(key, _LIFETIME)
+    return float(pipe.hget(key, "reported").execute()[-1])
+
+
+def queue_report(store: Store, last: float, until: float, notices: Iterable[tuple[str, bytes]]) -> None:
+    """Unless another supervisor has, since the report of `last`."""
+    pairs = [part for pair in notices for part in pair]
+    _ADVANCE(store, "reported", f"{last:.3f}", f"{until:.3f}", MOST_WAITING, _LIFETIME, *pairs)
 
 
 def waiting(

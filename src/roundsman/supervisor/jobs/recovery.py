@@ -3,15 +3,19 @@
 import random
 from collections.abc import Callable
 from typing import NamedTuple
+from uuid import uuid4
 
 import msgspec
 
-from roundsman.core.events.records import Recovery, Verdict
+from roundsman.core.events.records import Event, Kind, Recovery, Verdict
 from roundsman.core.rules import requeue_or_fail
+from roundsman.core.rules.attention import CHORD_WAS_TOLD, breaks_chord, may_be_dismissed
 from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
+from roundsman.core.rules.seen import Seen
 from roundsman.core.times import format_duration
 from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import Row
+from roundsman.store.log import streams
 from roundsman.store.supervisor import due, gates
 from roundsman.supervisor.context import Context
 from roundsman.supervisor.jobs import facts as casework
@@ -33,6 +37,9 @@ class Order(NamedTuple):
     verdict: Verdict | None = None
     """None when an operator asks."""
     note: str | None = None
+    refill: bool = False
+    """A spent budget is refilled, where otherwise it would fail the dispatch."""
+    one_of_many: bool = False
 
     @property
     def reason(self) -> str:
@@ -97,10 +104,14 @@ def requeue(order: Order) -> Recovery | None:
             else plan
         )
     if isinstance(plan, requeue_or_fail.Fail):
-        return _fail(order, plan)
+        if not order.refill:
+            return _fail(order, plan)
+        plan = requeue_or_fail.plan_revival(policy)
+    if row.ended and order.case.dispatch and breaks_chord(order.case.dispatch):
+        plan.recovery.detail += f", but {CHORD_WAS_TOLD}"
     if not recoveries.requeue(context.store, row, plan, job=order.job):
         return None
-    follow_up(context, row.id)
+    _follow_up(order)
     return plan.recovery
 
 
@@ -168,6 +179,25 @@ def park(order: Order) -> Recovery | None:
     return recovery if done else None
 
 
+def dismiss_ending(
+    context: Context, case: DispatchFacts, seen: Seen | None, attempt: int | None, note: str | None
+) -> Recovery:
+    """It changes only fleet state, so it needs no row."""
+    dispatch = case.dispatch
+    if dispatch is None or not dispatch.ended or (case.row and not case.row.ended):
+        return declined("dismiss", "it has not ended")
+    present = Seen.of(dispatch)
+    if change := (seen or present._replace(attempt=attempt or present.attempt)).change_in(present):
+        return declined("dismiss", change)
+    if not may_be_dismissed(dispatch):
+        return declined("dismiss", "it has been dismissed already" if dispatch.attempt.dismissed else "it needs nobody")
+    recovery = Recovery(action="dismiss", done=True, detail=note or "an operator has seen to it", reason=BY_OPERATOR)
+    event = Event(event_id=uuid4().hex, ts=context.store.now(), kind=Kind.RECOVERY, recovery=recovery)
+    event.dispatch_id, event.attempt = case.id, present.attempt
+    streams.append(context.store, [event])
+    return recovery
+
+
 def declined(action: str, why: str) -> Recovery:
     return Recovery(action=action, done=False, detail=why)
 
@@ -198,8 +228,16 @@ def _end(order: Order, state: str, recovery: Recovery) -> Recovery | None:
     missing = unheard and not order.row.streak
     if not recoveries.end(order.context.store, order.row, state, recovery, if_missing=missing):
         return None
-    follow_up(order.context, order.row.id)
+    _follow_up(order)
     return recovery
+
+
+def _follow_up(order: Order) -> None:
+    """A running attempt may take seconds to stop, which the rest of many must not wait for."""
+    if order.one_of_many and order.row.phase == "running":
+        order.context.send("follow_up", order.context.queue_for(order.row), dispatch_id=order.row.id)
+    else:
+        follow_up(order.context, order.row.id)
 
 
 def _on_trial(context: Context, row: Row) -> bool:

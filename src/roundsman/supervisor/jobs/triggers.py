@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import cache
 from typing import Annotated, Any
@@ -16,12 +16,14 @@ from roundsman.core.views import Answer
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
 from roundsman.settings import Settings
 from roundsman.store.connection import NotAnswering, Store, without_password
+from roundsman.store.fleet import lookup
 from roundsman.store.supervisor import presence
 from roundsman.supervisor.app import App, jobs_queue
 from roundsman.supervisor.context import context_of
 from roundsman.supervisor.jobs.handlers import Elsewhere, Job
 
 ANSWER_WAIT = 30.0
+AT_ONCE = 100
 _AMQP_REFUSALS = (403, 530)
 """ACCESS_REFUSED and NOT_ALLOWED: a wrong password or virtual host."""
 _ERRORS: dict[str, type[RoundsmanError]] = {"unknown_dispatch": UnknownDispatch, "unreachable": Unreachable}
@@ -41,6 +43,8 @@ def register(app: App, function: Callable[..., Answer], *, shown: bool = True) -
         try:
             arguments = _read_arguments(function, args, kwargs)
             with context.store.explained():
+                if arguments.get("dispatch_id") and name != "watch":
+                    arguments["dispatch_id"] = lookup.resolve(context.store, arguments["dispatch_id"])
                 return function(Job(context, task.request.id, task.request.hostname), **arguments)
         except Elsewhere as elsewhere:
             raise task.replace(task.signature(args, kwargs, queue=elsewhere.args[0])) from None
@@ -78,6 +82,14 @@ def send(settings: Settings, name: str, /, **arguments: object) -> Answer:
     if "error" in answer:
         raise _ERRORS.get(answer["error"], BadInput)(answer["detail"])
     return answer
+
+
+def send_many(
+    settings: Settings, name: str, dispatches: Sequence[Answer], reason: str | None = None
+) -> Iterator[Answer]:
+    """A few at a time, so that the caller can show progress, and an interruption stops it at once."""
+    for start in range(0, len(dispatches), AT_ONCE):
+        yield send(settings, f"{name}_many", dispatches=dispatches[start : start + AT_ONCE], reason=reason)
 
 
 def _hang_up(result: Any) -> None:

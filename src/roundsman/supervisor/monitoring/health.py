@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
-from roundsman.core.health.own_runs import run_of
-from roundsman.core.health.report import Report
+from roundsman.core.health.own_runs import UNNAMED, run_of
+from roundsman.core.health.report import Flag, Report
 from roundsman.core.health.rows import Run, Schedule
 from roundsman.core.health.scoring import build_report
 from roundsman.core.health.timetables import check_cron
+from roundsman.core.state.lifecycle import STATES
 from roundsman.core.times import NEVER, format_duration, parse_duration
+from roundsman.core.views.report import grouped, needing
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store
+from roundsman.store.fleet import selection
 from roundsman.store.fleet.history import read_history
 from roundsman.store.fleet.tallies import read_tallies
 
@@ -33,11 +36,20 @@ def report_from_history(
     tallies = read_tallies(store, *span)
     runs = _thinned(map(run_of, read_history(store, *span)), since)
     report = build_report(runs, schedules, now=now, window=window, task=task, timeout=timeout, tallies=tallies)
+    _flag_what_needs_a_person(store, report)
     if window > (kept := store.settings.retention.history):
         report.notes.append(
             f"History is kept for only {format_duration(kept)}; to see further, raise retention.history."
         )
     return report
+
+
+def _flag_what_needs_a_person(store: Store, report: Report) -> None:
+    tasks = {each.name: each for each in report.tasks}
+    for group in grouped(map(needing, selection.needing_a_person(store, STATES))):
+        if task := tasks.get(group.task or UNNAMED):
+            lead = "One dispatch needs" if group.count == 1 else f"{group.count:,} dispatches need"
+            task.flags.insert(0, Flag("needs_person", f"{lead} a person. {group.dispatch_ids[0]}: {group.detail}"))
 
 
 def read_schedule(task: str, when: float | str) -> Schedule:

@@ -30,7 +30,7 @@ _NEVER_ACCEPTED = (400, 413, 415, 422)
 class Notice(msgspec.Struct, kw_only=True):
     v: int = VERSION
     id: str
-    kind: Literal["alarm", "resolved", "failure"]
+    kind: Literal["alarm", "resolved", "failure", "report"]
     ts: datetime
     namespace: str
     code: str
@@ -143,7 +143,7 @@ def _apprise(url: str, notice: Notice) -> None:
     service = _service(url)
     if not service:
         raise Undelivered("Apprise is not installed, or does not know its URL")
-    level = {"alarm": "warning", "resolved": "success", "failure": "failure"}[notice.kind]
+    level = {"alarm": "warning", "resolved": "success", "failure": "failure", "report": "info"}[notice.kind]
     if not service.notify(notice.message or notice.title, title=notice.title, notify_type=level, body_format="text"):
         raise Undelivered("Apprise could not send it")
 

@@ -48,7 +48,7 @@ function update(old, fresh) {
     return old;
   }
   const inUse = old === document.activeElement;
-  const value = fresh.value;
+  const { value, checked } = fresh;
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
@@ -57,6 +57,7 @@ function update(old, fresh) {
   }
   for (const name of HANDLERS) old[name] = fresh[name];
   patch(old, [...fresh.childNodes]);
+  if (old.type === "checkbox") old.checked = checked;
   if (old.matches("input, select") && !inUse && old.value !== value) old.value = value;
   return old;
 }

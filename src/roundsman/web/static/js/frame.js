@@ -7,7 +7,7 @@ import { capital, clock, stamp } from "./format.js";
 import { outside, withCode } from "./parts.js";
 import { link, refresh } from "./route.js";
 
-const TABS = [["", "Fleet"], ["nodes", "Nodes"], ["health", "Health"]];
+const TABS = [["", "Fleet"], ["report", "Report"], ["nodes", "Nodes"], ["health", "Health"]];
 
 export function topBar(frame, name, trouble) {
   const here = TABS.some(([tab]) => tab === name) ? name : "";

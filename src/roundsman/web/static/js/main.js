@@ -4,16 +4,17 @@ import { get, Refused } from "./api.js";
 import { h, patch, plain } from "./dom.js";
 import { capital } from "./format.js";
 import { banners, topBar } from "./frame.js";
-import { current } from "./route.js";
+import { current, keepPlace, place } from "./route.js";
 import * as board from "./views/board.js";
 import * as dispatch from "./views/dispatch.js";
 import * as health from "./views/health.js";
 import * as nodes from "./views/nodes.js";
 import * as pending from "./views/pending.js";
+import * as report from "./views/report.js";
 import * as session from "./views/session.js";
 import { signIn } from "./views/sign-in.js";
 
-const VIEWS = new Map(Object.entries({ dispatch, health, nodes, pending, session }));
+const VIEWS = new Map(Object.entries({ dispatch, health, nodes, pending, report, session }));
 // A busy fleet always has news, and must not keep the page redrawing without rest.
 const REST_MS = 500;
 const REST_HIDDEN_MS = 15_000;
@@ -24,6 +25,7 @@ const page = document.getElementById("page");
 let following = new AbortController();
 let frame = null;
 let shown = null;
+let arriving = true;
 
 const rest = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -40,9 +42,10 @@ function draw(identity, title, content) {
   // An element that is moved to another place in its list loses the focus.
   if (focused !== document.activeElement && page.contains(focused)) focused.focus({ preventScroll: true });
   if (shown !== null && shown !== identity) {
-    scrollTo(0, 0);
     (page.querySelector("[autofocus]") ?? page).focus({ preventScroll: true });
   }
+  if (arriving) scrollTo(0, place());
+  arriving = false;
   shown = identity;
 }
 
@@ -51,6 +54,7 @@ function drawRefusal(identity, error) {
     frame = null;
     drawFrame(null);
     draw("sign-in", "Sign in", signIn());
+    page.querySelector("[autofocus]").focus();
   } else if (error.status === 400 || error.status === 404) {
     drawFrame(null);
     draw(identity, "Not found", h("p.empty", `${capital(error.message)}. `, h("a", { href: "#/" }, "See the fleet")));
@@ -90,7 +94,13 @@ async function follow() {
   }
 }
 
-addEventListener("hashchange", follow);
+history.scrollRestoration = "manual";
+addEventListener("popstate", () => {
+  arriving = true;
+  follow();
+});
+// Just before a link is followed, as well as when scrolling rests.
+for (const event of ["click", "scrollend"]) addEventListener(event, () => arriving || keepPlace(), { capture: true });
 addEventListener("refresh", follow);
 document.addEventListener("visibilitychange", () => document.hidden || follow());
 addEventListener("keydown", (event) => {

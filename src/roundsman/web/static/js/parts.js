@@ -1,14 +1,14 @@
 // Small pieces that several pages use.
 
 import { h } from "./dom.js";
-import { ago, capital, shortId, stamp, words } from "./format.js";
-import { link } from "./route.js";
+import { ago, capital, number, shortId, stamp, words } from "./format.js";
+import { link, refine } from "./route.js";
 
 const TONES = {
   bad: ["failed", "blocked", "pending", "stuck", "silent"],
-  warn: ["awaiting_input", "suspended", "waiting", "held", "stale_offline", "awaiting_review", "frozen", "draining"],
+  warn: ["awaiting_input", "suspended", "waiting", "held", "stale_offline", "awaiting_review", "frozen", "draining", "retried"],
   good: ["completed", "recovered", "up"],
-  idle: ["queued", "stopped", "cancelled", "unknown", "done", "gone", "declined", "dropped"],
+  idle: ["queued", "stopped", "cancelled", "unknown", "done", "gone", "declined", "dropped", "superseded"],
 };
 
 export const toneOf = (name) => Object.keys(TONES).find((tone) => TONES[tone].includes(name)) ?? "busy";
@@ -28,6 +28,12 @@ export function dispatchLink(id, task) {
 
 export function sessionLink(id) {
   return h("a.subject", { href: link("session", { id }), title: id }, h("strong", "session"), h("code", shortId(id)));
+}
+
+export function pager({ page, pages }, back, on) {
+  if (pages < 2) return null;
+  const turn = (label, to) => h("button", { disabled: to < 1 || to > pages, onclick: () => refine({ page: to }) }, label);
+  return h("div.pager", turn(back, page - 1), `Page ${number(page)} of ${number(pages)}`, turn(on, page + 1));
 }
 
 /** Each column is `[heading, cell(row), classes]`. On a phone, `.wide` ones are left out. */

@@ -13,9 +13,15 @@ export function link(name, query = {}) {
 /** Asks the page to read again at once. */
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
-/** Changes filters with no entry in the browser's history. */
+/** How far the page was scrolled at this entry of the browser's history. */
+export const place = () => history.state?.place ?? 0;
+export const keepPlace = () => history.replaceState({ ...history.state, place: scrollY }, "");
+
+/** Changes filters. Back undoes that; all that is typed in a row counts as one change. */
 export function refine(changes) {
   const { name, query } = current();
-  history.replaceState(null, "", link(name, { ...query, page: "", ...changes }));
+  const typed = Object.keys(changes).join() === "q";
+  const address = link(name, { ...query, page: "", ...changes });
+  history[typed && history.state?.typed ? "replaceState" : "pushState"]({ place: scrollY, typed }, "", address);
   refresh();
 }

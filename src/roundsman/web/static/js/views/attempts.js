@@ -7,7 +7,7 @@ import { badge, toneOf } from "../parts.js";
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 const THINNEST = 0.4;
 
-export function attempts(dispatch, now) {
+export function attempts(dispatch, endings, now) {
   const times = dispatch.attempts.flatMap((each) => [each.queued_at, each.started_at, each.ended_at]).filter(Boolean);
   const end = seconds(dispatch.ended_at ?? now);
   const start = Math.min(end - 1, ...times.map(seconds));
@@ -20,17 +20,22 @@ export function attempts(dispatch, now) {
   };
   const mark = (classes, at, label) => h(`circle.${classes}`, { cx: `${place(at)}%`, cy: 13, r: 6 }, h("title", label));
 
-  const row = ({ attempt, state, queued_at, started_at, ended_at }) => {
+  const row = ({ attempt, queued_at, started_at, ended_at, legs, restarted_at, duration_seconds }, index) => {
+    const state = endings[index];
     const own = (each) => each.attempt === attempt;
     const until = ended_at ?? now;
-    const ran = started_at && duration(Math.max(0, seconds(until) - seconds(started_at)));
+    const ran = started_at && duration(ended_at ? duration_seconds : dispatch.elapsed_seconds);
+    const last = legs.length ? restarted_at : started_at;
+    const waitAfter = (leg, number) => bar("queue", leg.ended_at, legs[number + 1]?.started_at ?? last ?? until, "waited");
     const compacted = dispatch.recoveries.filter((each) => own(each) && each.done && each.action === "compact_and_resume");
     const chart = h(
       "svg",
       { role: "img", "aria-label": ran ? `ran for ${ran}` : "not started" },
       TICKS.map((share) => h("line.grid", { x1: `${100 * share}%`, x2: `${100 * share}%`, y1: 0, y2: "100%" })),
       queued_at && bar("queue", queued_at, started_at ?? until, "queued"),
-      started_at && bar(`ran.${toneOf(state)}`, started_at, until, `ran for ${ran}`),
+      legs.map(waitAfter),
+      legs.map((leg) => bar("ran.warn", leg.started_at, leg.ended_at, leg.cause ?? "went back to its queue")),
+      last && bar(`ran.${toneOf(state)}`, last, until, `ran for ${ran}`),
       dispatch.verdicts.filter(own).map((each) => mark("verdict", each.at, `${words(each.reason)}: ${each.summary}`)),
       compacted.map((each) => mark("compaction", each.at, each.detail)),
     );
@@ -42,6 +47,6 @@ export function attempts(dispatch, now) {
     "div.panel.attempts",
     dispatch.attempts.map(row),
     h("div.attempt", h("span"), h("div.axis", TICKS.map(tick))),
-    h("p.legend", ["queue", "verdict", "compaction"].map((name) => h(`span.${name}`, name))),
+    h("p.legend", ["queue", "verdict", "compaction"].map((name) => h(`span.${name}`, name === "queue" ? "wait" : name))),
   );
 }

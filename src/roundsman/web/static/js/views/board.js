@@ -6,7 +6,8 @@ import { counted, number } from "../format.js";
 import { dispatchLink, since } from "../parts.js";
 import { link, refine } from "../route.js";
 import { alarmCard, concernBadge, concernCard } from "./concerns.js";
-import { fleet } from "./fleet.js";
+import { fleet, isFiltered, NO_FILTERS } from "./fleet.js";
+import { groupRow } from "./groups.js";
 
 const LIVE = ["queued", "running", "progressed", "awaiting_input", "suspended"];
 
@@ -16,17 +17,24 @@ const needing = (data) => data.attention.for_a_person + data.attention.open_alar
 
 export const title = (data) => (needing(data) ? `(${number(needing(data))}) Fleet` : "Fleet");
 
-export const render = (data, query) => [headline(data), forAPerson(data), handled(data), fleet(data, query)];
+/** With a filter on, what it finds comes first. The headline still tells of any trouble. */
+export function render(data, query) {
+  const trouble = [forAPerson(data), failures(data), handled(data)];
+  return [headline(data), isFiltered(query) ? [fleet(data, query), trouble] : [trouble, fleet(data, query)]];
+}
+
+function verdictOf({ warning, no_node: noNode, attention }, count) {
+  if (count) return ["bad", `${counted(count, "thing")} ${count === 1 ? "needs" : "need"} you`];
+  if (warning) return ["warn", "Nothing is being supervised"];
+  if (noNode) return ["warn", "No node is running"];
+  if (attention.failures) return ["warn", `${counted(attention.failures, "task")} failed`];
+  if (attention.acknowledged.length) return ["warn", "Nothing new needs you"];
+  return ["good", "Nothing needs you"];
+}
 
 function headline(data) {
   const count = needing(data);
-  const [tone, text] = count
-    ? ["bad", `${counted(count, "thing")} ${count === 1 ? "needs" : "need"} you`]
-    : data.warning
-      ? ["warn", "Nothing is being supervised"]
-      : data.no_node
-        ? ["warn", "No node is running"]
-        : ["good", "Nothing needs you"];
+  const [tone, text] = verdictOf(data, count);
   const { recovering = 0, recovered = 0 } = data.attention.counts;
   const figures = [
     [LIVE.reduce((sum, state) => sum + data.states[state], 0), "live"],
@@ -43,12 +51,12 @@ function headline(data) {
   );
 }
 
-/** A link that narrows the list of the fleet, and takes the reader down to it. */
+/** A link that narrows the list of the fleet, which then comes first. */
 function narrowing(label, filters) {
   const onclick = (event) => {
     event.preventDefault();
-    refine({ q: "", lane: "", task: "", state: "", ...filters });
-    document.getElementById("fleet").scrollIntoView();
+    scrollTo(0, 0);
+    refine({ ...NO_FILTERS, ...filters });
     document.getElementById("fleet").focus({ preventScroll: true });
   };
   return h("a.more", { href: link("", filters), onclick }, label);
@@ -59,8 +67,8 @@ function forAPerson(data) {
   if (!needing(data)) return null;
   const told = concerns.reduce((sum, card) => sum + 1 + card.more, 0);
   const untold = data.attention.open_alarms - data.attention.alarms.length;
-  const alike = ({ more, task, concern }) =>
-    more > 0 && narrowing(`and ${number(more)} more like it`, { concern: concern.kind, task, q: concern.reason });
+  const alike = ({ more, task, concern, state }) =>
+    more > 0 && narrowing(`and ${number(more)} more like it`, { concern: concern.kind, task, reason: state === "failed" && concern.reason });
   return h(
     "section.panel.concerns",
     { key: "concerns", "aria-label": "Needs a person" },
@@ -69,6 +77,20 @@ function forAPerson(data) {
     concerns.map((card) => concernCard(card, data.now, alike(card))),
     total > told && h("p.rest", narrowing(`See all ${number(total)}`, { concern: "person" })),
   );
+}
+
+function failures({ attention: { failures: total, failure_groups: groups, acknowledged }, now }) {
+  const told = groups.reduce((sum, group) => sum + group.count, 0);
+  return [
+    total > 0 &&
+      h(
+        "section",
+        { key: "failures" },
+        h("div.heading", h("h2", "Failed by their own errors"), total > told && h("a.more", { href: link("report", { since: "24h" }) }, `See all ${number(total)}`)),
+        h("ul.panel.handled", groups.map((group) => groupRow(group, group.detail, now))),
+      ),
+    acknowledged.length > 0 && h("p.quiet", { key: "acknowledged" }, `Acknowledged, and still open: ${acknowledged.join(", ")}`),
+  ];
 }
 
 function handled({ attention, now }) {

@@ -2,7 +2,8 @@
 
 import { button } from "../actions.js";
 import { h } from "../dom.js";
-import { capital, words } from "../format.js";
+import { words } from "../format.js";
+import { allButton } from "../many.js";
 import { badge, dispatchLink, evidence, since, toneOf, withCode } from "../parts.js";
 
 const EXCERPT_LINES = 3;
@@ -19,21 +20,23 @@ function excerpt(text) {
 }
 
 export function concernCard(card, now, more) {
-  const { dispatch_id, task, attempt, node, concern } = card;
-  const offers = concern.offers.map((name) => button(name, card));
+  const { dispatch_id, task, name, attempt, node, concern, state } = card;
+  const alike = { concern: concern.kind, task, state, reason: state === "failed" && concern.reason };
+  const forAll = card.more > 0 && state === "failed" ? card.offers.map((each) => allButton(each, alike)) : [];
+  const offers = forAll.length ? forAll : card.offers.map((each) => button(each, card));
   return h(
     `article.concern.${toneOf(concern.kind)}`,
     { key: `dispatch ${dispatch_id}` },
     h(
       "div.what",
       h("p", concernBadge(concern), since(concern.at, now)),
-      dispatchLink(dispatch_id, task),
+      dispatchLink(dispatch_id, name ?? task),
       h("p.quiet", `attempt ${attempt}`, node && ` on ${node}`),
       more,
     ),
     part("Why", h("p", concern.why), excerpt(concern.evidence)),
     part("What was done", h("p", concern.done)),
-    part("Left for you", h("p.left", concern.left), offers.length > 0 && h("div.buttons", offers)),
+    part("Left for you", h("p.left", withCode(concern.left)), offers.length > 0 && h("div.buttons", offers)),
   );
 }
 
@@ -43,7 +46,7 @@ export function concernSummary(concern, now) {
     `article.panel.concern.alone.${toneOf(concern.kind)}`,
     part(["Why · ", since(concern.at, now)], h("p", concern.why), concern.left && excerpt(concern.evidence)),
     part("What was done", h("p", concern.done)),
-    part("Left for you", h("p.left", concern.left ?? "Nothing.")),
+    part("Left for you", h("p.left", withCode(concern.left ?? "Nothing."))),
   );
 }
 
@@ -57,6 +60,7 @@ export function alarmCard({ code, subject, message, at, dispatch_id }, now) {
       h("p", h("span.badge.bad", "Alarm"), since(at, now)),
       dispatch_id ? dispatchLink(dispatch_id, words(code)) : h("p.subject", h("strong", words(code)), h("code", subject)),
     ),
-    h("p", withCode(/^[a-z]+ /.test(said) ? capital(said) : said)),
+    h("p", withCode(said)),
+    h("div.buttons", button("acknowledge", { code, subject })),
   );
 }

@@ -2,15 +2,15 @@
 
 import { button } from "../actions.js";
 import { h } from "../dom.js";
-import { capital, clock, counted, duration, shortId, stamp } from "../format.js";
-import { badge, dispatchLink, evidence, outside, section, sessionLink, toneOf, withCode } from "../parts.js";
+import { capital, clock, counted, duration, shortId, stamp, words } from "../format.js";
+import { badge, dispatchLink, evidence, outside, pager, section, sessionLink, toneOf, withCode } from "../parts.js";
 import { attempts } from "./attempts.js";
 import { concernBadge, concernSummary } from "./concerns.js";
 import { whyPending } from "./pending.js";
 import { agents } from "./session.js";
 
 // These have parts of the page to themselves, with links.
-const TOLD_ELSEWHERE = ["Task", "Parent", "Children", "Sessions"];
+const TOLD_ELSEWHERE = ["Task", "Parent", "Children", "Sessions", "Chord's members", "Chord's body", "Name"];
 
 export const source = "dispatch";
 
@@ -24,14 +24,14 @@ export function render(data) {
       "div.headline",
       h(
         "div",
-        h("h1", dispatch.task ?? "Dispatch", concern?.left ? concernBadge(concern) : badge(dispatch.state)),
+        h("h1", dispatch.name ?? dispatch.task ?? "Dispatch", concern?.left ? concernBadge(concern) : badge(dispatch.state, words(data.label))),
         h("p.quiet", h("code", dispatch.dispatch_id), ` · attempt ${dispatch.attempt}`, flower(data.in_flower), why(dispatch)),
       ),
-      h("div.buttons", data.triggers.map((name) => button(name, dispatch, { primary: name === primary }))),
+      h("div.buttons", data.triggers.map((name) => button(name, { ...dispatch, warning: data.caution }, { primary: name === primary }))),
     ),
     data.alarms.map((message) => h("p.banner.bad", h("span", h("strong", "Alarm. "), withCode(message)))),
     concern && concernSummary(concern, now),
-    section("Attempts", attempts(dispatch, now)),
+    section("Attempts", attempts(dispatch, data.endings, now)),
     h(
       "div.columns",
       section("Timeline (UTC)", h("ol.panel.timeline", data.timeline.map((each) => moment(each, now)))),
@@ -77,18 +77,23 @@ function facts({ facts: all, dispatch }) {
   );
 }
 
-function lineage({ dispatch, ancestors, children }) {
+function lineage({ dispatch, ancestors, earlier_ancestor: earlier, children, members, member_count: memberCount, relatives }) {
   const session = !ancestors.length && dispatch.parent?.session_id;
-  if (!ancestors.length && !dispatch.children.length && !session) return null;
-  const unlisted = dispatch.children.length - children.length;
-  const below = h(
-    "ul",
-    children.map((child) => h("li", { key: child.dispatch_id }, relative(child))),
-    unlisted > 0 && h("li.quiet", `and ${counted(unlisted, "more child", "ren")}`),
-  );
-  const self = h("ul", h("li", h("p", h("strong", "This dispatch")), below));
+  if (!ancestors.length && !dispatch.children.length && !session && !memberCount && !dispatch.chord_body) return null;
+  const list = (rows) => h("ul", rows.map((row) => h("li", { key: row.dispatch_id }, relative(row))));
+  const self = h("ul", h("li", h("p", h("strong", "This dispatch")), list(children)));
   const above = session ? [h("p", sessionLink(session))] : ancestors.map(relative);
-  return section("Lineage", h("div.panel.lineage", above.reduceRight((inner, row) => h("ul", h("li", row, inner)), self)));
+  return section(
+    "Lineage",
+    h(
+      "div.panel.lineage",
+      earlier && h("p.quiet", "Earlier steps, up to ", dispatchLink(earlier.dispatch_id, earlier.task)),
+      above.reduceRight((inner, row) => h("ul", h("li", row, inner)), self),
+      dispatch.chord_body && h("p.quiet", "In the chord whose body is ", dispatchLink(dispatch.chord_body)),
+      memberCount > 0 && [h("p", h("strong", `The body of a chord of ${counted(memberCount, "task")}`)), list(members)],
+      pager(relatives, "Previous", "Next"),
+    ),
+  );
 }
 
 function relative({ dispatch_id, task, state, join }) {

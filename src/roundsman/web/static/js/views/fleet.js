@@ -1,13 +1,15 @@
 // The fleet by lane, with its search and filters.
 
 import { h } from "../dom.js";
-import { counted, duration, number, words } from "../format.js";
-import { badge, dispatchLink, laneName, sessionLink, tableHead, tableRows, toneOf } from "../parts.js";
-import { refine } from "../route.js";
+import { capital, counted, duration, number, stamp, words } from "../format.js";
+import { allButton, manyButton, ticked } from "../many.js";
+import { badge, dispatchLink, laneName, pager, sessionLink, tableHead, tableRows, toneOf } from "../parts.js";
+import { refine, refresh } from "../route.js";
 import { whyPending } from "./pending.js";
 
 const TYPING_MS = 120;
-const NO_FILTERS = { q: "", lane: "", task: "", state: "", concern: "" };
+export const NO_FILTERS = { q: "", lane: "", task: "", state: "", concern: "", node: "", reason: "" };
+const ON_MANY = ["requeue", "cancel", "dismiss"];
 const CONCERNS = [
   ["person", "needs a person"],
   ["pending", "answer pending"],
@@ -18,8 +20,10 @@ const CONCERNS = [
   ["handled", "handled for you"],
 ];
 const COLUMNS = [
-  ["Dispatch", (row) => (row.subject === "session" ? sessionLink(row.id) : dispatchLink(row.id, row.task)), ".name"],
-  ["State", (row) => row.state && badge(row.state), ".state"],
+  ["", (row) => (row.chosen ? tick(row) : ""), ".tick"],
+  ["Dispatch", (row) => (row.subject === "session" ? sessionLink(row.id) : dispatchLink(row.id, row.name ?? row.task)), ".name"],
+  ["State", (row) => row.state && badge(row.state, words(row.label)), ".state"],
+  ["Since (UTC)", (row) => h("time", { datetime: row.since, title: stamp(row.since) }, row.since.slice(5, 16).replace("T", " ")), ".when.wide"],
   ["Attempt", (row) => row.attempt, ".figure.wide"],
   ["Ran", (row) => duration(row.elapsed_seconds), ".figure.wide"],
   ["Quiet", (row) => duration(row.quiet_seconds), ".figure"],
@@ -29,15 +33,18 @@ const COLUMNS = [
 
 let typing;
 
+export const isFiltered = (query) => Object.keys(NO_FILTERS).some((name) => query[name]);
+
 export function fleet(data, query) {
-  const filtered = Object.keys(NO_FILTERS).some((name) => query[name]);
+  const filtered = isFiltered(query);
   return h(
     "section",
     { key: "fleet", id: "fleet", tabindex: -1 },
     h("div.heading", h("h2", "Fleet"), filters(data, query, filtered)),
-    laneChips(data.fleet.counts, query.lane),
+    laneChips(data.fleet.counts, query),
+    onMany(query, filtered && data.fleet.lanes.length > 0),
     data.fleet.lanes.length ? lanes(data.fleet) : nothing(filtered, query.q?.trim()),
-    pager(data.fleet),
+    pager(data.fleet, "Newer", "Older"),
     data.unlisted > 0 &&
       h("p.quiet", `${counted(data.unlisted, "older dispatch", "es")} not listed; `, h("code", "roundsman show ID")),
   );
@@ -70,7 +77,32 @@ function choice(name, any, options, query) {
   );
 }
 
-function laneChips(counts, chosen) {
+function tick({ id, chosen }) {
+  const onchange = ({ target }) => {
+    if (target.checked) ticked.set(id, chosen);
+    else ticked.delete(id);
+    refresh();
+  };
+  return h("input", { type: "checkbox", "aria-label": `Choose ${id}`, checked: ticked.has(id), onchange });
+}
+
+function onMany(query, filtered) {
+  const untick = () => {
+    ticked.clear();
+    refresh();
+  };
+  const forTicked = (name) => manyButton(name, `${capital(name)} chosen`, async () => [...ticked.values()]);
+  if (ticked.size) {
+    return h("div.buttons.many", { key: "ticked" }, h("strong", `${number(ticked.size)} chosen`), ON_MANY.map(forTicked), h("button", { onclick: untick }, "Choose none"));
+  }
+  return filtered && h("div.buttons.many", { key: "filtered" }, ON_MANY.map((name) => allButton(name, query, `${capital(name)} all listed`)));
+}
+
+/** Every filter that is on has a chip or a field, even when it finds nothing. */
+function laneChips(counts, query) {
+  const chosen = query.lane;
+  const filterChip = (name) =>
+    query[name] && h("button.chip", { key: name, "aria-pressed": "true", onclick: () => refine({ [name]: "" }) }, `${capital(name)} ${query[name]} ×`);
   const chip = ([lane, count]) =>
     h(
       `button.chip.${toneOf(lane)}`,
@@ -78,7 +110,7 @@ function laneChips(counts, chosen) {
       `${laneName(lane)} `,
       h("strong", number(count)),
     );
-  return h("div.chips", { key: "chips", role: "group", "aria-label": "Lanes" }, Object.entries(counts).map(chip));
+  return h("div.chips", { key: "chips", role: "group", "aria-label": "Lanes" }, Object.entries({ ...(chosen && { [chosen]: 0 }), ...counts }).map(chip), ["node", "reason"].map(filterChip));
 }
 
 function lanes({ lanes: listed, counts, pages }) {
@@ -111,10 +143,4 @@ function nothing(filtered, sought) {
     return h("p.empty", "Nothing matches. If that is a task id, no worker has received it. ", whyPending(sought));
   }
   return h("p.empty", filtered ? "Nothing matches." : "No dispatches. A task shows here once a worker has received it.");
-}
-
-function pager({ page, pages }) {
-  if (pages < 2) return null;
-  const turn = (label, to) => h("button", { disabled: to < 1 || to > pages, onclick: () => refine({ page: to }) }, label);
-  return h("div.pager", turn("Newer", page - 1), `Page ${number(page)} of ${number(pages)}`, turn("Older", page + 1));
 }

@@ -6,7 +6,7 @@ import { badge, outside, table } from "../parts.js";
 import { link } from "../route.js";
 
 const COLUMNS = [
-  ["Node", (node) => h("a", { href: link("", { q: node.name }) }, node.name)],
+  ["Node", (node) => h("a", { href: link("", { node: node.name }) }, node.name)],
   ["Status", (node) => badge(node.status)],
   ["Busy", (node) => `${node.busy} of ${node.slots}`, ".figure"],
   ["Heartbeat", (node) => `${duration(node.heartbeat_age_seconds)} ago`, ".figure"],

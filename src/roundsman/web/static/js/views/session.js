@@ -8,7 +8,7 @@ export const source = "session";
 
 export const title = ({ session }) => `Session ${shortId(session.session_id)}`;
 
-export function render({ session, dispatches, now }) {
+export function render({ session, dispatches, children, now }) {
   const about = [session.branch, session.commit?.slice(0, 10), ...session.worktrees, session.outcome].filter(Boolean);
   const hosted = [
     ["Dispatch", (each) => dispatchLink(each.dispatch_id, each.task)],
@@ -35,6 +35,8 @@ export function render({ session, dispatches, now }) {
     section("Agents", agents(session, now)),
     gated.length > 0 && section("Gates", table(gates, gated, (gate) => gate.name)),
     dispatches.length > 0 && section("Dispatches", table(hosted, dispatches, (each) => each.dispatch_id)),
+    children.length > 0 && section("Children", table(hosted, children, (each) => each.dispatch_id)),
+    session.children.length > children.length && h("p.quiet", `The first ${children.length} of ${number(session.children.length)}.`),
   ];
 }
 
