@@ -28,7 +28,7 @@ from roundsman.core.views.base import View
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from roundsman.supervisor.app import App
-from roundsman.supervisor.jobs import handlers, watching
+from roundsman.supervisor.jobs import handlers, many, watching
 from roundsman.supervisor.monitoring.endpoints import Endpoints
 from roundsman.web.app import create_app
 from roundsman.web.pages import Pages
@@ -84,7 +84,9 @@ def _tasks():
     for name in tasks.__all__:
         if name != "app":
             yield f"{name} is the task {getattr(tasks, name).name}"
-            yield from _parameters(name, getattr(handlers, name, None) or getattr(watching, name), skip=1)
+            yield from _parameters(
+                name, getattr(handlers, name, None) or getattr(many, name, None) or getattr(watching, name), skip=1
+            )
 
 
 def _commands(command=command_line, path="roundsman"):

@@ -4,7 +4,7 @@ import pytest
 
 from roundsman.core.state.fleet import fold
 from roundsman.core.views import dispatch_view
-from roundsman.web.concerns import concern_of, triggers_for
+from roundsman.web.concerns import concern_of
 from tests.support.stories import Story, failed_for_good
 
 HELD = "held by the brake"
@@ -95,10 +95,3 @@ def test_an_observed_loop_stands_through_more_calls_and_ends_with_progress():
 def test_what_the_brake_holds_needs_a_person_and_what_a_second_look_cleared_does_not():
     assert concern(hung().recover("requeue", HELD, done=False)).done == "No requeue: held by the brake."
     assert concern(hung().recover("requeue", "no longer holds", done=False, reason="inactivity")) is None
-
-
-def test_triggers_follow_the_state():
-    assert triggers_for(viewed(failed_for_good("d1"))[1]) == ["requeue"]
-    assert triggers_for(viewed(Story("d1").start().ledger("completed"))[1]) == []
-    assert triggers_for(viewed(Story("d1").tell("dispatch.spawned"))[1]) == []
-    assert {"resume", "unwatch"} < set(triggers_for(viewed(Story("d1", runtime="tmux").start().ledger("suspended"))[1]))

@@ -173,7 +173,7 @@ class Pages:
         return views.view_sessions(self.store, fleet_state.read_sessions(self.store, ids).values())
 
     def _ancestors(self, view: DispatchView) -> list[Json]:
-        """The eldest first, and one more than is shown. Producers name parents as they like, so the line may go round."""
+        """The eldest first, and one more than is shown. Producers name any parent, so the line may go round."""
         line: list[Json] = []
         seen, parent = {view.dispatch_id}, view.parent
         while parent and parent.dispatch_id and parent.dispatch_id not in seen and len(line) <= MOST_ANCESTORS:

@@ -14,6 +14,9 @@ class View(Struct, kw_only=True, gc=False):
 
 
 class AlarmView(View, kw_only=True):
+    # Pickles name the module in which release 1 had it.
+    __module__ = "roundsman.client"
+
     code: str
     subject: str
     message: str
