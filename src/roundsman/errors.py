@@ -32,8 +32,8 @@ class UnknownDispatch(RoundsmanError, LookupError):
 class AgentError(RoundsmanError):
     """An agent CLI gave no answer.
 
-    `reason` is `missing`, `logged_out`, `usage_limit`, `context_full`, `loop`, `unavailable`, `crashed`, `no_session`
-    or `failed`.
+    `reason` is `missing`, `logged_out`, `usage_limit`, `context_full`, `loop`, `unavailable`, `crashed`, `no_session`,
+    `hook` or `failed`.
     """
 
     __module__ = "roundsman"

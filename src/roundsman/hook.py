@@ -1,7 +1,8 @@
 """`roundsman-hook AGENT [--config FILE]`: appends what an agent CLI's hook says to the inbox.
 
 It runs before and after every tool call, so it imports only the standard library, and little of that. An exit status
-of 2 would block the agent, and a hang would stall it: whatever happens, this exits 0 within `DEADLINE`.
+of 2 would block the agent, and a hang would stall it: whatever happens, this exits within `DEADLINE`, with
+the status that lets the agent go on as it would without us.
 """
 
 import _socket
@@ -15,7 +16,7 @@ from contextlib import closing, suppress
 from typing import Any, NoReturn
 
 from roundsman.agents import find_agent
-from roundsman.agents.base import UNDER_RUN_AGENT
+from roundsman.agents.base import UNDER_RUN_AGENT, HookReply
 from roundsman.agents.reports import Report, table
 from roundsman.core.text import decode_text
 from roundsman.errors import BadInput, RoundsmanError
@@ -31,6 +32,8 @@ ECHO_WINDOW = 3
 """Seconds in which the same payload is the same firing, for those that carry no id or time of their own."""
 HEARD_FOR = 24 * 3600
 
+_reply = HookReply()
+
 
 def main() -> NoReturn:
     # A thread, since no signal handler runs while a name is being resolved.
@@ -41,12 +44,12 @@ def main() -> NoReturn:
         # The CLIs show a successful hook's standard error only when asked to debug.
         with suppress(Exception):
             print(f"roundsman-hook: nothing was reported ({_cause(error)})", file=sys.stderr, flush=True)
-    os._exit(0)
+    os._exit(_reply.status)
 
 
 def _exit_at_deadline() -> None:
     time.sleep(DEADLINE)
-    os._exit(0)
+    os._exit(_reply.status)
 
 
 def _cause(error: BaseException) -> str:
@@ -57,17 +60,18 @@ def _cause(error: BaseException) -> str:
 
 
 def _run(args: list[str]) -> None:
+    global _reply
     if sys.stdin.isatty():
         raise BadInput("an agent CLI calls this, not a person; set it up with `roundsman hooks install AGENT`")
     raw = sys.stdin.buffer.read(LARGEST_PAYLOAD)
     while sys.stdin.buffer.read(LARGEST_PAYLOAD):
         raw = b""  # Too large to use, but the agent must not find its pipe broken.
     agent = find_agent(args[0] if args else "")
-    print(agent.hook_reply, end="", flush=True)
-    if os.environ.get(UNDER_RUN_AGENT):
-        return
+    _reply = agent.hook_reply({})
     payload = table(json.loads(decode_text(raw, "replace"), strict=False))
-    if reports := agent.read_hook(payload):
+    _reply = agent.hook_reply(payload)
+    print(_reply.text, end="", flush=True)
+    if not os.environ.get(UNDER_RUN_AGENT) and (reports := agent.read_hook(payload)):
         settings = _settings(args[2] if args[1:2] == ["--config"] else None)
         keys = Keys(settings["namespace"], clustered=is_cluster(settings["redis_url"]))
         with closing(_connect(settings, keys)) as redis:

@@ -7,6 +7,7 @@ from tests.agents.homes import make_home, make_workspace
 from tests.agents.mock_model import MockModel
 from tests.support.fleet import Fleet, Site
 from tests.support.servers import RedisServer
+from tests.support.waiting import until
 
 _IDLE_TUNNELS = ("sit0", "tunl0", "gre", "erspan0", "ip6tnl0", "ip6gre0", "ip_vti0", "ip6_vti0")
 """Some kernels put these, unconfigured, in every network namespace."""
@@ -65,3 +66,19 @@ def fleet(site, tmp_path, policy):
     fleet.close()
     for process in (*fleet.nodes, site.supervisor):
         print(f"--- {process.log.name}\n{process.output()[-3000:]}")
+
+
+@pytest.fixture
+def run(fleet, place, agent):
+    """Runs the agent to its answer, and gives that with the dispatch's view."""
+    host = fleet.queue
+    fleet.nodes.append(fleet.site.start(host, "roundsman", "node", "-c", "1", env=place.env | {"ROUNDSMAN_HOST": host}))
+
+    def run(*args, prompt="Remember PINEAPPLE, and fix the build."):
+        where = ["--host", host, "--cwd", str(place.cwd)]
+        sent = fleet.site.command("run", agent, prompt, *where, "--detach", "--", *args).stdout.strip()
+        result = fleet.app.AsyncResult(sent)
+        until(result.ready, "the answer", 150)
+        return result.get(), fleet.ended(sent)
+
+    return run

@@ -1,4 +1,4 @@
-"""An empty home folder in which the three CLIs talk to the mock model and to nothing else."""
+"""An empty home folder in which the CLIs talk to the mock model and to nothing else."""
 
 import json
 import subprocess
@@ -49,6 +49,14 @@ def make_home(home, workspace, url):
             "security": {"auth": {"selectedType": "gemini-api-key"}},
             "tools": {"allowed": [f"run_shell_command({name})" for name in _ALLOWED]},
         },
+        ".config/opencode/opencode.json": {
+            "model": "anthropic/claude-sonnet-4-5",
+            "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1", "apiKey": "fake-key-for-offline-tests"}}},
+            "enabled_providers": ["anthropic"],
+            "permission": {"edit": "ask", "bash": {"*": "ask", **{f"{name} *": "allow" for name in _ALLOWED}}},
+            "autoupdate": False,
+            "share": "disabled",
+        },
     }
     for name, content in files.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -65,4 +73,7 @@ def make_home(home, workspace, url):
         "MOCK_API_KEY": "fake-key-for-offline-tests",
         "GOOGLE_GEMINI_BASE_URL": url,
         "GEMINI_API_KEY": "fake-key-for-offline-tests",
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+        "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+        "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
     }

@@ -27,13 +27,27 @@ class Shell(NamedTuple):
     """Asks Codex to leave its sandbox, which takes an approval."""
 
 
+class Use(NamedTuple):
+    """A call of any of the CLI's tools."""
+
+    tool: str
+    given: dict
+    namespace: str | None = None
+
+
 class Stall(NamedTuple):
     """Begins an answer and never ends it."""
 
 
+class Ramble(NamedTuple):
+    """Streams these words over and over, and never ends."""
+
+    text: str
+
+
 class Refuse(NamedTuple):
     why: str
-    """limit, overflow or login."""
+    """limit, overflow, login, capacity, or invalid: a 400 for something in the conversation."""
     resets_in: int = 0
 
 
@@ -46,6 +60,7 @@ class MockModel(ThreadingHTTPServer):
         self.script = lambda request: Say("No script was set.")
         self.summary = Say(SUMMARY)
         self.requests = []
+        self.tools = []
         self.summaries = 0
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.05,)).start()
@@ -67,7 +82,11 @@ class MockModel(ThreadingHTTPServer):
         if "answer only: paused" in json.dumps(history[-1]):
             return Say("paused")
         self.requests.append(request)
-        return self.script(request)
+        self.tools = body.get("tools", [])
+        reply = self.script(request)
+        if isinstance(reply, Shell) and any(tool.get("name") == "bash" for tool in self.tools):  # opencode
+            return Use("bash", {"command": reply.command, "description": "Run a command"})
+        return reply
 
     def close(self):
         self.closing.set()
@@ -99,6 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
         for event in api.stream(reply):
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+            if isinstance(reply, Ramble) and self.server.closing.wait(0.005):
+                break
         if isinstance(reply, Stall):
             self.server.closing.wait()
         return None
@@ -113,7 +134,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _words(reply):
-    return reply.text if isinstance(reply, Say) else "I was about to"
+    return reply.text if isinstance(reply, Say | Ramble) else "I was about to"
 
 
 class _Anthropic:
@@ -124,14 +145,18 @@ class _Anthropic:
         usage = {"input_tokens": 20_000, "output_tokens": 1}
         yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
         if isinstance(reply, Shell):
-            block = {"type": "tool_use", "id": f"toolu_{number}", "name": "Bash", "input": {}}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": reply.command})}
+            reply = Use("Bash", {"command": reply.command})
+        if isinstance(reply, Use):
+            block = {"type": "tool_use", "id": f"toolu_{number}", "name": reply.tool, "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(reply.given)}
         else:
             block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": _words(reply)}
         yield {"type": "content_block_start", "index": 0, "content_block": block}
         yield {"type": "content_block_delta", "index": 0, "delta": delta}
+        while isinstance(reply, Ramble):
+            yield {"type": "content_block_delta", "index": 0, "delta": delta}
         if not isinstance(reply, Stall):
-            stop = {"stop_reason": "tool_use" if isinstance(reply, Shell) else "end_turn"}
+            stop = {"stop_reason": "tool_use" if isinstance(reply, Use) else "end_turn"}
             yield {"type": "content_block_stop", "index": 0}
             yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 20}}
             yield {"type": "message_stop"}
@@ -142,9 +167,13 @@ class _Anthropic:
             "limit": (429, "rate_limit_error", "This request would exceed your account's rate limit."),
             "overflow": (400, "invalid_request_error", "prompt is too long: 1200000 tokens > 1000000 maximum"),
             "login": (401, "authentication_error", "invalid x-api-key"),
+            "capacity": (529, "overloaded_error", "Overloaded"),
+            "invalid": (400, "invalid_request_error", "messages.2.content.0: unexpected block in the conversation"),
         }[reply.why]
         limit = {"status": "rejected", "reset": int(time.time()) + reply.resets_in, "representative-claim": "five_hour"}
         headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limit.items() if status == 429}
+        if status == 429 and reply.resets_in > 3600:
+            headers["retry-after"] = reply.resets_in
         return status, {"type": "error", "error": {"type": kind, "message": message}}, headers
 
 
@@ -155,19 +184,17 @@ class _OpenAI:
         yield {"type": "response.created", "response": {"id": f"resp_{number}"}}
         if isinstance(reply, Stall):
             return
-        if reply == Refuse("overflow"):
-            error = {"code": "context_length_exceeded", "message": "Your input exceeds the context window."}
-            yield {"type": "response.failed", "response": {"id": f"resp_{number}", "error": error}}
-            return
+        if isinstance(reply, Ramble):
+            item = {"type": "message", "role": "assistant", "content": [], "id": f"item_{number}"}
+            yield {"type": "response.output_item.added", "item": item}
+            while True:
+                yield {"type": "response.output_text.delta", "item_id": item["id"], "delta": reply.text}
         if isinstance(reply, Shell):
             leave = {"sandbox_permissions": "require_escalated", "justification": "May I?"} if reply.escalate else {}
-            arguments = json.dumps({"cmd": reply.command, "login": False} | leave)
-            item = {
-                "type": "function_call",
-                "call_id": f"call_{number}",
-                "name": "exec_command",
-                "arguments": arguments,
-            }
+            reply = Use("exec_command", {"cmd": reply.command, "login": False} | leave)
+        if isinstance(reply, Use):
+            item = {"type": "function_call", "call_id": f"call_{number}", "name": reply.tool}
+            item |= {"arguments": json.dumps(reply.given)} | ({"namespace": reply.namespace} if reply.namespace else {})
         else:
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply.text}]}
         yield {"type": "response.output_item.done", "item": item | {"id": f"item_{number}"}}
@@ -180,6 +207,8 @@ class _OpenAI:
             "limit": (429, {"type": "usage_limit_reached", "resets_at": int(time.time()) + reply.resets_in}),
             "overflow": (400, {"code": "context_length_exceeded", "message": "Your input exceeds the context window."}),
             "login": (401, {"code": "invalid_api_key", "message": "Incorrect API key provided."}),
+            "capacity": (503, {"code": "server_is_overloaded", "message": "The server is overloaded."}),
+            "invalid": (400, {"type": "invalid_request_error", "message": "Invalid 'input[4]': unexpected item."}),
         }[reply.why]
         return status, {"error": error}
 
@@ -189,7 +218,11 @@ class _Gemini:
     def stream(reply):
         part = {"text": _words(reply)}
         if isinstance(reply, Shell):
-            part = {"functionCall": {"name": "run_shell_command", "args": {"command": reply.command}}}
+            reply = Use("run_shell_command", {"command": reply.command})
+        if isinstance(reply, Use):
+            part = {"functionCall": {"name": reply.tool, "args": reply.given}}
+        while isinstance(reply, Ramble):
+            yield {"candidates": [{"content": {"role": "model", "parts": [part]}}]}
         end = {} if isinstance(reply, Stall) else {"finishReason": "STOP"}
         usage = {"promptTokenCount": 20_000, "candidatesTokenCount": 20, "totalTokenCount": 20_020}
         yield {"candidates": [{"content": {"role": "model", "parts": [part]}, **end}], "usageMetadata": usage}
@@ -200,6 +233,8 @@ class _Gemini:
             "limit": (429, "RESOURCE_EXHAUSTED", f"Quota exceeded. Please retry in {reply.resets_in}s."),
             "overflow": (400, "INVALID_ARGUMENT", "The input token count (1200000) exceeds the maximum allowed."),
             "login": (400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key."),
+            "capacity": (503, "UNAVAILABLE", "The model is overloaded. Please try again later."),
+            "invalid": (400, "INVALID_ARGUMENT", "Function response turns must follow a function call turn."),
         }[reply.why]
         spent = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "QUOTA_EXHAUSTED"}
         details = [spent | {"domain": "cloudcode-pa.googleapis.com"}] if status == 429 else []

@@ -5,25 +5,6 @@ import time
 import pytest
 
 from tests.agents.mock_model import SUMMARY, Refuse, Say, Shell, Stall
-from tests.support.waiting import until
-
-PROMPT = "Remember PINEAPPLE, and fix the build."
-
-
-@pytest.fixture
-def run(fleet, place, agent):
-    """Runs the agent to its answer, and gives that with the dispatch's view."""
-    host = fleet.queue
-    fleet.nodes.append(fleet.site.start(host, "roundsman", "node", "-c", "1", env=place.env | {"ROUNDSMAN_HOST": host}))
-
-    def run(*args):
-        where = ["--host", host, "--cwd", str(place.cwd)]
-        sent = fleet.site.command("run", agent, PROMPT, *where, "--detach", "--", *args).stdout.strip()
-        result = fleet.app.AsyncResult(sent)
-        until(result.ready, "the answer", 150)
-        return result.get(), fleet.ended(sent)
-
-    return run
 
 
 def reasons(view):

@@ -205,3 +205,24 @@ def test_only_the_standard_library_is_imported():
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
 
     assert set(imported) - sys.stdlib_module_names == {"roundsman"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "status", "printed"),
+    [
+        ("cursor", "preToolUse", 1, b""),
+        ("cursor", "subagentStart", 1, b""),
+        ("claude", "PreToolUse", 1, b""),
+        ("cursor", "beforeSubmitPrompt", 0, b'{"continue": true}'),
+        ("cursor", "postToolUse", 0, b"{}"),
+    ],
+)
+def test_cursor_is_neither_refused_nor_granted_anything(redis_server, agent, name, status, printed):
+    """A permission hook that exits with 0 must allow or deny. Cursor passes over one that exits with 1."""
+    payload = json.dumps({"conversation_id": "c1", "hook_event_name": name, "tool_name": "Shell"}).encode()
+    env = os.environ | {"ROUNDSMAN_REDIS_URL": redis_server.url, "TMUX_PANE": "", "TMUX": ""}
+
+    done = subprocess.run([HOOK, agent], input=payload, env=env, capture_output=True, timeout=20)
+
+    assert (done.returncode, done.stdout) == (status, printed)
+    assert [event.session_id for event in inbox(redis_server.client)] == ["c1"]

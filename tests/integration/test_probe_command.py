@@ -90,3 +90,16 @@ def test_what_orca_says_becomes_a_status(orca, change, status):
 def test_a_task_or_terminal_that_orca_does_not_know_is_unknown(orca):
     assert "no dispatch" in probe("--task-id", "task_9", "--terminal", "term_1")["stall_reason"]
     assert "terminal_handle_stale" in probe("--task-id", "task_1", "--terminal", "term_9")["stall_reason"]
+
+
+@pytest.mark.parametrize(
+    ("support", "stall"),
+    [
+        ("screen", "approval"),
+        *[(why, "login") for why in ("screen-unavailable", "invalid_argument", "incompatible_runtime")],
+    ],
+)
+def test_orca_is_asked_for_the_screen_as_drawn_and_for_its_output_only_if_it_has_none(orca, support, stall):
+    orca.change(terminal={"tail": ["Continue? [y/N]"], "output": ["Password:"]}, screen=support)
+
+    assert probe(*WORKER)["stall_reason"] == stall

@@ -131,6 +131,7 @@ def test_a_missing_cli_names_its_package(cli):
         ({"args": ["--output-format=text"]}, "leave --output-format out"),
         ({"cwd": "/no/such/folder"}, "not a folder"),
         ({"env": {"N": 1}}, "env must map"),
+        ({"background_timeout": "soon"}, "not a duration"),
     ],
 )
 def test_a_mistaken_call_starts_nothing(cli, options, said):
@@ -260,3 +261,96 @@ def test_a_conversation_that_is_requeued_twice_for_looping_is_given_up(cli):
         link = link.next_attempt("loop")
 
     assert ["--resume" in start.args for start in cli.starts] == [False, True, False]
+
+
+REFUSED = "begin(); fail('API Error: 400 messages.2: tool_use ids were found without tool_result blocks')"
+IN_THE_BACKGROUND = (
+    "begin(); task = dict(type='system', task_id='b1', description='make test', task_type='local_bash');"
+    "emit(subtype='task_started', is_backgrounded=True, **task); answer('Started.');"
+)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "resumed"),
+    [
+        ([REFUSED], [False]),
+        ([f"say('So far so good.'); {REFUSED}", REFUSED], [False, True, False]),
+    ],
+    ids=["from the first request", "in a fresh session too"],
+)
+def test_a_refusal_that_no_fresh_session_mends_is_raised(cli, scripts, resumed):
+    cli.follow(*scripts)
+
+    with NotingReporter().current(), pytest.raises(AgentError, match="API Error: 400") as caught:
+        ask(cli)
+
+    assert (caught.value.reason, ["--resume" in start.args for start in cli.starts]) == ("failed", resumed)
+
+
+@pytest.mark.parametrize("resuming", [REFUSED, "sys.exit('SyntaxError: the transcript ends in mid-line')"])
+def test_a_conversation_that_cannot_be_resumed_is_started_afresh_with_a_hand_off_note(cli, resuming):
+    cli.follow(DIES, resuming, "answer('Done.')")
+    cut_short(cli, link := NotingReporter())
+
+    with link.next_attempt().current():
+        assert ask(cli).text == "Done."
+
+    assert ["--resume" in start.args for start in cli.starts] == [False, True, False]
+    assert all(words in cli.starts[2].prompt for words in ("Fix it.", "Hand-off note", "- read the issue"))
+
+
+def test_an_answer_waits_for_the_command_that_was_left_running(cli, monkeypatch):
+    monkeypatch.setattr(exchanges, "TIME_TO_EXIT", 0.1)
+    ends = "time.sleep(0.5); emit(subtype='task_notification', status='completed', **task); begin();"
+    cli.follow(f"{IN_THE_BACKGROUND} {ends} time.sleep(0.3); answer('It passed.')")
+
+    with NotingReporter().current() as link:
+        result = ask(cli)
+
+    assert (result.text, result.unfinished) == ("It passed.", ())
+    assert link.of_kind("wait.started")[0].tool_use_id == link.of_kind("wait.ended")[0].tool_use_id
+    assert cli.starts[0].env["CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"] == "0"
+
+
+def test_a_command_that_outlasts_its_time_is_named_to_this_attempt_and_the_next(cli, monkeypatch, caplog):
+    monkeypatch.setattr(exchanges, "TIME_TO_EXIT", 0.1)
+    cli.follow(f"{IN_THE_BACKGROUND} hang()")
+    first = NotingReporter()
+
+    for link in (first, first.next_attempt()):
+        with link.current():
+            result = ask(cli, background_timeout=0.2)
+        assert (result.text, result.unfinished) == ("Started.", ("make test",))
+
+    assert [condition(start.pid) for start in cli.starts] == ["dead"]
+    assert "left work unfinished: make test" in caplog.text
+
+
+def test_a_process_that_the_cli_never_knew_of_is_named_too(cli):
+    cli.follow("subprocess.Popen(['sleep', '600'], start_new_session=True); answer('Started.')")
+
+    assert ask(cli).unfinished == ("process sleep",)
+
+
+def gemini_ends(tokens, words=""):
+    said = f"emit(type='message', role='assistant', content={words!r});" if words else ""
+    ends = f"emit(type='result', status='success', stats={{'input_tokens': {tokens}}})"
+    return f"emit(type='init', session_id='g'); {said} {ends}"
+
+
+def test_an_empty_reply_is_asked_for_again_and_is_no_full_context(cli):
+    cli.follow(gemini_ends(900), gemini_ends(950, "Done."))
+
+    with NotingReporter().current() as link:
+        assert ask(cli, agent="gemini").text == "Done."
+
+    assert link.of_kind("context.full") == []
+
+
+def test_a_hook_that_stops_gemini_before_each_further_request_is_no_full_context(cli):
+    cli.follow(gemini_ends(900), gemini_ends(0))
+
+    with NotingReporter().current(), pytest.raises(AgentError) as caught:
+        ask(cli, agent="gemini")
+
+    assert caught.value.reason == "hook"

@@ -39,6 +39,16 @@ def terminal_of(state, options):
     return state["terminals"][options["--terminal"]]
 
 
+def read(state, options):
+    """`screen` in the state says how this Orca takes `--screen`; a terminal's `output` is what it gives without."""
+    terminal, support = terminal_of(state, options), state.get("screen", "screen")
+    if "--screen" not in options:
+        return {"terminal": terminal | {"tail": terminal.get("output", terminal["tail"])}}
+    if not support.startswith("screen"):
+        raise Refused(support)
+    return {"terminal": terminal | {"source": support, "tail": terminal["tail"] if support == "screen" else []}}
+
+
 def send(state, options):
     terminal, text = terminal_of(state, options), options.get("--text")
     said = [line for line in terminal["tail"][: -len(BOX)] if "Thinking" not in line]
@@ -82,7 +92,7 @@ COMMANDS = {
     "dispatch-show": lambda state, options: {"dispatch": state["dispatch"] if options["--task"] == "task_1" else None},
     "worker-show": lambda state, _: {"worker": {"state": state.get("worker", "ready")}},
     "list": lambda state, _: {"terminals": [{"handle": each, "worktreeId": "r::/w"} for each in state["terminals"]]},
-    "read": lambda state, options: {"terminal": terminal_of(state, options)},
+    "read": read,
     "send": send,
     "close": close,
     "worker-stop": stop,

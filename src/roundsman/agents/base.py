@@ -5,14 +5,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from roundsman.agents.reports import Json, Report, report, short, tool_ended, tool_started
+from roundsman.agents.reports import Json, Report, report, short, sign_of_life, tool_ended, tool_started
 
 UNDER_RUN_AGENT = "ROUNDSMAN_UNDER_RUN_AGENT"
 """Set for a CLI whose stream we read, so that its hooks do not report the same calls again."""
 
 Problem = Literal[
-    "missing", "usage_limit", "context_full", "loop", "no_session", "logged_out", "unavailable", "crashed", "failed"
+    "missing",
+    "usage_limit",
+    "context_full",
+    "loop",
+    "no_session",
+    "logged_out",
+    "unavailable",
+    "crashed",
+    "hook",
+    "rejected",
+    "unanswered",
+    "failed",
 ]
+
+MOST_RETRIES = 10
+"""Retries in a row that are signs of life. The CLIs give up by themselves after no more than this."""
 
 
 class Ending(NamedTuple):
@@ -21,6 +35,13 @@ class Ending(NamedTuple):
     trouble: Problem
     words: str
     resets_at: float | None = None
+
+
+class HookReply(NamedTuple):
+    """What a hook prints, and its exit status."""
+
+    text: str = ""
+    status: int = 0
 
 
 class Terminal(NamedTuple):
@@ -46,6 +67,8 @@ class Exchange(ABC):
         self.unsent = said
         self.over = False
         """It has said its last word, whether or not it exits."""
+        self.lingers = False
+        """It has answered, and stays only for commands that it left running. If they end, it may say more."""
 
     @abstractmethod
     def read(self, record: Json) -> Iterator[Report]:
@@ -60,10 +83,18 @@ class Turn(Exchange):
         self.session_id: str | None = None
         self.text = ""
         self.ending: Ending | None = None
+        self.answered = False
+        """Its latest word was an answer, though it may not be `over` while its background work goes on."""
         self.usage: dict[str, int] = {}
         """`input_tokens`, `cached_input_tokens` (a part of the first) and `output_tokens`."""
         self.usage_is_cumulative = False
         """Whether `usage` covers the session's earlier turns too."""
+        self.background: dict[str, str] = {}
+        """What the agent has left running, by the CLI's id for it: a few words on each, redacted."""
+        self.background_pids: set[int] = set()
+        """Those of the ids that are processes, whose end the stream does not tell."""
+        self._retries = 0
+        self._waits: dict[str, str] = {}
         self._open: dict[str, tuple[str, object, Report]] = {}
         # Some CLIs number their calls from zero in each process.
         self._id_prefix = os.urandom(3).hex()
@@ -86,10 +117,34 @@ class Turn(Exchange):
             # Told to the attempt alone, since the session would count another call.
             yield renewal | {"session_id": None}
 
+    def begin_wait(self, wait_id: str, name: str, timeout: float | None = None) -> Report:
+        """Work that goes on out of sight. Like an open call it may be silent, but it is never taken for a repeat."""
+        self._waits[wait_id] = name
+        return report("wait.started", name=name, tool_use_id=f"{self._id_prefix}:wait:{wait_id}", timeout=timeout)
+
+    def end_wait(self, wait_id: str) -> Iterator[Report]:
+        if wait_id in self._waits:
+            yield report("wait.ended", name=self._waits.pop(wait_id), tool_use_id=f"{self._id_prefix}:wait:{wait_id}")
+
+    def retry(self, number: float) -> Iterator[Report]:
+        """Retries that count up to an end are signs of life. Those that have no number, or begin again, are not."""
+        if self._retries < number <= MOST_RETRIES:
+            self._retries = int(number)
+            yield sign_of_life()
+
+    def model_answered(self) -> None:
+        self._retries = 0
+
+    def unfinished(self) -> list[str]:
+        """The background work that ends with the process, before it is done."""
+        return list(self.background.values())
+
     def close(self) -> Iterator[Report]:
         """End what the process left open, which would otherwise keep the clocks stopped."""
         for call_id in list(self._open):
             yield from self.end_tool(call_id, None, "interrupted")
+        for wait_id in list(self._waits):
+            yield from self.end_wait(wait_id)
 
 
 class Compaction(Exchange):
@@ -114,13 +169,15 @@ class Agent(ABC):
     hook_file = "settings.json"
     hook_file_header: Json = {}
     hook_timeout = 5
-    hook_reply = ""
-    """What a hook prints to raise no objection, without granting anything."""
     hook_advice = "Sessions started from now on appear in the fleet."
 
     @abstractmethod
     def read_hook(self, payload: Json) -> list[Report]:
         """What one firing of a hook says. Each report has the `session_id`."""
+
+    def hook_reply(self, payload: Json) -> HookReply:
+        """Raises no objection, and grants nothing. The payload is empty if it could not be read."""
+        return HookReply()
 
     def hook_entry(self, command: str) -> Json:
         return {"hooks": [{"type": "command", "command": command, "timeout": self.hook_timeout}]}
@@ -138,6 +195,8 @@ class HeadlessAgent(Agent):
     """Ends a turn and keeps it in the session."""
     reserved_args: tuple[str, ...]
     """Options that would take the stream or the session out of our hands."""
+    default_env: Mapping[str, str] = {}
+    """Variables for a turn, unless the user has set them."""
 
     @abstractmethod
     def turn(self, prompt: str, args: Sequence[str], session_id: str | None) -> Turn:

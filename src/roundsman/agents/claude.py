@@ -3,23 +3,29 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from roundsman.agents import cursor
-from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Problem, Terminal, Turn
+from roundsman.agents.base import Compaction, Ending, HeadlessAgent, HookReply, Problem, Terminal, Turn
 from roundsman.agents.common_hooks import read_common_hook
 from roundsman.agents.reports import (
     Json,
     Plan,
     Report,
     amount,
+    command_label,
     report,
     said,
+    short,
     sign_of_life,
     subagent,
     table,
     tables,
     text,
 )
+from roundsman.agents.streamed_text import StreamedText
 
 _SUBAGENT_TOOLS = ("Agent", "Task")
+_TASKS_THAT_END = ("local_agent", "remote_agent", "local_workflow")
+"""Any other background task, such as a shell command or a monitor, may be meant to run for ever."""
+_NO_CEILING = 1e10
 _TROUBLES: dict[str, Problem] = {
     "resume_target_not_found": "no_session",
     "prompt_too_long": "context_full",
@@ -35,6 +41,13 @@ class ClaudeTurn(Turn):
         self._plan = Plan()
         self._subagents: dict[str, Report] = {}
         self._in_background: set[str] = set()
+        """The calls that started those of the subagents that outlast their calls."""
+        self._commands: set[str] = set()
+        """Those of the background tasks that may never end."""
+        self._stopped: list[str] = []
+        """Background tasks that Claude has ended, and that the model has not heard of since."""
+        self._step_titles: dict[str, str] = {}
+        self._streams: dict[str, StreamedText] = {}
         self._api_error = ""
         self._resets_at: float | None = None
         self._total_cost = 0.0
@@ -45,13 +58,15 @@ class ClaudeTurn(Turn):
         match record.get("type"):
             case "system":
                 yield from self._system(record)
-            case "stream_event" if table(record.get("event")).get("type") == "content_block_delta":
-                yield sign_of_life()
+            case "stream_event":
+                yield from self._streamed(table(record.get("event")), text(record.get("parent_tool_use_id")), who)
             case "assistant" if record.get("error"):
                 self._api_error = text(record["error"])
             case "assistant":
-                # A subagent that ends in the background starts another turn after the result.
-                self.over = False
+                self.model_answered()
+                if not record.get("parent_tool_use_id"):
+                    self._stopped.clear()
+                    yield from self._go_on()
                 for block in blocks:
                     yield from self._from_model(block, who)
             case "user":
@@ -63,24 +78,53 @@ class ClaudeTurn(Turn):
             case "result":
                 yield from self._result(record)
 
+    def unfinished(self) -> list[str]:
+        return [*self._stopped, *super().unfinished()]
+
     def close(self) -> Iterator[Report]:
         yield from super().close()
         for call_id in list(self._subagents):
             yield from self._end_subagent(call_id, "interrupted")
+
+    def _go_on(self) -> Iterator[Report]:
+        """Background work that ends starts another turn after the result."""
+        if self.lingers:
+            yield from (self.begin_wait(task, name) for task, name in self.background.items())
+        self.over = self.lingers = self.answered = False
+
+    def _streamed(self, event: Json, speaker: str, who: Report) -> Iterator[Report]:
+        delta = table(event.get("delta"))
+        if event.get("type") != "content_block_delta":
+            self._streams.pop(speaker, None)
+        elif words := text(delta.get("text") or delta.get("thinking")):
+            yield from (each | who for each in self._streams.setdefault(speaker, StreamedText()).add(words))
+        else:
+            # A file that is being written may rightly repeat itself.
+            yield sign_of_life()
 
     def _system(self, record: Json) -> Iterator[Report]:
         call_id = text(record.get("tool_use_id"))
         match record.get("subtype"):
             case "init":
                 self.session_id = text(record.get("session_id")) or self.session_id
+                yield from self._go_on()
             case "api_retry":
-                yield sign_of_life()
+                yield from self.retry(amount(record.get("attempt")))
             case "permission_denied":
                 yield from self.end_tool(call_id, record.get("message"), "permission_denied")
-            case "task_started" if record.get("is_backgrounded") and call_id in self._subagents:
-                self._in_background.add(call_id)
-            case "task_notification" if call_id in self._in_background:
-                yield from self._end_subagent(call_id, "ok" if record.get("status") == "completed" else "failed")
+            case "task_started" if record.get("is_backgrounded"):
+                yield from self._begin_task(record)
+            case "background_tasks_changed":
+                # A command may also be moved to the background half-way.
+                for task in tables(record.get("tasks")):
+                    yield from self._begin_task(task)
+            case "task_progress":
+                task_id = _task_id(record)
+                yield (
+                    self.begin_wait(task_id, self.background[task_id]) if task_id in self.background else sign_of_life()
+                )
+            case "task_notification":
+                yield from self._end_task(record)
             case "status" if record.get("status") == "compacting":
                 yield report("context.compacting")
             case "status" if record.get("compact_result") == "failed":
@@ -88,6 +132,27 @@ class ClaudeTurn(Turn):
             case "compact_boundary":
                 left = int(amount(table(record.get("compact_metadata")).get("post_tokens")))
                 yield report("context.compacted", metrics=left and {"context_tokens": left})
+
+    def _begin_task(self, task: Json) -> Iterator[Report]:
+        task_id, call_id = _task_id(task), text(task.get("tool_use_id"))
+        if call_id in self._subagents:
+            self._in_background.add(call_id)
+        if task_id not in self.background:
+            if task.get("task_type") not in _TASKS_THAT_END and call_id not in self._subagents:
+                self._commands.add(task_id)
+                self.background[task_id] = command_label(task.get("description"))
+            else:
+                self.background[task_id] = f"subagent {short(task.get('subagent_type'))}".strip()
+            yield self.begin_wait(task_id, self.background[task_id])
+
+    def _end_task(self, task: Json) -> Iterator[Report]:
+        task_id, call_id, status = _task_id(task), text(task.get("tool_use_id")), task.get("status")
+        name = self.background.pop(task_id, None)
+        if name and status not in ("completed", "failed"):
+            self._stopped.append(name)
+        yield from self.end_wait(task_id)
+        if call_id in self._in_background:
+            yield from self._end_subagent(call_id, "ok" if status == "completed" else "failed")
 
     def _from_model(self, block: Json, who: Report) -> Iterator[Report]:
         call_id, name, given = text(block.get("id")), text(block.get("name")), table(block.get("input"))
@@ -107,7 +172,9 @@ class ClaudeTurn(Turn):
                 steps = tables(given.get("todos"))
                 yield from self._plan.update((step.get("content"), step.get("status") == "completed") for step in steps)
             elif name in ("TaskCreate", "TaskUpdate"):
-                yield from self._plan.update([(f"task {given.get('taskId')}", given.get("status") == "completed")])
+                number = str(given.get("taskId"))
+                title = f"task {number} {self._step_titles.get(number, '')}"
+                yield from self._plan.update([(title, given.get("status") == "completed")])
 
     def _from_tool(self, block: Json, record: Json) -> Iterator[Report]:
         call_id = text(block.get("tool_use_id"))
@@ -116,6 +183,8 @@ class ClaudeTurn(Turn):
             outcome = "interrupted"
         if call_id not in self._subagents:
             yield from self.end_tool(call_id, block.get("content"), outcome)
+            if step := table(table(record.get("tool_use_result")).get("task")):
+                self._step_titles[str(step.get("id"))] = short(step.get("subject"))
         elif table(record.get("tool_use_result")).get("status") == "async_launched":
             self._in_background.add(call_id)
         elif call_id not in self._in_background:
@@ -126,8 +195,14 @@ class ClaudeTurn(Turn):
         yield report("subagent.stopped", outcome=outcome) | self._subagents.pop(call_id)
 
     def _result(self, record: Json) -> Iterator[Report]:
-        self.over = not self._in_background
         self.ending = self._ending(record)
+        self.answered = not self.ending
+        subagents_work = bool(self._in_background or self.background.keys() - self._commands)
+        self.lingers = self.answered and bool(self.background) and not subagents_work
+        self.over = not (subagents_work or self.lingers)
+        if self.lingers:
+            # A server never ends, so this wait has a limit of its own, which leads to no verdict.
+            yield from (self.begin_wait(task, name, _NO_CEILING) for task, name in self.background.items())
         if not self.ending:
             self.text = text(record.get("result"))
         used = table(record.get("usage"))
@@ -146,6 +221,8 @@ class ClaudeTurn(Turn):
             yield report("cost.incurred", metrics={"cost_usd": cost})
 
     def _ending(self, record: Json) -> Ending | None:
+        if record.get("terminal_reason") == "hook_stopped" and not record.get("result"):
+            return Ending("hook", "a hook ended its turn before it had answered")
         # A failure of the API has the subtype "success" too.
         if not record.get("is_error") and record.get("subtype") == "success":
             return None
@@ -156,6 +233,10 @@ class ClaudeTurn(Turn):
         signs = [text(record.get(field)) for field in ("startup_failure_reason", "terminal_reason", "api_error")]
         named = [_TROUBLES[sign] for sign in [*signs, self._api_error] if sign in _TROUBLES]
         return Ending(named[0] if named else "failed", words)
+
+
+def _task_id(task: Json) -> str:
+    return text(task.get("task_id") or task.get("tool_use_id"))
 
 
 class ClaudeCompaction(ClaudeTurn, Compaction):
@@ -187,6 +268,8 @@ class Claude(HeadlessAgent):
         "--background",
         "--bg",
     )
+    # Claude would stop its background subagents some minutes after its answer, and report a success.
+    default_env = {"CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS": "0"}
     terminal = Terminal(compact_command="/compact", compacted_text="Compacted (ctrl+o")
 
     hook_folder = ".claude"
@@ -211,6 +294,9 @@ class Claude(HeadlessAgent):
         if "conversation_id" in payload:
             return cursor.AGENT.read_hook(payload)
         return read_common_hook(payload, unstated_outcome="ok")
+
+    def hook_reply(self, payload: Json) -> HookReply:
+        return cursor.AGENT.hook_reply(payload) if "conversation_id" in payload else HookReply()
 
     def user_folder(self, env: Mapping[str, str]) -> str:
         return env.get("CLAUDE_CONFIG_DIR") or super().user_folder(env)

@@ -1,6 +1,7 @@
 """Codex: `codex exec --json` for turns, and a short-lived `codex app-server` to compact."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Terminal, Turn
@@ -10,15 +11,19 @@ from roundsman.agents.reports import (
     Plan,
     Report,
     amount,
+    command_label,
     files_changed,
+    report,
     said,
     sign_of_life,
+    subagent,
     table,
     tables,
     text,
 )
 
 _OUTCOMES = {"failed": "failed", "declined": "permission_denied"}
+_AT_WORK = ("pending_init", "running")
 _SETTING_OPTIONS = ("-c", "--config", "--enable", "--disable")
 
 
@@ -27,19 +32,23 @@ class CodexTurn(Turn):
         super().__init__(command, said)
         self.usage_is_cumulative = True
         self._plan = Plan()
+        self._subagents: set[str] = set()
+        """Those that are not known to have ended."""
 
     def read(self, record: Json) -> Iterator[Report]:
         match record.get("type"):
             case "thread.started":
                 self.session_id = text(record.get("thread_id")) or self.session_id
+            case "item.completed" if table(record.get("item")).get("type") == "error":
+                yield from self._trouble(table(record["item"]))
             case "item.started" | "item.updated" | "item.completed":
+                self.model_answered()
                 yield from self._item(table(record.get("item")), record["type"] == "item.completed")
                 if record["type"] == "item.completed":
                     # A slow command is handed back to the model, and a server may then run for the rest of the turn.
                     yield from self.renew_open_tools()
             case "error":
-                # Codex goes on retrying; `turn.failed` says when it has given up.
-                yield sign_of_life()
+                yield from self._trouble(record)
             case "turn.failed":
                 self.over = True
                 self.ending = Ending("failed", text(table(record.get("error")).get("message")))
@@ -48,12 +57,42 @@ class CodexTurn(Turn):
                 names = ("input_tokens", "cached_input_tokens", "output_tokens")
                 self.usage = {name: int(amount(table(record.get("usage")).get(name))) for name in names}
 
+    def close(self) -> Iterator[Report]:
+        yield from super().close()
+        for thread in sorted(self._subagents):
+            yield report("subagent.stopped", outcome="interrupted") | subagent(None, thread)
+        self._subagents.clear()
+
+    def _trouble(self, error: Json) -> Iterator[Report]:
+        """Codex goes on retrying, and `turn.failed` says when it has given up. With no network it never does."""
+        counted = re.search(r"\b(\d{1,4})/\d", text(error.get("message")))
+        yield from self.retry(int(counted[1]) if counted else 0)
+
+    def _with_subagents(self, item: Json, completed: bool) -> Iterator[Report]:
+        """A subagent's own calls are not in the stream, and its state shows only when its parent asks."""
+        call_id = text(item.get("id"))
+        yield from self.end_wait(call_id) if completed else [self.begin_wait(call_id, "for subagents")]
+        for thread, state in table(item.get("agents_states")).items():
+            status = "shutdown" if item.get("tool") == "close_agent" else table(state).get("status")
+            if status in _AT_WORK and thread not in self._subagents:
+                self._subagents.add(thread)
+                self.background[thread] = "subagent"
+                yield report("subagent.started") | subagent(None, thread)
+            elif status not in _AT_WORK and thread in self._subagents:
+                self._subagents.remove(thread)
+                self.background.pop(thread, None)
+                outcome = "failed" if status == "errored" else "ok" if status == "completed" else "interrupted"
+                yield report("subagent.stopped", outcome=outcome) | subagent(None, thread)
+
     def _item(self, item: Json, completed: bool) -> Iterator[Report]:
         call_id = text(item.get("id"))
         if call := _call_in(item):
             name, given, result = call
             yield from self.begin_tool(call_id, name, given)
+            if item.get("type") == "command_execution":
+                self.background[call_id] = command_label(item.get("command"))
             if completed:
+                self.background.pop(call_id, None)
                 outcome = _OUTCOMES.get(text(item.get("status")), "ok")
                 yield from self.end_tool(call_id, result, outcome)
                 if outcome == "ok":
@@ -61,6 +100,8 @@ class CodexTurn(Turn):
         elif item.get("type") == "agent_message" and completed:
             self.text = text(item.get("text"))
             yield said(self.text)
+        elif item.get("type") == "collab_tool_call":
+            yield from self._with_subagents(item, completed)
         elif item.get("type") == "todo_list":
             steps = tables(item.get("items"))
             yield from self._plan.update((step.get("text"), step.get("completed") is True) for step in steps)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from roundsman.agents.base import Agent
+from roundsman.agents.base import Agent, HookReply
 from roundsman.agents.reports import (
     Json,
     Report,
@@ -26,6 +26,14 @@ _OUTCOMES = {
     "permission_denied": "permission_denied",
 }
 _CONTEXT_FIGURES = {"context_usage_percent": float, "context_tokens": int, "context_window_size": int}
+_PERMISSION_HOOKS = (
+    "preToolUse",
+    "subagentStart",
+    "beforeShellExecution",
+    "beforeMCPExecution",
+    "beforeReadFile",
+    "beforeTabFileRead",
+)
 
 
 class Cursor(Agent):
@@ -34,7 +42,6 @@ class Cursor(Agent):
     hook_folder = ".cursor"
     hook_file = "hooks.json"
     hook_file_header = {"version": 1}
-    hook_reply = "{}"
     # The shell hooks are left out: they repeat a call that the tool hooks have reported.
     hook_names = (
         "sessionStart",
@@ -53,10 +60,21 @@ class Cursor(Agent):
     def hook_entry(self, command: str) -> Json:
         return {"command": command, "timeout": self.hook_timeout}
 
+    def hook_reply(self, payload: Json) -> HookReply:
+        name = _hook_name(payload)
+        if not name or name in _PERMISSION_HOOKS:
+            # With status 0 these must allow or deny, and anything else blocks. With 1, Cursor decides as if unasked.
+            return HookReply(status=1)
+        return HookReply('{"continue": true}' if name == "beforeSubmitPrompt" else "{}")
+
     def read_hook(self, payload: Json) -> list[Report]:
-        name = text(payload.get("hook_event_name"))
-        name = name[:1].lower() + name[1:]
+        name = _hook_name(payload)
         return in_session(payload.get("conversation_id"), [*_of_a_tool(name, payload), *_of_the_session(name, payload)])
+
+
+def _hook_name(payload: Json) -> str:
+    name = text(payload.get("hook_event_name"))
+    return name[:1].lower() + name[1:]
 
 
 def _of_a_tool(name: str, payload: Json) -> Iterator[Report]:

@@ -15,7 +15,8 @@ _SIGNS: dict[Problem, str] = {
     r"|token (has )?expired|(missing environment variable|must specify the)\W+\w*_KEY|could not be refreshed",
     "unavailable": r"\b(429|50[0234]|529)\b|overloaded|high demand|rate[ _]limit|temporarily|timed out"
     r"|resource has been exhausted|stream disconnected|connection (error|failed|refused|reset)|unable to connect"
-    r"|fetch failed|\bECONN",
+    r"|fetch failed|\bECONN|at capacity|no capacity|unavailable|server[ _]error|bad gateway|try again later",
+    "rejected": r"\b(400|413|422)\b|invalid[ _](request|argument)|bad request",
 }
 _NOISE = re.compile(r"^(\s+at |warning\b|- To |Ripgrep |Reading .* from stdin)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -23,7 +24,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 def how_it_ended(turn: Turn, status: int, stderr: str, now: float, zone: tzinfo, garbled: str = "") -> Ending | None:
     """None is a success, which takes the CLI's own final word: an exit status of zero is not enough."""
-    if turn.over and not turn.ending:
+    if not turn.ending and (turn.over or (turn.answered and status == 0)):
         return None
     if not turn.ending and (status < 0 or status in (134, 137, 139, 143)):
         return Ending("crashed", f"it was ended by signal {-status if status < 0 else status - 128}")

@@ -12,21 +12,26 @@ from roundsman.agents.reports import (
     amount,
     between_turns,
     blocked,
+    command_label,
     in_session,
     report,
     said,
-    sign_of_life,
+    subagent,
     table,
     tables,
     text,
     tool_ended,
     tool_started,
 )
+from roundsman.agents.streamed_text import StreamedText
 from roundsman.core.events.calls import describe_call
 
 _HOME = "GEMINI_CLI_HOME"
 _PAUSE = "Pause here. Use no tools, and answer only: paused."
 _LONGEST_ANSWER = 16 * 1024 * 1024
+_FEWEST_TOKENS_TO_FILL = 200_000
+"""The smallest window of Gemini's models is larger, so a turn that has sent less has not filled it."""
+_CHARACTERS_A_TOKEN = 4
 
 
 class GeminiTurn(Turn):
@@ -36,6 +41,10 @@ class GeminiTurn(Turn):
         self._pieces: list[str] = []
         self._length = 0
         self._stop: Ending | None = None
+        self._stream = StreamedText()
+        self._calls: dict[str, tuple[str, Json]] = {}
+        self._resumes = "--resume" in command
+        self._prompt_tokens = len(said) // _CHARACTERS_A_TOKEN
 
     def read(self, record: Json) -> Iterator[Report]:
         call_id = text(record.get("tool_id"))
@@ -47,24 +56,38 @@ class GeminiTurn(Turn):
                 self._length += len(piece := text(record.get("content")))
                 if self._length <= _LONGEST_ANSWER:
                     self._pieces.append(piece)
-                yield sign_of_life()
+                yield from self._stream.add(piece)
             case "tool_use":
                 self._stop = None
                 yield from self._finish_message()
-                given = table(record.get("parameters"))
-                yield from self.begin_tool(call_id, text(record.get("tool_name")), given)
-                if record.get("tool_name") == "write_todos":
+                name, given = self._calls[call_id] = text(record.get("tool_name")), table(record.get("parameters"))
+                yield from self.begin_tool(call_id, name, given)
+                if name == "invoke_agent":
+                    yield report("subagent.started") | subagent(given.get("agent_name"), call_id)
+                elif name == "write_todos":
                     steps = [(step.get("description"), step.get("status")) for step in tables(given.get("todos"))]
                     yield from self._plan.update((title, state == "completed") for title, state in steps)
             case "tool_result":
-                outcome = "ok" if record.get("status") == "success" else "failed"
-                yield from self.end_tool(call_id, record.get("output") or record.get("error"), outcome)
+                yield from self._tool_result(call_id, record)
             case "error":
                 self._stop = _stop_in(record) or self._stop
             case "result":
                 yield from self._result(record)
 
+    def _tool_result(self, call_id: str, record: Json) -> Iterator[Report]:
+        name, given = self._calls.pop(call_id, ("", {}))
+        outcome, error = "ok" if record.get("status") == "success" else "failed", table(record.get("error"))
+        yield from self.end_tool(call_id, record.get("output") or record.get("error"), outcome)
+        if error.get("type") == "stop_execution":
+            self._stop = Ending("hook", text(error.get("message")))
+        if name == "invoke_agent":
+            yield report("subagent.stopped", outcome=outcome) | subagent(given.get("agent_name"), call_id)
+        elif moved := re.match(r"Command moved to background \(PID: (\d{1,9})\)", text(record.get("output"))):
+            self.background[moved[1]] = command_label(given.get("command"))
+            self.background_pids.add(int(moved[1]))
+
     def _finish_message(self) -> Iterator[Report]:
+        self._stream = StreamedText()
         if self._pieces:
             self.text = "".join(self._pieces)
             self._pieces, self._length = [], 0
@@ -81,9 +104,17 @@ class GeminiTurn(Turn):
         elif self._stop:
             self.ending = self._stop
         elif not self._pieces:
-            # All that shows when the next request would not fit in the window.
-            self.ending = Ending("context_full", "it stopped without an answer, as it does when its context is full")
+            self.ending = self._silent_stop(counted="input_tokens" in stats)
         yield from self._finish_message()
+
+    def _silent_stop(self, counted: bool) -> Ending:
+        """A full window, a hook that stops it before a request and an empty reply differ only in the tokens sent."""
+        sent = self.usage["input_tokens"]
+        if not counted or sent + self._prompt_tokens >= _FEWEST_TOKENS_TO_FILL or (self._resumes and not sent):
+            return Ending("context_full", "it stopped without an answer, as it does when its context is full")
+        if sent:
+            return Ending("unanswered", "it stopped without an answer")
+        return Ending("hook", "it stopped before it had asked its model anything")
 
 
 def _stop_in(error: Json) -> Ending | None:
@@ -91,7 +122,9 @@ def _stop_in(error: Json) -> Ending | None:
     words = text(error.get("message"))
     if "Loop detected" in words:
         return Ending("loop", words)
-    return Ending("failed", words) if error.get("severity") == "error" or "execution stopped" in words else None
+    if "execution stopped" in words or "execution blocked" in words:
+        return Ending("hook", words)
+    return Ending("failed", words) if error.get("severity") == "error" else None
 
 
 class GeminiCompaction(Compaction):

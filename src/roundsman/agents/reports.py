@@ -57,6 +57,11 @@ def said(words: str) -> Report:
     return report("activity", call=describe_text(words))
 
 
+def command_label(command: object) -> str:
+    """A command as it may be stored and shown."""
+    return describe_call("shell", text(command)).get("excerpt") or "a command"
+
+
 def tool_started(name: str, given: object, call_id: str) -> Report:
     return report("tool.started", tool_name=short(name), tool_use_id=call_id, call=describe_call(name, given))
 

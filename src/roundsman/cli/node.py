@@ -83,6 +83,8 @@ def run(
         print_json({"dispatch_id": dispatch_id, **answer})
     else:
         click.echo(plain(answer["text"].replace("\r\n", "\n")) if answer else dispatch_id)
+        for work in answer.get("unfinished", ()) if answer else ():
+            click.echo(plain(f"roundsman: ended before it had finished: {work}"), err=True)
 
 
 def _app(settings: Settings) -> Any:

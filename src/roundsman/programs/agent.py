@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from typing import Any
 
 from roundsman.agents import find_agent
 from roundsman.agents.base import HeadlessAgent
+from roundsman.core.times import parse_duration
 from roundsman.errors import BadInput
 from roundsman.programs.conversation import Conversation
 from roundsman.programs.reporting import ProgramReporter, Word, as_words
@@ -23,6 +25,8 @@ class AgentResult:
     usage: dict[str, int] | None
     """`input_tokens`, `cached_input_tokens` (a part of the first) and `output_tokens`."""
     cost_usd: float | None
+    unfinished: tuple[str, ...] = ()
+    """Work that the agent left running in the background, and that was ended before it was done."""
 
     def __json__(self) -> dict[str, Any]:
         """Lets a task return this."""
@@ -38,23 +42,27 @@ def run_agent(
     env: Mapping[str, str] | None = None,
     key: str | None = None,
     watch: bool | None = None,
+    background_timeout: float | str | timedelta = "10m",
 ) -> AgentResult:
     """Run "claude", "codex" or "gemini" on a prompt until it answers, or raise `AgentError`.
 
     `args` go to the CLI, and `env` adds to its environment. `key` names this call to later attempts, which reuse its
     answer or resume its session. With `watch`, which is the default when `cwd` is given, changes to files there count
-    as activity.
+    as activity. Commands that Claude leaves running when it answers get `background_timeout` to finish.
     """
     cli, words = checked_request(agent, prompt, args or ())
+    patience = parse_duration(background_timeout)
     program_reporter = ProgramReporter(cwd, env, watch)
     saved = SavedCall(program_reporter.reporter, key, f"{agent} {program_reporter.cwd}", prompt)
     state = saved.state
     if state.answer is None:
         with program_reporter:
-            Conversation(cli, prompt, words, program_reporter, saved).finish()
+            Conversation(cli, prompt, words, program_reporter, saved, patience).finish()
         if program_reporter.compaction:
             program_reporter.reporter.withdraw_compaction("the agent answered before it could be interrupted")
-    return AgentResult(state.answer or "", state.session_id, state.usage or None, state.cost_usd)
+    return AgentResult(
+        state.answer or "", state.session_id, state.usage or None, state.cost_usd, tuple(state.unfinished)
+    )
 
 
 def checked_request(agent: str, prompt: str, args: Iterable[Word]) -> tuple[HeadlessAgent, list[str]]:

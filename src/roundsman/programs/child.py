@@ -57,6 +57,8 @@ class Child:
         self._unsent = bytearray()
         self._last_sent = False
         self._ended = False
+        self.survivors: list[str] = []
+        """The names of the descendants that were still running when the grace given to `end` was over."""
 
     def __enter__(self) -> Self:
         return self
@@ -108,9 +110,11 @@ class Child:
         processes.send(self._frozen, signal.SIGCONT)
         self._frozen = set()
 
-    def end(self) -> None:
+    def end(self, grace: float = 0) -> None:
         """Kill whatever is left of it. What it had written can still be read."""
         if not self._ended:
+            if grace:
+                self.survivors = _names(processes.outlive(self._processes(), grace))
             _end_and_wait(self._processes())
             self._signal_group(signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):
@@ -154,6 +158,14 @@ class Child:
     def _signal_group(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, number)
+
+
+def _names(running: list[psutil.Process]) -> list[str]:
+    names = set()
+    for process in running:
+        with suppress(psutil.NoSuchProcess):
+            names.add(process.name())
+    return sorted(names)
 
 
 def _end_and_wait(doomed: set[psutil.Process]) -> None:

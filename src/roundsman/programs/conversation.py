@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 import msgspec
 from dateutil.tz import gettz, tzlocal
@@ -34,17 +35,29 @@ PAUSES_RESET_AFTER = 600.0
 WAIT_FOR_ORDERS = 600.0
 
 _MOST_STEPS = 50
+_MOST_UNFINISHED = 20
+_NEVER_FORGOTTEN = ("loop", "fresh session")
+"""Troubles that may follow every long turn, and would then never end the call."""
 _LONGEST_LAST_WORDS = 2000
 
 
 class Conversation:
     def __init__(
-        self, agent: HeadlessAgent, prompt: str, args: list[str], program_reporter: ProgramReporter, saved: SavedCall
+        self,
+        agent: HeadlessAgent,
+        prompt: str,
+        args: list[str],
+        program_reporter: ProgramReporter,
+        saved: SavedCall,
+        background_timeout: float,
     ) -> None:
         self._agent, self._prompt, self._args = agent, prompt, args
         self._program_reporter, self._reporter = program_reporter, program_reporter.reporter
         self._saved, self._state = saved, saved.state
         self._troubles: Counter[str] = Counter()
+        self._background_timeout = background_timeout
+        self._resume_failed = False
+        """The latest turn was to resume a session, and the model said nothing in it."""
 
     def finish(self) -> None:
         """Leaves the answer in the saved state, or raises `AgentError`."""
@@ -95,10 +108,13 @@ class Conversation:
         # The write also tells a superseded attempt that it is one, before it starts anything in the workspace.
         self._saved.save()
         turn = self._agent.turn(said, self._args, state.session_id)
+        turn.env |= {
+            name: value for name, value in self._agent.default_env.items() if name not in self._program_reporter.env
+        }
+        self._resume_failed = state.session_id is not None
+        take, interrupt = partial(self._take, turn), self._agent.interrupt_signal
         try:
-            end = run_exchange(
-                self._program_reporter, turn, lambda reports: self._take(turn, reports), self._agent.interrupt_signal
-            )
+            end = run_exchange(self._program_reporter, turn, take, interrupt, self._background_timeout)
         except OSError as error:
             raise self._error(Ending("missing", error.strerror or "")) from None
         self._take(turn, turn.close())
@@ -106,10 +122,12 @@ class Conversation:
         if ending := self._ending_of(turn, end):
             state.last_words = turn.text[-_LONGEST_LAST_WORDS:] or state.last_words
         else:
-            state.answer = turn.text
+            state.answer, state.unfinished = turn.text, _unfinished(turn, end)
+            if state.unfinished:
+                log.warning("%s answered, and left work unfinished: %s", self._agent.name, "; ".join(state.unfinished))
         self._saved.save()
         if time.monotonic() > began + PAUSES_RESET_AFTER:
-            self._troubles = Counter(loop=self._troubles["loop"])
+            self._troubles = Counter({name: self._troubles[name] for name in _NEVER_FORGOTTEN})
         return ending
 
     def _ending_of(self, turn: Turn, end: Exit) -> Ending | None:
@@ -119,6 +137,12 @@ class Conversation:
         ending = how_it_ended(turn, end.status, end.stderr, time.time(), zone, end.lines.garbled)
         if ending and end.interrupted and ending.trouble != "usage_limit":
             return Ending("loop", "it was interrupted to be compacted")
+        if ending and ending.trouble == "context_full" and self._troubles["unanswered"] and self._resume_failed:
+            # Its context had room a moment ago, and nothing has been added.
+            return Ending("hook", "it stopped before it had asked its model anything")
+        if ending and ending.trouble == "failed" and self._resume_failed and not turn.session_id:
+            # It started with the same arguments before, so it is the session that it cannot load.
+            return ending._replace(trouble="no_session")
         return ending
 
     def _take(self, turn: Turn, reports: Iterable[Report]) -> None:
@@ -129,7 +153,8 @@ class Conversation:
             self._program_reporter.session_id = turn.session_id
             self._program_reporter.emit("session.started")
         for report in reports:
-            state.knows_task |= "call" in report
+            if "call" in report:
+                state.knows_task, self._resume_failed = True, False
             if report["kind"] == "dispatch.progressed":
                 self._reporter.progress(report["name"], None)
                 state.steps_done = list(dict.fromkeys([*state.steps_done, report["name"]]))[-_MOST_STEPS:]
@@ -169,7 +194,11 @@ class Conversation:
         said = None
         match ending.trouble if self._reporter.steered else None:
             case "no_session" if self._state.session_id and times == 1:
-                said = self._start_afresh("Its conversation was not saved.")
+                said = self._start_afresh("Its conversation could not be loaded.")
+            case "rejected":
+                said = self._after_rejection(words, times)
+            case "unanswered" if times == 1:
+                said = self._resume("You stopped without an answer.")
             case "usage_limit" if ending.resets_at or times <= len(PAUSES_AT_A_LIMIT):
                 self._wait_out_limit(ending.resets_at, times)
                 said = self._resume("A usage limit interrupted the work.")
@@ -187,6 +216,15 @@ class Conversation:
         if said is None:
             raise self._error(ending._replace(words=words))
         return said
+
+    def _after_rejection(self, words: str, times: int) -> str | None:
+        """The provider refuses a request as invalid. If it refuses the resumed conversation too, it always will."""
+        if self._resume_failed and not self._troubles["fresh session"]:
+            self._troubles["fresh session"] += 1
+            return self._start_afresh(f"The model's provider refuses its conversation: {words}")
+        if self._state.knows_task and not self._resume_failed and times <= len(PAUSES):
+            return self._resume(f"The work was interrupted: {words}")
+        return None
 
     def _wait_out_limit(self, resets_at: float | None, times: int) -> None:
         if resets_at:
@@ -252,8 +290,15 @@ class Conversation:
             "context_full": ("ran out of context", "give it a smaller task"),
             "loop": ("went in circles", "reword the task"),
             "unavailable": ("could not reach its model", "try again later"),
+            "hook": ("was stopped by one of its hooks", "see the hooks in its settings"),
         }.get(
             ending.trouble, ("failed", f"run it by hand in {self._program_reporter.cwd} on {host_name()} to see more")
         )
         message = f"{self._agent.name} {cause} ({ending.words.rstrip('.')}); {fix}"
-        return AgentError(message, ending.trouble, self._state.session_id, ending.resets_at)
+        reason = "failed" if ending.trouble in ("rejected", "unanswered") else ending.trouble
+        return AgentError(message, reason, self._state.session_id, ending.resets_at)
+
+
+def _unfinished(turn: Turn, end: Exit) -> list[str]:
+    """What the CLI knew of, or else what a command of the agent had left behind, as with `nohup`."""
+    return (turn.unfinished() or [f"process {redact(name)}" for name in end.survivors])[:_MOST_UNFINISHED]

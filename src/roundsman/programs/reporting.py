@@ -48,8 +48,8 @@ class ProgramReporter:
         self.reporter.obey()
         return Child(command, self.cwd, self.env | dict(env), terminal=terminal)
 
-    def follow(self, child: Child) -> Iterator[Output]:
-        """Its output, or nothing at each tick, until it has ended and so have its descendants."""
+    def follow(self, child: Child, grace: float = 0) -> Iterator[Output]:
+        """Its output, or nothing at each tick, until it has ended and so have its descendants, which get `grace`."""
         watch_from = time.monotonic() + _WATCH_AFTER
         while child.status is None:
             yield child.read(TICK)
@@ -59,7 +59,7 @@ class ProgramReporter:
                 self._workspace = Workspace(self.cwd)
             if self._workspace and (paths := self._workspace.changes()):
                 self.emit("file.changed", paths=paths, passive=True)
-        child.end()
+        child.end(grace)
         # A descendant that we could not find may hold the pipes open, and write for ever.
         deadline = time.monotonic() + _DRAINING
         while (output := child.read(0)) and time.monotonic() < deadline:

@@ -32,6 +32,7 @@ class CallState(Record):
     session_usage: dict[str, int] = {}
     cost_usd: float | None = None
     answer: str | None = None
+    unfinished: list[str] = []
 
 
 class _Calls:

@@ -20,7 +20,7 @@ Duty = Callable[[Context], None]
 Routine = Callable[[], float]
 """Work that has its own pace, or may block, and so has its own thread. It gives the seconds until its next turn."""
 
-_OF_LIVE_WORK = {*get_args(Reason), "no_progress", "cannot_send", "cannot_steer", "host_gone"}
+_OF_LIVE_WORK = {*get_args(Reason), "no_progress", "same_results", "cannot_send", "cannot_steer", "host_gone"}
 _SWEEP_EVERY = 10.0
 
 log = logging.getLogger(__name__)

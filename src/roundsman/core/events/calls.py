@@ -7,7 +7,8 @@ from typing import TypedDict
 from roundsman.core.events.fingerprints import as_text, fingerprint, without_noise, without_occasion
 from roundsman.core.events.patterns import compiled
 from roundsman.core.events.redaction import redact
-from roundsman.core.events.shell_commands import READ_LIMIT, Command
+from roundsman.core.events.results import kind_of_result
+from roundsman.core.events.shell_commands import READ_LIMIT, Command, without_values
 
 EXCERPT_BYTES = 68
 _JSON_LIMIT = 1 << 18
@@ -33,6 +34,12 @@ class Call(TypedDict, total=False):
     """The result, without noise."""
     error: str
     """The result read as a failure, in which dates and random ids are noise too."""
+    purpose: str
+    """Where that is known: it `looks` or `searches`, and so changes nothing, or it is a command that `edits` a file."""
+    form: str
+    """Three characters for the tool or program, and three for the input without its values, which a batch keeps."""
+    answer: str
+    """The kind of result: nothing, none, missing, error, long or short."""
 
 
 # Tool names are compared word by word, so that `TodoWrite`, `write_todos` and `mcp__fs__write_file` need no entries.
@@ -45,6 +52,9 @@ _TOOL_WORDS = {
 }
 _TOOL_KINDS = {kind: frozenset(words.split()) for kind, words in _TOOL_WORDS.items()}
 _WAITING_TOOLS = frozenset({"sleep", "wait", "poll", "status", "bashoutput", "taskoutput", "writestdin", "monitor"})
+_SEARCHING_TOOLS = frozenset({"search", "websearch"})
+_LOOKING_TOOLS = frozenset({"get", "list", "find", "lookup", "show", "describe"})
+_SQL_QUERY = r"(?i)\W*+(?:(?:query|sql|execute)\W++)?(?:select|show|describe|desc)\s"
 
 _PATH_KEYS = ("file_path", "path", "absolute_path", "notebook_path", "target_file", "file", "filename", "file_name")
 _PLACE_KEYS = (*_PATH_KEYS, "filepath", "dir_path", "url")
@@ -81,7 +91,7 @@ def describe_text(text: str) -> Call:
 
 
 def _describe_input(call: Call, tool_name: str, given: object) -> None:
-    kind, waits = _read_name(tool_name)
+    kind, waits, purpose = _read_name(tool_name)
     if kind == "write" and isinstance(given, dict) and given.get("command") == "view":
         kind = "read"
     call["tool_class"] = "other" if kind == "shell" else kind
@@ -98,6 +108,7 @@ def _describe_input(call: Call, tool_name: str, given: object) -> None:
         call["manner"] = "waits"
     if given is not None and (text := as_text(given)) is not None:
         _fingerprint_input(call, tool_name, text, command, place if kind == "write" else None)
+        _describe_form(call, tool_name, text[:_GIST_LIMIT], command, purpose)
 
 
 def _describe_command(call: Call, command: Command, given: object) -> object:
@@ -128,6 +139,20 @@ def _fingerprint_input(call: Call, tool_name: str, text: str, command: Command |
         call["gist"] = fingerprint(f"{tool_name} about {_gist(call, text, command)}")
 
 
+def _describe_form(call: Call, tool_name: str, text: str, command: Command | None, purpose: str | None) -> None:
+    if compiled(_SQL_QUERY).match(text):
+        purpose, form = "looks", " ".join(map(without_values, text.split()))
+    elif command:
+        purpose = "edits" if command.edits else "looks" if command.only_looks() else None
+        tool_name, form = f"{tool_name} {command.program()}", command.form()
+    else:
+        # A record's text is `{name: value, ...}`. Which fields it has is its form, whatever they hold.
+        form = " ".join(compiled(r"(?:^\{|, )(\w++): ").findall(text))
+    call["form"] = fingerprint(tool_name)[:3] + fingerprint(form)[:3]
+    if purpose and call["tool_class"] in ("read", "other", "verify"):
+        call["purpose"] = purpose
+
+
 def _gist(call: Call, text: str, command: Command | None) -> str:
     if command:
         # Fields beside the command, such as its directory, are part of what it acts on.
@@ -143,6 +168,7 @@ def _describe_result(call: Call, result: object) -> None:
         return
     quiet = without_noise(text)
     call["output"] = fingerprint(quiet)
+    call["answer"] = kind_of_result(result, quiet, written=call["tool_class"] == "write")
     if (error := without_occasion(quiet, ids=True)) != quiet:
         call["error"] = fingerprint(error)
     if len(quiet) < 500 and call["tool_class"] in ("read", "other") and compiled(_PENDING).search(quiet.lower()):
@@ -151,11 +177,13 @@ def _describe_result(call: Call, result: object) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _read_name(tool_name: str) -> tuple[str, bool]:
-    """The kind of tool, and whether it waits, going by each word of its name and each two neighbours joined."""
+def _read_name(tool_name: str) -> tuple[str, bool, str | None]:
+    """The kind of tool, whether it waits, and its purpose, by each word of its name and each two neighbours joined."""
     words = [word.lower() for word in compiled(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall(tool_name.rpartition("__")[2])]
     said = {*words, *map(str.__add__, words, words[1:])}
-    return next((kind for kind, names in _TOOL_KINDS.items() if names & said), "other"), bool(said & _WAITING_TOOLS)
+    kind = next((kind for kind, names in _TOOL_KINDS.items() if names & said), "other")
+    looks = kind == "read" or not _LOOKING_TOOLS.isdisjoint(words[:1])
+    return kind, bool(said & _WAITING_TOOLS), "searches" if said & _SEARCHING_TOOLS else "looks" if looks else None
 
 
 def _parsed(given: object) -> object:

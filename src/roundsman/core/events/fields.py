@@ -225,6 +225,8 @@ _CALL: dict[str, Reader] = {
     **dict.fromkeys(Call.__annotations__, _fingerprint),
     "tool_class": partial(_one_of, ("verify", "plan", "read", "write"), "other"),
     "manner": partial(_one_of, ("waits", "checks"), "runs"),
+    "purpose": partial(_one_of, ("looks", "searches", "edits"), "other"),
+    "answer": partial(_one_of, ("nothing", "none", "missing", "error", "long"), "short"),
     "excerpt": lambda value: _scrub(read_text(value), LONGEST_NAME),
 }
 _METRICS: dict[str, Reader] = {

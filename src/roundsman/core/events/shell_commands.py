@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from roundsman.core.events.patterns import compiled
 from roundsman.core.events.redaction import redact
@@ -56,6 +57,14 @@ _GRADLE_CHECK = r"(?:.*:)?(?:test|lint)[A-Z]\w*|(?!compile|assemble)\w+(?:Test|C
 _DOES_NOT_CHECK = _names("--version --help --init")
 _WAITING = _names("wait watch --wait --watch")
 _PLUMBING = _names("true false sudo xargs rm mkdir cat tr sed awk paste column sort uniq wc head tail tee echo")
+_LOOKING = _names(
+    "find grep egrep fgrep rg ls tree cat tac head tail wc sort uniq cut tr awk sed paste column nl rev comm diff cmp "
+    "fold join jq echo printf seq bc expr stat file du df ps pstree uname hostname whoami id who which pwd basename "
+    "dirname realpath readlink md5sum sha1sum sha256sum cksum od xxd hexdump strings base64 dig nslookup cd true"
+)
+"""Programs that change nothing, unless their output is redirected or they are told to edit in place."""
+_RUNS_ANOTHER = ("-exec", "-execdir", "-ok")
+_VALUE = r"(?:[\w./:@%+=~,*-]|[^\x00-\x7f])++"
 
 
 class Command:
@@ -112,6 +121,18 @@ class Command:
         """Whether it waits on purpose."""
         return any(map(_sleeps, self.parts))
 
+    def only_looks(self) -> bool:
+        """Whether it is known to change nothing, so that its output is all that comes of it."""
+        return bool(self.parts) and not self.edits and all(map(_only_looks, self.parts))
+
+    def program(self) -> str:
+        """The first that it runs, after any change of directory."""
+        return next((name for words in self.parts if (name := _program(words[0])) != "cd"), "")
+
+    def form(self) -> str:
+        """Its programs, flags and punctuation: what stays the same when it is run on the next item of a batch."""
+        return " | ".join(" ".join([words[0], *map(_form_of, words[1:])]) for words in self.parts)
+
     def operands(self) -> list[str]:
         """What it acts on, in order: its words without short flags, quoting, punctuation or plumbing."""
         kept: list[str] = []
@@ -136,6 +157,20 @@ class Command:
         if "echo" in line or "printf" in line:
             line = compiled(r"""\b(echo|printf) (?:"[^"]*+"|'[^']*+'|[^|>;&])++([|>]?)""").sub(_without_echoed, line)
         return " ".join(line.split()) + (" …" if more or document else "")
+
+
+def without_values(text: str) -> str:
+    """The punctuation of a text, with a mark for each run of words, names and numbers."""
+    return compiled(rf"{_VALUE}(?:\s++{_VALUE})*+").sub("_", text)
+
+
+def _form_of(word: str) -> str:
+    return word.partition("=")[0].rstrip("0123456789") if word.startswith("-") else without_values(word)
+
+
+def _only_looks(words: list[str]) -> bool:
+    run_by_it = [word for before, word in pairwise(words) if before in _RUNS_ANOTHER]
+    return "-delete" not in words and all(_program(word) in _LOOKING for word in (words[0], *run_by_it))
 
 
 def _without_prose(quoted: re.Match[str]) -> str:

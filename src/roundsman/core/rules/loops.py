@@ -2,12 +2,14 @@
 
 A call is a repeat when a recent call about the same thing had the same result. Repeats in a row form a streak, and
 anything new ends it: a new subject, or a new answer to an old question. A streak that has gone round its calls often
-enough is a loop, unless it is paced like polling and still within the allowance.
+enough is a loop, unless it is paced like polling and still within the allowance. `novelty` finds the loops
+that make no streak, since their inputs keep changing or something new breaks it now and then.
 """
 
 from roundsman.core.events.calls import Call
 from roundsman.core.events.fingerprints import WIDTH, fingerprint
 from roundsman.core.events.records import Event, Kind, Record
+from roundsman.core.rules import novelty
 from roundsman.core.state.lanes import FAILURES
 from roundsman.core.times import format_duration
 
@@ -73,6 +75,7 @@ class Trail(Record):
     calls: Track | None = None
     speech: Track | None = None
     """What was said since the last call."""
+    window: novelty.Window | None = None
     started: dict[str, Call] = {}
     """Calls under way, whose finishing events may not repeat their input."""
 
@@ -103,11 +106,13 @@ def follow(trail: Trail, event: Event) -> None:
 
 def progressed(trail: Trail) -> None:
     """The task reported new progress, so whatever it repeated on the way was work."""
-    trail.calls = trail.speech = None
+    trail.calls = trail.speech = trail.window = None
 
 
 def compacted(trail: Trail) -> None:
     """The agent gets a fresh start, with room to look once more at what it had been doing, but nothing is forgotten."""
+    if trail.window:
+        novelty.start_anew(trail.window)
     for track in (trail.calls, trail.speech):
         if track and track.streak and _is_long(track.streak):
             track.streak.owed = max(REPEATS_AFTER_COMPACTION, _breadth(track.streak) + 1)
@@ -128,7 +133,20 @@ def find_loop(trail: Trail, poll_allowance: float) -> Loop | None:
                 f" over {format_duration(lasted)}, past the {format_duration(poll_allowance)} allowed for polling"
             )
         return Loop(summary=summary, evidence=_listing(streak))
+    if trail.window and trail.window.loop and not _streak_decides(trail):
+        return Loop(summary=trail.window.loop, evidence=f"the latest was {trail.window.latest}")
     return None
+
+
+def find_suspicion(trail: Trail) -> str | None:
+    """What suggests a loop in calls that may as well be a batch, or long debugging."""
+    return trail.window.suspicion if trail.window and not _streak_decides(trail) else None
+
+
+def _streak_decides(trail: Trail) -> bool:
+    """Polling has its allowance, and a loop from before a compaction its time to end."""
+    streak = trail.calls and trail.calls.streak
+    return bool(streak and (streak.owed or (_is_paced(streak) and _is_long(streak))))
 
 
 def _joined(start: Call, end: Call) -> Call:
@@ -154,15 +172,34 @@ def _finish(trail: Trail, event: Event, call: Call) -> None:
     if not (subject and given and result):
         # What is not known may have been new.
         track.streak, track.at = None, event.ts
+        if trail.window:
+            novelty.start_anew(trail.window)
         return
     if event.agent_instance_id:
         # Five subagents that each read the same file repeat nothing.
         subject = fingerprint(subject + event.agent_instance_id)
-    _take(track, event, call, subject, result, given)
+    pause = event.ts - track.at
+    repeats = _take(track, event, call, subject, result, given)
+    if call.get("tool_class") != "plan":
+        _judge_novelty(trail, event, novelty.Outcome(call, subject, result, repeats, _is_pause(pause, call, result)))
 
 
-def _take(track: Track, event: Event, call: Call, subject: str, result: str, given: str) -> None:
-    seen = track.seen
+def _judge_novelty(trail: Trail, event: Event, outcome: novelty.Outcome) -> None:
+    window = trail.window = trail.window or novelty.Window()
+    if agent := event.agent_instance_id:
+        outcome = outcome._replace(result=outcome.result[0] + fingerprint(outcome.result + agent))
+    novelty.take(window, outcome)
+    window.latest = window.loop and _line(event, outcome.call, outcome.failed)
+
+
+def _is_pause(seconds: float, call: Call, result: str) -> bool:
+    patience = _patience(call, failed=result[0] == "!")
+    return patience != _WORKS and seconds >= POLLING_PAUSES[patience]
+
+
+def _take(track: Track, event: Event, call: Call, subject: str, result: str, given: str) -> bool:
+    """Whether the call is a repeat."""
+    seen, length = track.seen, track.streak.length if track.streak else 0
     entry = f" {subject}{result}{given}"
     if subject not in seen:
         # Fresh thoughts between the same calls change nothing.
@@ -176,6 +213,7 @@ def _take(track: Track, event: Event, call: Call, subject: str, result: str, giv
         _repeat(track, event, call, subject, result, reworded=True)
     track.seen = seen[-_KEPT:] + entry
     track.at = event.ts
+    return track.streak is not None and track.streak.length > length
 
 
 def _is_experiment(call: Call, subject: str, result: str, previous: str) -> bool:
@@ -199,8 +237,12 @@ def _repeat(track: Track, event: Event, call: Call, subject: str, result: str, *
     if subject not in streak.subjects:
         streak.subjects = f"{streak.subjects[(1 - WINDOW) * (WIDTH + 1) :]} {subject}"
         if event.kind != Kind.ACTIVITY:
-            line = f"{(event.tool_name or 'tool')[:32]}: {call.get('excerpt', '')}".removesuffix(": ")
-            streak.shown = [*streak.shown[1 - _MAX_SHOWN :], f"{line} (failed)" if failed else line]
+            streak.shown = [*streak.shown[1 - _MAX_SHOWN :], _line(event, call, failed)]
+
+
+def _line(event: Event, call: Call, failed: bool) -> str:
+    line = f"{(event.tool_name or 'tool')[:32]}: {call.get('excerpt', '')}".removesuffix(": ")
+    return f"{line} (failed)" if failed else line
 
 
 def _patience(call: Call, failed: bool) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from roundsman.core.events.records import Action, Alarm, Gap, Reason, Verdict
-from roundsman.core.rules.loops import find_loop
+from roundsman.core.rules.loops import find_loop, find_suspicion
 from roundsman.core.rules.policy import AUTO_TIMEOUT, Policy
 from roundsman.core.state import gaps as listening
 from roundsman.core.state.attempts import COMPACTION, Attempt
@@ -226,6 +226,8 @@ def _looping(attempt: Attempt, clocks: Clocks, policy: Policy, step: str | None)
     if loop := find_loop(clocks.trail, policy.poll_allowance):
         action = _compact_or_requeue(attempt, policy)
         yield _Rule("loop", action, clocks.called_at, 0, _literal(loop.summary), loop.evidence, step)
+    elif suspicion := find_suspicion(clocks.trail):
+        yield _Rule("loop", None, clocks.called_at, 0, f"{suspicion}; it is left to go on", step="same_results")
     patience = policy.progress_timeout or (AUTO_TIMEOUT if attempt.progress_count else NEVER)
     if patience == NEVER or clocks.holds:
         return

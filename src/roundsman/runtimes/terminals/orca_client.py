@@ -13,6 +13,9 @@ LOOKING = 8.0
 ACTING = 70.0
 """Orca's client gives up by itself after 60 s."""
 
+_HAS_NO_SCREEN = ("invalid_argument", "incompatible_runtime")
+"""How a client, and a host, from before Orca 1.4.187 refuse `--screen`."""
+
 _Result = TypeVar("_Result")
 
 
@@ -36,6 +39,7 @@ class Output(Record):
     status: str = "unknown"
     tail: list[str] = []
     latest_cursor: Any = msgspec.field(default=None, name="latestCursor")
+    source: str | None = None
 
 
 class _ErrorBody(Record):
@@ -59,8 +63,20 @@ class Orca:
         return None if row is None else _read(row, OrcaDispatch)
 
     def read(self, terminal: str) -> Output:
+        """The screen as it is drawn. Where Orca cannot give that, its output, in which repaints pile up."""
+        try:
+            screen = self._read_terminal(terminal, "--screen")
+            if screen.source != "screen-unavailable":
+                return screen
+        except OrcaError as error:
+            if error.code not in _HAS_NO_SCREEN:
+                raise
         # A read by cursor would leave out the unfinished last line, where a prompt sits.
-        return _read(self.call("terminal", "read", "--terminal", terminal, timeout=LOOKING).get("terminal"), Output)
+        return self._read_terminal(terminal)
+
+    def _read_terminal(self, terminal: str, *options: str) -> Output:
+        result = self.call("terminal", "read", "--terminal", terminal, *options, timeout=LOOKING)
+        return _read(result.get("terminal"), Output)
 
     def call(self, *arguments: str, timeout: float = ACTING) -> dict[str, Any]:
         """The `result`. The exit status is passed over, since it can be 1 beside a result."""
