@@ -47,7 +47,7 @@ class Ramble(NamedTuple):
 
 class Refuse(NamedTuple):
     why: str
-    """limit, overflow, login, capacity, or invalid: a 400 for something in the conversation."""
+    """limit, overflow, login, capacity, invalid (a 400 for the conversation), or free (opencode's free usage)."""
     resets_in: int = 0
 
 
@@ -106,6 +106,9 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         if path.endswith(("/count_tokens", ":countTokens")):
             return self._json(200, {"input_tokens": 100, "totalTokens": 100})
+        if "/deviceauth/" in path:  # Codex's sign-in with a code, which nobody ever enters.
+            code = {"device_auth_id": "device_1", "user_code": "WXYZ-12345", "interval": "5"}
+            return self._json(200, code) if path.endswith("/usercode") else self._json(403, {})
         api = _Anthropic if path.endswith("/messages") else _OpenAI if path.endswith("/responses") else _Gemini
         reply = self.server.reply_to(body)
         if isinstance(reply, Refuse):
@@ -167,6 +170,7 @@ class _Anthropic:
             "limit": (429, "rate_limit_error", "This request would exceed your account's rate limit."),
             "overflow": (400, "invalid_request_error", "prompt is too long: 1200000 tokens > 1000000 maximum"),
             "login": (401, "authentication_error", "invalid x-api-key"),
+            "free": (429, "FreeUsageLimitError", "Rate limit exceeded."),
             "capacity": (529, "overloaded_error", "Overloaded"),
             "invalid": (400, "invalid_request_error", "messages.2.content.0: unexpected block in the conversation"),
         }[reply.why]

@@ -78,6 +78,9 @@ class Exchange(ABC):
 class Turn(Exchange):
     """An exchange in which the agent works on a prompt."""
 
+    trouble_by_status: Mapping[int, Problem] = {}
+    """What an exit status says of a failure whose words do not explain it."""
+
     def __init__(self, command: Sequence[str], said: str) -> None:
         super().__init__(command, said)
         self.session_id: str | None = None

@@ -36,7 +36,7 @@ def how_it_ended(turn: Turn, status: int, stderr: str, now: float, zone: tzinfo,
     if ending.trouble == "usage_limit":
         return ending
     found = (trouble for trouble, signs in _SIGNS.items() if re.search(signs, ending.words[:4000], re.IGNORECASE))
-    return ending._replace(trouble=next(found, "failed"))
+    return ending._replace(trouble=next(found, turn.trouble_by_status.get(status, "failed")))
 
 
 def _instead_of_a_result(status: int, stderr: str, garbled: str) -> str:

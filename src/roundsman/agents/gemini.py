@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Terminal, Turn, home_folder
+from roundsman.agents.base import Compaction, Ending, HeadlessAgent, Problem, Terminal, Turn, home_folder
 from roundsman.agents.reports import (
     Json,
     Plan,
@@ -32,9 +32,13 @@ _LONGEST_ANSWER = 16 * 1024 * 1024
 _FEWEST_TOKENS_TO_FILL = 200_000
 """The smallest window of Gemini's models is larger, so a turn that has sent less has not filled it."""
 _CHARACTERS_A_TOKEN = 4
+_HTTP_TROUBLES: dict[int, Problem] = {400: "rejected", 429: "unavailable", 500: "unavailable", 503: "unavailable"}
 
 
 class GeminiTurn(Turn):
+    # It exits with the provider's HTTP status, modulo 256, and often leaves that out of its words.
+    trouble_by_status = {status % 256: trouble for status, trouble in _HTTP_TROUBLES.items()}
+
     def __init__(self, command: Sequence[str], said: str) -> None:
         super().__init__(command, said)
         self._plan = Plan()

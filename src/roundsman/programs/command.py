@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roundsman.core.events.redaction import redact
-from roundsman.core.rules.screens import STALLS, read_screen
+from roundsman.core.rules.screens import STALLS, STILL_FOR, read_screen
 from roundsman.errors import BadInput, CommandError
 from roundsman.node.context import host_name
 from roundsman.programs.child import Child
@@ -97,11 +97,13 @@ class _PromptDetector:
         self._program_reporter = program_reporter
         self._screen = Tail(_SCREEN)
         self._look_at = math.inf
+        self._output_at = 0.0
         self._waiting = False
 
     def note_output(self, data: bytes) -> None:
         self._screen.add(data)
-        self._look_at = time.monotonic() + QUIET_BEFORE_PROMPT
+        self._output_at = time.monotonic()
+        self._look_at = self._output_at + QUIET_BEFORE_PROMPT
         if self._waiting:
             self._waiting = False
             self._program_reporter.emit("dispatch.resumed", step=None)
@@ -109,11 +111,13 @@ class _PromptDetector:
     def report_if_waiting(self) -> None:
         if time.monotonic() < self._look_at or self._program_reporter.reporter.dispatch_id is None:
             return
-        self._look_at = math.inf
-        reading = read_screen(self._screen.text(), time.time(), UTC)
+        text, still_at = self._screen.text(), self._output_at + STILL_FOR
+        mid_line, rested = not text.endswith(("\n", "\r")), time.monotonic() >= still_at
+        self._look_at = still_at if mid_line and not rested else math.inf
+        reading = read_screen(text, time.time(), UTC, still=mid_line and rested)
         # Only an agent's own error channel can park an account.
         if reading.state in STALLS and reading.state != "usage_limit":
-            self._waiting = True
+            self._waiting, self._look_at = True, math.inf
             self._program_reporter.emit(
                 "dispatch.waiting_for_input", step=None, status=reading.state, detail=reading.evidence
             )

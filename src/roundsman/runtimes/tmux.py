@@ -220,7 +220,8 @@ def _capture_of(pane: Pane, screen: str) -> Capture:
         status = f" with status {pane.pane_dead_status}" if pane.pane_dead_status else ""
         return Capture(pane.pane_id, gone=f"the process in its pane has ended{status}")
     try:
-        return Capture(pane.pane_id, screen, foreground=pane_processes.foreground(pane), scrolled=pane.history_size)
+        foreground, mid_line = pane_processes.foreground(pane), pane.cursor_x != "0"
+        return Capture(pane.pane_id, screen, foreground=foreground, scrolled=pane.history_size, mid_line=mid_line)
     except TerminalError as error:
         return Capture(pane.pane_id, failure=str(error))
 

@@ -39,11 +39,13 @@ class Capture:
     """What has the keyboard, if the runtime knows. A `script` has a shell's name, and may be either of the others."""
     scrolled: str = ""
     """Changes as lines pass off the top."""
+    mid_line: bool = False
+    """The cursor is known not to be at the start of a line."""
     ending: Literal["completed", "failed", "stopped"] | None = None
     """The runtime's own last word on the work, which no requeue should undo."""
 
 
-def read_capture(capture: Capture, now: float, rules: Rules) -> Probe:
+def read_capture(capture: Capture, now: float, rules: Rules, *, still: bool = False) -> Probe:
     probe = Probe(probed_at=now, status="unknown", handle=capture.handle)
     probe.heartbeat_at, _ = _read_heartbeat(capture.heartbeat, now)
     if capture.gone:
@@ -51,7 +53,7 @@ def read_capture(capture: Capture, now: float, rules: Rules) -> Probe:
     elif capture.failure:
         probe.stall_reason = redact(capture.failure)[:500]
     else:
-        probe.screen, evidence, probe.resets_at = _read_screen(capture, now, rules)
+        probe.screen, evidence, probe.resets_at = _read_screen(capture, now, rules, still)
         probe.evidence = evidence or None
         if probe.screen in STALLS:
             probe.status, probe.stall_reason = "stall", probe.screen
@@ -87,8 +89,8 @@ def _read_heartbeat(stored: object, now: float) -> tuple[float | None, str | Non
     return at, "future_heartbeat" if at - now > CLOCK_SLACK else "stale_heartbeat" if now - at > FRESH_FOR else None
 
 
-def _read_screen(capture: Capture, now: float, rules: Rules) -> Reading:
-    reading = read_screen(capture.text, now, host_zone(), rules)
+def _read_screen(capture: Capture, now: float, rules: Rules, still: bool) -> Reading:
+    reading = read_screen(capture.text, now, host_zone(), rules, still=still and capture.foreground != "shell")
     if capture.foreground == "shell" and reading.state not in STALLS:
         # A prompt may look like anything, and an agent that crashed leaves its last frame above it.
         return Reading("shell", reading.evidence)

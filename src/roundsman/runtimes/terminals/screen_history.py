@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from roundsman.core.events.records import Probe, Record
 from roundsman.core.rules.policy import Policy
-from roundsman.core.rules.screens import STALLS, Rules, activity_digest
+from roundsman.core.rules.screens import STALLS, STILL_FOR, Rules, activity_digest
 from roundsman.runtimes.terminals.captures import Capture, read_capture, set_status_from_heartbeat
 
 SLOWEST_PROBE = 5.0
 FASTEST_PROBE = 0.5
 LONGEST_CONFIRMATION = 2.0
+LONGEST_DOUBT = 30.0
+"""A stall whose words keep changing is taken for one all the same after this long."""
 LIMIT_GRACE = 60.0
 """How long an agent has to go on, once its usage limit has reset, before a person is told."""
 
@@ -25,6 +27,11 @@ class ScreenHistory(Record):
     since: float = 0.0
     """When the screen came to that state; for a shell, when it last changed at all."""
     digest: str = ""
+    changed_at: float = 0.0
+    """When `digest` last changed."""
+    stall: str = ""
+    """A digest of the stall on the screen, which has been the same since `stall_since`."""
+    stall_since: float = 0.0
     heartbeat_at: float | None = None
     ran: bool = False
     """Something other than a shell has shown itself."""
@@ -54,14 +61,19 @@ def update_probe(
     capture: Capture, before: ScreenHistory, now: float, policy: Policy, rules: Rules, released_at: float = 0.0
 ) -> ProbeUpdate:
     """`released_at` is when the attempt was last let go after being held."""
-    probe = read_capture(capture, now, rules)
+    digest = activity_digest(capture.text, rules)
+    still = capture.mid_line and digest == before.digest and now >= before.changed_at + STILL_FOR
+    probe = read_capture(capture, now, rules, still=still)
     if probe.screen is None:
         return ProbeUpdate(probe, before)
-    history = _extend_history(capture, probe, before, rules)
+    history = _extend_history(capture, probe, before, digest, rules)
     shown = (history.screen, history.digest, history.heartbeat_at)
     found = ProbeUpdate(probe, history, active=shown != (before.screen, before.digest, before.heartbeat_at))
     left = probe.screen == "shell" and before.ran and capture.foreground != "program"
-    settled_at = history.since + min(probe_period(policy), LONGEST_CONFIRMATION)
+    # A program that is given its answers shows one prompt after another. Once confirmed, a stall may change freely.
+    in_doubt = probe.screen in STALLS and history.stalled_at < history.since and now < history.since + LONGEST_DOUBT
+    settled_at = max(history.since, history.stall_since if in_doubt else 0.0)
+    settled_at += min(probe_period(policy), LONGEST_CONFIRMATION)
     if (left or probe.screen in _NEED_AGREEMENT) and now < settled_at:
         found.confirm_at, probe.screen, probe.resets_at = settled_at, "unknown", None
         set_status_from_heartbeat(probe, capture, started=True)
@@ -76,18 +88,22 @@ def update_probe(
     return found
 
 
-def _extend_history(capture: Capture, probe: Probe, before: ScreenHistory, rules: Rules) -> ScreenHistory:
-    digest = activity_digest(capture.text, rules)
+def _extend_history(capture: Capture, probe: Probe, before: ScreenHistory, digest: str, rules: Rules) -> ScreenHistory:
     if probe.screen == "unknown" and _ends_in_a_repeat(capture.text):
         digest += capture.scrolled
     history = replace(before, screen=probe.screen, digest=digest, heartbeat_at=probe.heartbeat_at)
     if history.screen != before.screen or (history.screen == "shell" and digest != before.digest):
         history.since = probe.probed_at
+    if digest != before.digest or not before.changed_at:
+        history.changed_at = probe.probed_at
+    stall = activity_digest(probe.evidence or "", rules) if probe.screen in STALLS else ""
+    if stall != before.stall:
+        history.stall, history.stall_since = stall, probe.probed_at
     history.ran |= probe.screen != "shell" and capture.foreground != "shell" and bool(capture.text.strip())
     history.ran |= probe.heartbeat_at is not None
     history.worked |= probe.status not in ("not_started", "stall")
 
-    limit = activity_digest(probe.evidence or "", rules) if probe.screen == "usage_limit" else ""
+    limit = stall if probe.screen == "usage_limit" else ""
     if limit != before.limit:
         # "Try again in two hours" would move on with every reading.
         history.limit, history.limit_since, history.resets_at = limit, probe.probed_at, probe.resets_at

@@ -43,6 +43,7 @@ class Pane(NamedTuple):
     pane_in_mode: str
     pane_synchronized: str
     history_size: str
+    cursor_x: str
 
     @property
     def dead(self) -> bool:

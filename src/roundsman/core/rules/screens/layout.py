@@ -14,6 +14,7 @@ ALARM_MARKS = frozenset("■✕✗✘✖×❌⛔")
 
 _SPOKEN = REPLY_MARKS | ALARM_MARKS
 _COMPLETING = re.compile(r"(?:^/|@)\S*$")
+_KEYED_ANSWERS = re.compile(r"\w: \w[^:]* \w: \w")
 SEPARATOR = re.compile("[·•|]|  ")
 
 # In rows. Each leaves room for a narrow pane, where one row takes several.
@@ -35,7 +36,7 @@ class Box(NamedTuple):
 def find_input(rows: list[Row], rules: Rules) -> Box | None:
     """The lowest place where the user could type a message."""
     reach = upwards(len(rows), INPUT_REACH)
-    prompts = [at for at in reach if rows[at].text and rules.find("input", rows[at].text)]
+    prompts = [at for at in reach if is_prompt(rows, at, rules)]
     if not prompts:
         return bare_box(rows, rules)
     for at in prompts[:2]:
@@ -47,6 +48,23 @@ def find_input(rows: list[Row], rules: Rules) -> Box | None:
     if is_transcript(below, rules) or (not box.ruled and _is_output(below, rules)):
         return bare_box(below, rules) and bare_box(rows, rules)  # The prompt was the echo of an earlier message.
     return box
+
+
+def is_prompt(rows: list[Row], at: int, rules: Rules) -> bool:
+    """Far down in a closed frame, the sign of a prompt is only a bullet in a dialog's text."""
+    if not rows[at].text or not rules.find("input", rows[at].text):
+        return False
+    inside = rows[max(0, at - 2) : at + 2]
+    return not (len(inside) == 4 and all(row.framed for row in inside) and rows[-1].closes_frame and rows[at].body)
+
+
+def without_surveys(rows: list[Row]) -> list[Row]:
+    """A question that one key answers, above an input box that stays open, holds nothing up and is no reply."""
+    for at in upwards(len(rows) - 1, INPUT_REACH):
+        if _KEYED_ANSWERS.match(rows[at].text) and any(row.mark in ECHO_MARKS for row in rows[at + 1 :]):
+            start = next((index for index in upwards(at, 3) if rows[index].mark in REPLY_MARKS), at)
+            return rows[:start] + rows[at + 1 :]
+    return rows
 
 
 def _is_output(rows: list[Row], rules: Rules) -> bool:

@@ -1,10 +1,12 @@
 """From the parts of a screen to its state. The lowest live part decides; what lies above it is history."""
 
+import re
 from datetime import tzinfo
+from itertools import takewhile
 from typing import NamedTuple
 
 from roundsman.core.events.redaction import redact
-from roundsman.core.rules.limits import read_limit
+from roundsman.core.rules.limits import LONG_WAIT, read_limit
 from roundsman.core.rules.resets import read_reset
 from roundsman.core.rules.screens.dialogs import Dialog, find_dialog
 from roundsman.core.rules.screens.layout import (
@@ -15,17 +17,24 @@ from roundsman.core.rules.screens.layout import (
     find_input,
     find_status,
     is_quoted,
+    upwards,
+    without_surveys,
 )
-from roundsman.core.rules.screens.rows import Row, read_rows
+from roundsman.core.rules.screens.rows import Row, read_rows, words_of
 from roundsman.core.rules.screens.rules import DEFAULT, Rules, State
+from roundsman.core.rules.screens.sign_ins import find_sign_in
 
 MOST_EVIDENCE = 500
+STILL_FOR = 20.0
+"""Seconds for which a cursor must rest after a line, with nothing new on the screen, for that line to be a prompt."""
 
 _NOTICE_MARKS = ALARM_MARKS | frozenset("⎿∷⚠ℹ!▲")
 _OVERRIDE_ROWS = 12
 _NOTICE_REACH = 14
 _UNMARKED_REACH = 6
 _RESULT_INDENT = 3  # A result drawn deeper than this is inside a reply or another result.
+_RETRY = re.compile(r"(?i)\bretry(?:ing)? in ~?\d.*")
+_ASKS_FREELY = re.compile(r"(?!\W*\w+ing\b)(?=.*[^\W\d]).{2,120}[:?>？：](?: ?[\[(].{0,40}[\])])?")
 
 
 class Reading(NamedTuple):
@@ -41,20 +50,25 @@ class _Finding(NamedTuple):
     rows: list[Row]
 
 
-def read_screen(text: str, now: float, zone: tzinfo, rules: Rules = DEFAULT) -> Reading:
-    """What the screen `text` shows. `now` is when it was captured, on a host in `zone`."""
-    rows = read_rows(text)
+def read_screen(text: str, now: float, zone: tzinfo, rules: Rules = DEFAULT, *, still: bool = False) -> Reading:
+    """What the screen `text` shows. `now` is when it was captured, on a host in `zone`.
+
+    `still` is what one frame cannot tell: that the cursor has rested at the end of the last row for `STILL_FOR`.
+    """
+    rows = without_surveys(read_rows(text))
     if not rows:
         return Reading("unknown")
     state, shown = _Reader(rows, now, zone, rules).read()
+    if still and state == "unknown" and _ASKS_FREELY.fullmatch(rows[-1].text):
+        state = "question"
     resets_at = None
     if state == "usage_limit":
         # A limit's dialog may leave the time to the message above it.
         nearby = rows[-2 * _NOTICE_REACH :]
         openings = [at for at, row in enumerate(nearby) if rules.find("limit_opening", row.body)]
-        resets_at = read_reset(_words(shown), now, zone)
+        resets_at = read_reset(words_of(shown), now, zone)
         if resets_at is None and openings:
-            resets_at = read_reset(_words(nearby[openings[-1] :]), now, zone)
+            resets_at = read_reset(words_of(nearby[openings[-1] :]), now, zone)
     return Reading(state, _evidence(shown), resets_at)
 
 
@@ -71,26 +85,51 @@ class _Reader:
         if self._at_shell():
             return _Finding("shell", rows[-3:])
         if dialog := find_dialog(rows, box, rules):
-            return _Finding(self._purpose(dialog), dialog.title + dialog.choices)
-        if prompt := self._prompt():
+            purpose = self._purpose(dialog)
+            return (purpose == "question" and self._sign_in()) or _Finding(purpose, dialog.title + dialog.choices)
+        if prompt := self._sign_in() or self._prompt():
             return prompt
         if turn := self._turn():
             return turn
         if box:
             return _Finding("idle", rows[max(0, box.top - 2) : box.end])
-        return _Finding("idle" if rules.find("input_footer", _words(rows[-3:])) else "unknown", rows[-4:])
+        return _Finding("idle" if rules.find("input_footer", words_of(rows[-3:])) else "unknown", rows[-4:])
 
     def _turn(self) -> _Finding | None:
         """Work in hand, or else what ended it."""
         status = find_status(self.rows, self.box, self.rules)
         if status is None:
             return self._notice()
-        if self._states_limit(status) and not is_quoted(self.rows, self.rows.index(status)):
-            # A countdown to the reset is drawn like work.
-            return _Finding("usage_limit", [status])
-        # Bare words with an ellipsis are too little to outweigh a limit.
-        notice = self._notice() if not status.mark and status.text.endswith(("…", "...")) else None
+        if countdown := self._countdown(status):
+            return _Finding("usage_limit", countdown)
+        # With no spinner, an ellipsis or a key that cancels may belong to the wait for a reset.
+        is_weak = not status.mark and (status.text.endswith(("…", "...")) or not self.rules.find("busy", status.text))
+        notice = self._notice() if is_weak and "interrupt" not in status.text else None
         return notice if notice and notice.state == "usage_limit" else _Finding("working", [status])
+
+    def _countdown(self, status: Row) -> list[Row]:
+        """The wait for a limit's reset is drawn like work: in the status row, or beside it in the footer."""
+        rows = self.rows
+        at = next(index for index in upwards(len(rows), len(rows)) if rows[index] is status)
+        if is_quoted(rows, at) and status.mark != "⎿":
+            return []
+        in_footer = self.box and at >= self.box.end
+        block = rows[self.box.end :] if self.box and in_footer else [status, *_hanging_under(rows, at)]
+        retry = _RETRY.search(words_of(block))
+        if retry and (read_reset(retry[0], self.now, self.zone) or 0) >= self.now + LONG_WAIT:
+            return block
+        opening = next((index for index, row in enumerate(block) if self._opens_limit(row)), None)
+        return block[opening:] if opening is not None and read_limit(words_of(block), self.now, self.zone) else []
+
+    def _opens_limit(self, row: Row) -> bool:
+        return bool(self.rules.find("limit_opening", re.sub(r"^\W+", "", row.body)))
+
+    def _sign_in(self) -> _Finding | None:
+        rows, box = self.rows, self.box
+        # A short frame around the code is taken for an editor with no prompt sign.
+        is_open = box and (self._has_keyboard(box) or (box.ruled and not rows[box.top].opens_frame))
+        block = [] if is_open else find_sign_in(rows[box.end :] if box and box.end < len(rows) else rows, self.rules)
+        return _Finding("login", block) if block else None
 
     def _states_limit(self, row: Row) -> bool:
         return bool(self.rules.find("limit_opening", row.body) and read_limit(row.body, self.now, self.zone))
@@ -131,11 +170,9 @@ class _Reader:
         elif box and self._has_keyboard(box):
             return None
         last = rows[end - 1]
-        if not box and self.rules.find("device_login", _words(rows[max(0, end - 5) : end])):
-            return _Finding("login", rows[max(0, end - 5) : end])
         if last.mark in REPLY_MARKS | {"#", "+", "⎿"} or is_quoted(rows, end - 1):
             return None
-        for text in dict.fromkeys([last.text, last.last_line, _words(rows[max(0, end - 2) : end])]):
+        for text in dict.fromkeys([last.text, last.last_line, words_of(rows[max(0, end - 2) : end])]):
             if state := self.rules.state("prompt", text.rstrip("█▋_ ")):
                 return _Finding(state, rows[max(0, end - 4) : end])
         return None
@@ -147,7 +184,7 @@ class _Reader:
             return bool(self.rules.find("input", self.rows[box.top + 1].text)) and (
                 not below or below[-1].indent > 0 or below[-1].is_rule
             )
-        return not below or bool(self.rules.find("input_footer", _words(below)))
+        return not below or bool(self.rules.find("input_footer", words_of(below)))
 
     def _notice(self) -> _Finding | None:
         """The program's own last word on the turn, if the model and the user have said nothing since."""
@@ -176,7 +213,7 @@ class _Reader:
             if following.is_rule or following.mark in _NOTICE_MARKS | REPLY_MARKS | ECHO_MARKS:
                 break
             block.append(following)
-        words = " ".join([row.body, _words(block[1:])]).strip()
+        words = " ".join([row.body, words_of(block[1:])]).strip()
         label = rules.find("error_label", words)
         opening = rules.find("limit_opening", row.body) or rules.find(
             "limit_opening", words[label.end() if label else 0 :]
@@ -214,8 +251,9 @@ class _Reader:
         return any(self.rules.find("printing", row.text) for row in self.rows[max(0, at - _NOTICE_REACH) : at])
 
 
-def _words(rows: list[Row]) -> str:
-    return " ".join(row.text for row in rows if row.text)
+def _hanging_under(rows: list[Row], at: int) -> list[Row]:
+    """The rest of a row that was wrapped, and the detail beneath it."""
+    return list(takewhile(lambda row: row.text and row.indent > rows[at].indent, rows[at + 1 : at + 4]))
 
 
 def _evidence(rows: list[Row]) -> str:

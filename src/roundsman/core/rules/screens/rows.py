@@ -54,6 +54,10 @@ def read_rows(text: str) -> list[Row]:
     return [row for line, last in _unwrap(lines) if (row := _row(line, last))]
 
 
+def words_of(rows: list[Row]) -> str:
+    return " ".join(row.text for row in rows if row.text)
+
+
 def _row(line: str, last_line: str) -> Row | None:
     text = line.rstrip(_SCROLLBAR).strip(f" {_SIDES}")
     if not text:
