@@ -83,9 +83,15 @@ def test_descendants_end_with_it_wherever_they_went():
 
 @pytest.mark.parametrize(
     ("code", "state"),
-    [("input('Overwrite it? [y/N] ')", "approval"), ("import getpass; getpass.getpass()", "login")],
+    [
+        ("input('Overwrite it? [y/N] ')", "approval"),
+        ("import getpass; getpass.getpass()", "login"),
+        ("input('Project name: ')", "question"),
+    ],
 )
-def test_a_prompt_that_it_waits_at_is_a_stall(code, state):
+def test_a_prompt_that_it_waits_at_is_a_stall(code, state, monkeypatch):
+    monkeypatch.setattr("roundsman.programs.command.STILL_FOR", 1.2)
+
     def fence(event):
         raise Superseded
 

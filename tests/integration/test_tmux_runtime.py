@@ -12,6 +12,7 @@ from roundsman.core.events.records import Verdict
 from roundsman.core.rules.policy import Policy
 from roundsman.core.rules.requeue_or_fail import plan_requeue
 from roundsman.runtimes.terminals.tmux_client import Tmux
+from roundsman.runtimes.tmux import capture_pane
 from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import read_row
 from roundsman.supervisor.app import App
@@ -138,3 +139,10 @@ def test_every_key_of_a_watch_expires(context, tmux):
     assert len(keys) == 3
     assert all(redis.ttl(key) > 0 for key in keys)
     assert redis.get(f"roundsman:1:pane:{context.host}:{agent.pane}") == b'{"dispatch_id":"w","attempt":1}'
+
+
+def test_a_capture_says_whether_the_cursor_rests_after_the_last_line(tmux):
+    asking, finished = tmux.showing("Project name: "), tmux.showing("Results:\n")
+
+    assert capture_pane(asking, tmux.socket).mid_line
+    until(lambda: not capture_pane(finished, tmux.socket).mid_line, "the cursor to be on the next line")

@@ -60,6 +60,18 @@ LOOPS = {
     "the same, from a CLI that reports failures as successes": ([shell(each, DENIED) for each in CONNECTIONS], 7),
     "ever new commands, and the same answer": ([shell(each, "12") for each in COUNTS], 7),
     "ever new queries, and the same answer": ([("sql", each, "[(12,)]") for each in QUERIES], 7),
+    "ever new code, and the same exception": (
+        [
+            (
+                "python",
+                f"print({'max(' * n}rows{')' * n})",
+                "NameError: name 'rows' is not defined in this session",
+                False,
+            )
+            for n in range(9)
+        ],
+        7,
+    ),
     "ever new ways to look, and nothing found": ([shell(each, "") for each in COUNTS], 9),
     "one guess after another, and the same long error": (
         rounds(lambda i: [shell(f"psql -U guess{i} shop", DENIED, ok=False)]),
@@ -93,6 +105,9 @@ HEALTHY = {
     "a few ways to look that find nothing": [shell(each, SILENCE) for each in COUNTS[:8]],
     "varied statements with the same acknowledgement": [
         shell(f'psql -c "{each.replace("SELECT", "INSERT INTO t SELECT")}"', "INSERT 0 1") for each in QUERIES
+    ],
+    "calls that a CLI drops because another failed": [
+        shell(each, "<tool_use_error>Sibling tool call errored</tool_use_error>", ok=False) for each in CONNECTIONS
     ],
     "a batch whose items have the same state": rounds(lambda i: [("get_user", {"id": i}, "active")]),
     "a batch of files with the same owner": rounds(lambda i: [shell(f"stat -c %U data/{i}.csv", "root")]),
@@ -198,6 +213,15 @@ def test_subagents_that_meet_the_same_error_repeat_nothing():
     agent = Agent()
     for name, command in zip(NAMES, CONNECTIONS, strict=False):
         agent.call(*shell(command, DENIED, ok=False), agent_instance_id=name)
+    assert agent.caught_at is None
+
+
+def test_calls_that_were_made_at_once_could_not_learn_from_each_other():
+    agent = Agent()
+    for kind in ("tool.started", "tool.failed"):
+        for command in CONNECTIONS:
+            call = describe_call("bash", command, DENIED, finished=kind == "tool.failed")
+            agent.send(kind, tool_use_id=command, call=call)
     assert agent.caught_at is None
 
 

@@ -112,3 +112,15 @@ def test_any_text_can_be_read(pieces):
     text = "".join(pieces)
     assert len(read(text).evidence.encode().decode()) <= 500
     assert len(activity_digest(text)) == 16
+
+
+@pytest.mark.parametrize(
+    ("heading", "resets_at"),
+    [
+        ("usage_limit: a countdown in the footer, beside the key that cancels it", "2026-07-08T15:00:00Z"),
+        ("usage_limit: a countdown on a row of its own", "2026-07-08T15:00:00Z"),
+        ("usage_limit: a retry that is a day away", "2026-07-09T06:30:01Z"),
+    ],
+)
+def test_a_countdown_gives_its_reset(heading, resets_at):
+    assert read(SCREENS[heading]).resets_at == parse_time(resets_at)

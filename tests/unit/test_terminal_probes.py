@@ -158,3 +158,35 @@ def test_only_new_proof_of_a_compaction_counts(after, fresh):
     terminal = find_agent("claude").terminal
 
     assert find_proofs(after + BOX, terminal).are_newer_than(find_proofs(PROOF + WORK + BOX, terminal)) is fresh
+
+
+def test_prompts_that_follow_each_other_are_a_stall_only_if_that_goes_on():
+    look = Series()
+
+    statuses = [look(f"Overwrite {number}.txt? [y/N]").status for number in range(8)]
+
+    assert statuses == ["running"] * 6 + ["stall"] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "mid_line", "stalls"),
+    [
+        ("Project name: ", True, True),
+        ("How many workers? ", True, True),
+        ("Results:", False, False),
+        ("Linking the binary: ", True, False),
+        ("[=====>", True, False),
+    ],
+)
+def test_a_line_at_which_the_cursor_rests_for_long_is_a_question(text, mid_line, stalls):
+    look = Series()
+
+    reasons = [look(f"setup\n{text}", mid_line=mid_line).stall_reason for _ in range(7)]
+
+    assert reasons == [None] * 5 + ["question" if stalls else None] * 2
+
+
+def test_a_line_that_could_be_a_question_is_none_while_the_screen_moves():
+    look = Series()
+
+    assert {look(f"step {number}\nStatus: ", mid_line=True).status for number in range(10)} == {"running"}

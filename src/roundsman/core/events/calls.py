@@ -54,6 +54,7 @@ _TOOL_KINDS = {kind: frozenset(words.split()) for kind, words in _TOOL_WORDS.ite
 _WAITING_TOOLS = frozenset({"sleep", "wait", "poll", "status", "bashoutput", "taskoutput", "writestdin", "monitor"})
 _SEARCHING_TOOLS = frozenset({"search", "websearch"})
 _LOOKING_TOOLS = frozenset({"get", "list", "find", "lookup", "show", "describe"})
+_CODE_TOOLS = frozenset({"python", "ipython", "sql", "execute", "exec", "eval", "repl", "interpreter"})
 _SQL_QUERY = r"(?i)\W*+(?:(?:query|sql|execute)\W++)?(?:select|show|describe|desc)\s"
 
 _PATH_KEYS = ("file_path", "path", "absolute_path", "notebook_path", "target_file", "file", "filename", "file_name")
@@ -140,8 +141,9 @@ def _fingerprint_input(call: Call, tool_name: str, text: str, command: Command |
 
 
 def _describe_form(call: Call, tool_name: str, text: str, command: Command | None, purpose: str | None) -> None:
-    if compiled(_SQL_QUERY).match(text):
-        purpose, form = "looks", " ".join(map(without_values, text.split()))
+    is_query = compiled(_SQL_QUERY).match(text)
+    if is_query or (purpose == "runs code" and not command):
+        purpose, form = "looks" if is_query else None, " ".join(map(without_values, text.split()))
     elif command:
         purpose = "edits" if command.edits else "looks" if command.only_looks() else None
         tool_name, form = f"{tool_name} {command.program()}", command.form()
@@ -183,7 +185,8 @@ def _read_name(tool_name: str) -> tuple[str, bool, str | None]:
     said = {*words, *map(str.__add__, words, words[1:])}
     kind = next((kind for kind, names in _TOOL_KINDS.items() if names & said), "other")
     looks = kind == "read" or not _LOOKING_TOOLS.isdisjoint(words[:1])
-    return kind, bool(said & _WAITING_TOOLS), "searches" if said & _SEARCHING_TOOLS else "looks" if looks else None
+    purposes = {"searches": said & _SEARCHING_TOOLS, "looks": looks, "runs code": said & _CODE_TOOLS}
+    return kind, bool(said & _WAITING_TOOLS), next((purpose for purpose, fits in purposes.items() if fits), None)
 
 
 def _parsed(given: object) -> object:

@@ -9,6 +9,7 @@ _OUTPUT_FIELDS = ("stdout", "stderr")
 
 _NOTHING = r"\W*+(?:(?:none|null|empty|(?:\w++ ){0,8}(?:no|without|empty) output)\W*+)?"
 _NONE_FOUND = r"\b(?:no (?:such|\w+ (?:found|available)|match|results?\b)|not ?found|does ?n.t exist|404\b)"
+_DROPPED = r"\b(?:sibling|parallel) tool call"
 _COMPLAINT = (
     r"\W*+(?:error\b(?!\W++(?:none|null|false|0)\b)|traceback |usage:|fatal:"
     r"|[\w./-]++: .{0,100}?"
@@ -29,7 +30,8 @@ def kind_of_result(result: object, text: str, *, written: bool) -> str:
         return "nothing"
     if len(text) < _OPENING and "command not found" not in opening and compiled(_NONE_FOUND).search(opening):
         return "none" if len(text) < LONG else "missing"
-    if len(text) < LONG:
+    # A CLI says the same of every call that it drops when another has failed.
+    if len(text) < LONG or (len(text) < _OPENING and compiled(_DROPPED).search(opening)):
         return "short"
     complains = compiled(_TESTS_FAIL).search(opening) if written else compiled(_COMPLAINT).match(opening)
     return "error" if complains else "long"

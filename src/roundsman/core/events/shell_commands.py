@@ -60,7 +60,9 @@ _PLUMBING = _names("true false sudo xargs rm mkdir cat tr sed awk paste column s
 _LOOKING = _names(
     "find grep egrep fgrep rg ls tree cat tac head tail wc sort uniq cut tr awk sed paste column nl rev comm diff cmp "
     "fold join jq echo printf seq bc expr stat file du df ps pstree uname hostname whoami id who which pwd basename "
-    "dirname realpath readlink md5sum sha1sum sha256sum cksum od xxd hexdump strings base64 dig nslookup cd true"
+    "dirname realpath readlink md5sum sha1sum sha256sum cksum od xxd hexdump strings base64 dig nslookup host ping "
+    "date cal free uptime lsof lscpu nproc netstat ss zcat zgrep less locate whereis getent printenv type groups "
+    "cd true : test [ [[ for read done fi"
 )
 """Programs that change nothing, unless their output is redirected or they are told to edit in place."""
 _RUNS_ANOTHER = ("-exec", "-execdir", "-ok")

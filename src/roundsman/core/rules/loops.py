@@ -78,6 +78,10 @@ class Trail(Record):
     window: novelty.Window | None = None
     started: dict[str, Call] = {}
     """Calls under way, whose finishing events may not repeat their input."""
+    starting: bool = False
+    """The latest event was a call's start."""
+    together: int = 0
+    """Calls still to end that were made at once with another, before its result was known."""
 
 
 class Loop(Record):
@@ -98,7 +102,9 @@ def follow(trail: Trail, event: Event) -> None:
     if event.kind != Kind.TOOL_STARTED:
         start = trail.started.pop(key, None)
         _finish(trail, event, _joined(start, call) if start and "input" not in call else call)
+        trail.together, trail.starting = max(trail.together - 1, 0), False
     elif "input" in call:
+        trail.together, trail.starting = min(trail.together + trail.starting, WINDOW), True
         trail.started[key] = call
         if len(trail.started) > _MAX_OPEN:
             del trail.started[next(iter(trail.started))]
@@ -180,16 +186,16 @@ def _finish(trail: Trail, event: Event, call: Call) -> None:
         subject = fingerprint(subject + event.agent_instance_id)
     pause = event.ts - track.at
     repeats = _take(track, event, call, subject, result, given)
-    if call.get("tool_class") != "plan":
-        _judge_novelty(trail, event, novelty.Outcome(call, subject, result, repeats, _is_pause(pause, call, result)))
-
-
-def _judge_novelty(trail: Trail, event: Event, outcome: novelty.Outcome) -> None:
+    if call.get("tool_class") == "plan":
+        return
+    if event.agent_instance_id:
+        result = result[0] + fingerprint(result + event.agent_instance_id)
+    # A call that is no repeat is polling only if it waits on purpose.
+    paced = (repeats or call.get("manner") == "waits") and _is_pause(pause, call, result)
+    excused = paced or trail.together > 0
     window = trail.window = trail.window or novelty.Window()
-    if agent := event.agent_instance_id:
-        outcome = outcome._replace(result=outcome.result[0] + fingerprint(outcome.result + agent))
-    novelty.take(window, outcome)
-    window.latest = window.loop and _line(event, outcome.call, outcome.failed)
+    novelty.take(window, novelty.Outcome(call, subject, result, repeats, excused))
+    window.latest = window.loop and _line(event, call, failed=result[0] == "!")
 
 
 def _is_pause(seconds: float, call: Call, result: str) -> bool:

@@ -25,7 +25,8 @@ _WINDOW_INDENT = 6
 _WAY_OUT = re.compile(r"(?i)\besc(?:ape)?\W{0,2}(?:to )?(?:cancel|dismiss|close|go back|back|skip|interrupt|取消)")
 _PROGRAMS_NUMBER = re.compile(r"\[?\d+[\])] ")
 _MARKDOWN = re.compile(r"\d+\. |\[[ x]\] ")
-_CORNER_KEY = re.compile(r"\S+(?: \S+){0,4}(?= {4,}esc$)")
+_CORNER_KEY = re.compile(r"\S+(?: \S+){0,4}(?= {12,}esc(?:$|  ))")
+_SHORTCUT = re.compile(r"(?i)\b(?:ctrl|shift|alt)\W|  (?:tab|enter)$")
 
 
 class Dialog(NamedTuple):
@@ -48,7 +49,7 @@ def find_dialog(rows: list[Row], box: Box | None, rules: Rules) -> Dialog | None
         choices = _without_cursor(rows, rules) or _with_keys(rows, rules)
     if choices and _is_live(rows, choices[-1], rules) and not (box and _is_footer(rows, box, choices, rules)):
         return _dialog(rows, choices)
-    return _wizard(rows) or (_overlay(rows, rules) if box else None)
+    return _wizard(rows) or (_overlay(rows, box, rules) if box else None)
 
 
 def _at_a_cursor(rows: list[Row], box: Box | None, rules: Rules) -> list[int] | None:
@@ -115,16 +116,18 @@ def _wizard(rows: list[Row]) -> Dialog | None:
     return None
 
 
-def _overlay(rows: list[Row], rules: Rules) -> Dialog | None:
+def _overlay(rows: list[Row], box: Box, rules: Rules) -> Dialog | None:
     """A window in the middle of the screen, which leaves the input box showing beneath it."""
     window = [at for at, row in enumerate(rows) if (row.framed and row.indent > _WINDOW_INDENT) or "│" in row.text]
     for title in window:
         if rules.find("window_title", rows[title].text) and not is_quoted(rows, title):
             buttons = [rows[at] for at in window if at > title and rules.find("buttons", rows[at].text)]
             return Dialog([rows[title]], buttons[:1]) if buttons else None
-    for at, row in enumerate(rows):
-        # One with no frame has its title on the left, and on the right the key that closes it.
-        if (heading := _CORNER_KEY.search(row.text)) and not is_quoted(rows, at):
+    for at in upwards(box.top, _MENU_REACH):
+        # One with no frame has its title on the left, and on the right the key that closes it. A list of keys has more.
+        heading = rows[at].text.count("   esc") and _CORNER_KEY.search(rows[at].text)
+        neighbours = [*rows[max(0, at - 1) : at], rows[at + 1]]
+        if heading and not is_quoted(rows, at) and not any(_SHORTCUT.search(row.text) for row in neighbours):
             return Dialog([Row(heading[0], body=heading[0])], [])
     return None
 

@@ -98,28 +98,33 @@ class _Reader:
     def _turn(self) -> _Finding | None:
         """Work in hand, or else what ended it."""
         status = find_status(self.rows, self.box, self.rules)
+        footer = self.rows[self.box.end :] if self.box else []
+        if countdown := self._countdown(footer, status) or (status and self._countdown(self._around(status), status)):
+            return _Finding("usage_limit", countdown)
         if status is None:
             return self._notice()
-        if countdown := self._countdown(status):
-            return _Finding("usage_limit", countdown)
         # With no spinner, an ellipsis or a key that cancels may belong to the wait for a reset.
         is_weak = not status.mark and (status.text.endswith(("…", "...")) or not self.rules.find("busy", status.text))
         notice = self._notice() if is_weak and "interrupt" not in status.text else None
         return notice if notice and notice.state == "usage_limit" else _Finding("working", [status])
 
-    def _countdown(self, status: Row) -> list[Row]:
-        """The wait for a limit's reset is drawn like work: in the status row, or beside it in the footer."""
+    def _countdown(self, block: list[Row], status: Row | None) -> list[Row]:
+        """The wait for a limit's reset is drawn like work: as a retry that is far off, or beside the status."""
+        retry = _RETRY.search(words_of(block))
+        if retry and (read_reset(retry[0], self.now, self.zone) or 0) >= self.now + LONG_WAIT:
+            return block
+        opening = next((at for at, row in enumerate(block) if self._opens_limit(row)), None)
+        if status not in block or opening is None or not read_limit(words_of(block), self.now, self.zone):
+            return []
+        return block[opening:]
+
+    def _around(self, status: Row) -> list[Row]:
+        """The status row, the rest of it if it was wrapped, and the detail beneath it. Empty if it is only quoted."""
         rows = self.rows
         at = next(index for index in upwards(len(rows), len(rows)) if rows[index] is status)
         if is_quoted(rows, at) and status.mark != "⎿":
             return []
-        in_footer = self.box and at >= self.box.end
-        block = rows[self.box.end :] if self.box and in_footer else [status, *_hanging_under(rows, at)]
-        retry = _RETRY.search(words_of(block))
-        if retry and (read_reset(retry[0], self.now, self.zone) or 0) >= self.now + LONG_WAIT:
-            return block
-        opening = next((index for index, row in enumerate(block) if self._opens_limit(row)), None)
-        return block[opening:] if opening is not None and read_limit(words_of(block), self.now, self.zone) else []
+        return [status, *takewhile(lambda row: row.text and row.indent > status.indent, rows[at + 1 : at + 4])]
 
     def _opens_limit(self, row: Row) -> bool:
         return bool(self.rules.find("limit_opening", re.sub(r"^\W+", "", row.body)))
@@ -249,11 +254,6 @@ class _Reader:
 
     def _is_printed(self, at: int) -> bool:
         return any(self.rules.find("printing", row.text) for row in self.rows[max(0, at - _NOTICE_REACH) : at])
-
-
-def _hanging_under(rows: list[Row], at: int) -> list[Row]:
-    """The rest of a row that was wrapped, and the detail beneath it."""
-    return list(takewhile(lambda row: row.text and row.indent > rows[at].indent, rows[at + 1 : at + 4]))
 
 
 def _evidence(rows: list[Row]) -> str:
