@@ -24,6 +24,7 @@ _MENU_REACH = 40
 _WINDOW_INDENT = 6
 _WAY_OUT = re.compile(r"(?i)\besc(?:ape)?\W{0,2}(?:to )?(?:cancel|dismiss|close|go back|back|skip|interrupt|取消)")
 _PROGRAMS_NUMBER = re.compile(r"\[?\d+[\])] ")
+_SEARCH = re.compile(r"(?i)\W*(?:type to )?(?:search|filter)\b")
 _MARKDOWN = re.compile(r"\d+\. |\[[ x]\] ")
 _CORNER_KEY = re.compile(r"\S+(?: \S+){0,4}(?= {12,}esc(?:$|  ))")
 _SHORTCUT = re.compile(r"(?i)\b(?:ctrl|shift|alt)\W|  (?:tab|enter)$")
@@ -73,7 +74,7 @@ def _without_cursor(rows: list[Row], rules: Rules) -> list[int]:
     first, below = rows[choices[0]], rows[choices[-1] + 1 :]
     # A model numbers a list as Markdown does. After a message, or before a prompt, that is its reply.
     is_plain = not first.framed and not any(rules.find("hint", row.text) or menus.is_waiting(row) for row in below)
-    is_markdown = is_plain and _MARKDOWN.match(first.text) and not menus.looks_like_choice(rows, choices, rules)
+    is_markdown = is_plain and _MARKDOWN.match(first.text) and not menus.has_answers(rows, choices, rules)
     if is_markdown and any(row.mark in ECHO_MARKS for row in rows[-_MENU_REACH:]):
         return []
     return choices if _is_live(rows, choices[-1], rules) else []
@@ -102,7 +103,9 @@ def _is_footer(rows: list[Row], box: Box, choices: list[int], rules: Rules) -> b
         return True
     # A field can be left, and its dialog has said what it wants in it.
     lead = [row for row in rows[max(0, box.top - 4) : box.top] if row.text]
-    is_asked = any(row.framed or rules.find("asking", row.text) or rules.state("title", row.body) for row in lead)
+    is_asked = _SEARCH.match(rows[box.top + box.ruled].body) or any(
+        row.framed or rules.find("asking", row.text) or rules.state("title", row.body) for row in lead
+    )
     can_be_left = any(_WAY_OUT.search(row.text) for row in below)
     return not (can_be_left and (is_asked or not is_ruled_prompt)) and len(between) < 3
 

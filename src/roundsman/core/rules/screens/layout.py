@@ -35,27 +35,36 @@ class Box(NamedTuple):
 
 def find_input(rows: list[Row], rules: Rules) -> Box | None:
     """The lowest place where the user could type a message."""
-    reach = upwards(len(rows), INPUT_REACH)
-    prompts = [at for at in reach if is_prompt(rows, at, rules)]
+    if box := _completing(rows):
+        return box
+    prompts = [at for at in upwards(len(rows), INPUT_REACH) if is_prompt(rows, at, rules)]
     if not prompts:
         return bare_box(rows, rules)
-    for at in prompts[:2]:
-        box = _box_around(rows, at)
-        below = rows[box.end :]
-        if box.ruled and _COMPLETING.search(rows[at].body) and all(row.indent and not row.framed for row in below):
-            return box._replace(completing=True)
     box, below = _box_around(rows, prompts[0]), rows[prompts[0] + 1 :]
+    if box.ruled and box.end == len(rows) - 1 and SEPARATOR.search(rows[-1].body):
+        return box  # One row of gauges is its footer, whatever symbol opens it.
     if is_transcript(below, rules) or (not box.ruled and _is_output(below, rules)):
         return bare_box(below, rules) and bare_box(rows, rules)  # The prompt was the echo of an earlier message.
     return box
 
 
+def _completing(rows: list[Row]) -> Box | None:
+    """A command or a path is being typed between two rules, and nothing but its suggestions lies beneath."""
+    rule = next((at for at in upwards(len(rows), _STATUS_REACH) if rows[at].is_rule), 0)
+    if rule < 2 or not rows[rule - 2].is_rule or not _COMPLETING.search(rows[rule - 1].body):
+        return None
+    below = rows[rule + 1 :]
+    is_past = any(row.framed or row.mark == "⎿" or (not row.indent and row.mark in _SPOKEN) for row in below)
+    return None if is_past else Box(rule - 2, rule + 1, ruled=True, completing=True)
+
+
 def is_prompt(rows: list[Row], at: int, rules: Rules) -> bool:
-    """Far down in a closed frame, the sign of a prompt is only a bullet in a dialog's text."""
+    """Far down in a closed frame, the sign of a prompt is only a dialog's cursor, or a bullet in its text."""
     if not rows[at].text or not rules.find("input", rows[at].text):
         return False
     inside = rows[max(0, at - 2) : at + 2]
-    return not (len(inside) == 4 and all(row.framed for row in inside) and rows[-1].closes_frame and rows[at].body)
+    edge = next((row for row in rows[at:] if not row.framed or row.is_rule), rows[at])
+    return not (len(inside) == 4 and all(row.framed for row in inside) and edge.mark in ("╰", "└") and rows[at].body)
 
 
 def without_surveys(rows: list[Row]) -> list[Row]:
@@ -127,7 +136,8 @@ def find_status(rows: list[Row], box: Box | None, rules: Rules) -> Row | None:
 
 
 def _is_prose(rows: list[Row], at: int) -> bool:
-    return rows[at].mark in ("", "*", "-", "+") and is_quoted(rows, at)
+    """Text under a bullet starts two columns in, or more."""
+    return rows[at].mark in ("", "*", "-", "+") and rows[at].indent > 1 and is_quoted(rows, at)
 
 
 def _says_busy(row: Row, rules: Rules) -> bool:

@@ -11,6 +11,7 @@ _UNCHOSEN = frozenset(["○", "◯", "( )"])
 _RADIO_BUTTONS = _UNCHOSEN | frozenset(["●", "◉", "(•)", "(*)", "(●)", "(x)", "(o)", "[ ]", "[x]", "[*]", "☐", "☑"])
 _NUMBER = re.compile(r"[\[(]?(\d\d?)(?:[.):\]] +|、| - )")
 _KEY = re.compile(r"[\[(]?[a-zA-Z](?:[.)\]] +|  +)")
+_SCROLL_COUNT = re.compile(r"\(\d+/\d+\)")
 _LABEL = re.compile(rf"^(?:{_NUMBER.pattern}|{_KEY.pattern}|[●○◉◯] )")
 
 TITLE = 12
@@ -65,19 +66,32 @@ def choices_without_cursor(rows: list[Row], rules: Rules) -> list[int]:
     is_radio = any(rows[at].mark.startswith("(") for at in choices)
     if _kind_of_label(rows[last], rules) == "answer":
         return choices if asked else []
-    return choices if asked or worked_by_keys or is_radio or _has_answers(rows, choices, rules) else []
+    return choices if asked or worked_by_keys or is_radio or has_answers(rows, choices, rules) else []
 
 
 def looks_like_choice(rows: list[Row], choices: list[int], rules: Rules) -> bool:
     """Marks and indents alone also make to-do lists and wrapped messages, so a menu needs one more sign."""
     first, last = choices[0], choices[-1]
     lead = rows[max(0, first - 2) : first]
-    if _has_answers(rows, choices, rules) or any(row.mark in ("?", "◆") for row in lead):
+    if has_answers(rows, choices, rules) or any(row.mark in ("?", "◆") for row in lead):
+        return True
+    if any(_SCROLL_COUNT.fullmatch(row.text) for row in rows[last : last + 2]) or _is_asked_for(rows, first, rules):
         return True
     return has_keys(lead + rows[last : last + 4], rules)
 
 
-def _has_answers(rows: list[Row], choices: list[int], rules: Rules) -> bool:
+def _is_asked_for(rows: list[Row], first: int, rules: Rules) -> bool:
+    """By the program: in the frame that holds the choices, or just above them and not in a reply."""
+    for at in upwards(first, TITLE if rows[first].framed else 1):
+        if rows[at].is_rule or rows[at].framed != rows[first].framed:
+            break
+        if rules.find("asking", rows[at].text):
+            is_said = rows[at].mark in REPLY_MARKS | ECHO_MARKS or is_quoted(rows, at)
+            return not is_said and (rows[first].framed or rows[first].mark not in (">", "›"))
+    return False
+
+
+def has_answers(rows: list[Row], choices: list[int], rules: Rules) -> bool:
     return sum(_is_answer(rows[at], rules) for at in choices) > 1
 
 

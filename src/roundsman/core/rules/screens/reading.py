@@ -33,6 +33,7 @@ _OVERRIDE_ROWS = 12
 _NOTICE_REACH = 14
 _UNMARKED_REACH = 6
 _RESULT_INDENT = 3  # A result drawn deeper than this is inside a reply or another result.
+_HTTP_STATUS = re.compile(r"[45]\d\d [A-Z{]")
 _RETRY = re.compile(r"(?i)\bretry(?:ing)? in ~?\d.*")
 _ASKS_FREELY = re.compile(r"(?!\W*\w+ing\b)(?=.*[^\W\d]).{2,120}[:?>？：](?: ?[\[(].{0,40}[\])])?")
 
@@ -223,10 +224,13 @@ class _Reader:
         opening = rules.find("limit_opening", row.body) or rules.find(
             "limit_opening", words[label.end() if label else 0 :]
         )
-        alarm = row.mark == "■" or (label and (self.box or row.mark or rules.find("banner", words)))
+        # A cross also marks a test that failed, which has no HTTP status.
+        is_refusal = row.mark in ALARM_MARKS and _HTTP_STATUS.match(words)
+        alarm = row.mark == "■" or is_refusal or (label and (self.box or row.mark or rules.find("banner", words)))
         if (opening or alarm) and read_limit(words, self.now, self.zone):
             return _Finding("usage_limit", block)
-        if (alarm or row.mark or end - at == 1) and (state := rules.state("notice", words)):
+        is_last = all(other.text.startswith(("/", "~")) for other in self.rows[at + 1 : end])  # But for the folder.
+        if (alarm or row.mark or is_last) and (state := rules.state("notice", words)):
             return _Finding(state, block)
         failed = label or (alarm and not rules.find("interrupted", words))
         return _Finding("error", block) if failed else None
