@@ -59,6 +59,8 @@ class Dispatch(Record):
     joined: Joined | None = None
     first_at: float = 0.0
     cost_usd: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
     outputs: int | None = None
     memories: int | None = None
     requeues: int = 0
@@ -107,6 +109,9 @@ def apply(dispatch: Dispatch, event: Event) -> None:
         _keep(dispatch.session_ids, event.session_id)
     if event.metrics and event.metrics.cost_usd:
         dispatch.cost_usd = round((dispatch.cost_usd or 0.0) + max(0.0, event.metrics.cost_usd), 9)
+    if event.input_tokens or event.output_tokens:
+        dispatch.input_tokens = (dispatch.input_tokens or 0) + (event.input_tokens or 0)
+        dispatch.output_tokens = (dispatch.output_tokens or 0) + (event.output_tokens or 0)
 
     if note := _NOTES.get(event.kind):
         note(dispatch, attempt, event)
