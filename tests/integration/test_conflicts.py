@@ -28,7 +28,7 @@ class Node:
         self.store, self.context, self.sidecar, self.outbox = store, context, sidecar, Outbox()
         self.delivery = delivery_of("d1", "token", "mark")
         claims.receive(store, self.delivery, b"message")
-        self.attempt = RunningAttempt(context, self.delivery, Policy())
+        self.attempt = RunningAttempt(context, self.delivery, Policy(), {})
 
     def out_of_reach(self, act):
         def away(*_):

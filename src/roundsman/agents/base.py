@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from roundsman.agents.reports import Json, Report, report, short, sign_of_life, tool_ended, tool_started
+from roundsman.agents.reports import Json, Report, report, said, short, sign_of_life, tool_ended, tool_started
 
 UNDER_RUN_AGENT = "ROUNDSMAN_UNDER_RUN_AGENT"
 """Set for a CLI whose stream we read, so that its hooks do not report the same calls again."""
@@ -35,6 +35,16 @@ class Ending(NamedTuple):
     trouble: Problem
     words: str
     resets_at: float | None = None
+
+
+class Happening(NamedTuple):
+    """Something that the agent said or did, as the CLI gave it. Only a transcript may hold this."""
+
+    kind: Literal["said", "call", "result"]
+    content: object
+    tool: str | None = None
+    outcome: str | None = None
+    subagent: str | None = None
 
 
 class HookReply(NamedTuple):
@@ -96,20 +106,30 @@ class Turn(Exchange):
         """What the agent has left running, by the CLI's id for it: a few words on each, redacted."""
         self.background_pids: set[int] = set()
         """Those of the ids that are processes, whose end the stream does not tell."""
+        self.happenings: list[Happening] = []
+        """Since its reader last took them."""
         self._retries = 0
         self._waits: dict[str, str] = {}
         self._open: dict[str, tuple[str, object, Report]] = {}
         # Some CLIs number their calls from zero in each process.
         self._id_prefix = os.urandom(3).hex()
 
+    def say(self, words: str, **who: Any) -> Report:
+        """A whole message. The agent's own last one is its answer."""
+        self.text = self.text if who else words
+        self.happenings.append(Happening("said", words, subagent=who.get("agent_role")))
+        return said(words) | who
+
     def begin_tool(self, call_id: str, name: str, given: object, **who: Any) -> Iterator[Report]:
         if call_id not in self._open:
             self._open[call_id] = (name, given, who)
+            self.happenings.append(Happening("call", given, name, subagent=who.get("agent_role")))
             yield tool_started(name, given, f"{self._id_prefix}:{call_id}") | who
 
     def end_tool(self, call_id: str, result: object, outcome: str) -> Iterator[Report]:
         if call_id in self._open:
             name, given, who = self._open.pop(call_id)
+            self.happenings.append(Happening("result", result, name, outcome, who.get("agent_role")))
             for each in tool_ended(name, given, f"{self._id_prefix}:{call_id}", result, outcome):
                 yield each | who
 

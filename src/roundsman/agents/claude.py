@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from roundsman.agents import cursor
-from roundsman.agents.base import Compaction, Ending, HeadlessAgent, HookReply, Problem, Terminal, Turn
+from roundsman.agents.base import Compaction, Ending, Happening, HeadlessAgent, HookReply, Problem, Terminal, Turn
 from roundsman.agents.common_hooks import read_common_hook
 from roundsman.agents.reports import (
     Json,
@@ -12,7 +12,6 @@ from roundsman.agents.reports import (
     amount,
     command_label,
     report,
-    said,
     short,
     sign_of_life,
     subagent,
@@ -157,14 +156,13 @@ class ClaudeTurn(Turn):
     def _from_model(self, block: Json, who: Report) -> Iterator[Report]:
         call_id, name, given = text(block.get("id")), text(block.get("name")), table(block.get("input"))
         if block.get("type") == "text":
-            if not who:
-                self.text = text(block.get("text"))
-            yield said(text(block.get("text"))) | who
+            yield self.say(text(block.get("text")), **who)
         elif block.get("type") != "tool_use":
             yield sign_of_life() | who
         elif name in _SUBAGENT_TOOLS:
             # Not an open tool: a subagent reports its own calls, and may rightly outlast `tool_timeout`.
             self._subagents[call_id] = subagent(given.get("subagent_type"), call_id)
+            self.happenings.append(Happening("call", given, name))
             yield report("subagent.started") | self._subagents[call_id]
         else:
             yield from self.begin_tool(call_id, name, given, **who)

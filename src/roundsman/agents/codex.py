@@ -14,7 +14,6 @@ from roundsman.agents.reports import (
     command_label,
     files_changed,
     report,
-    said,
     sign_of_life,
     subagent,
     table,
@@ -98,8 +97,7 @@ class CodexTurn(Turn):
                 if outcome == "ok":
                     yield from files_changed(change.get("path") for change in tables(item.get("changes")))
         elif item.get("type") == "agent_message" and completed:
-            self.text = text(item.get("text"))
-            yield said(self.text)
+            yield self.say(text(item.get("text")))
         elif item.get("type") == "collab_tool_call":
             yield from self._with_subagents(item, completed)
         elif item.get("type") == "todo_list":

@@ -15,7 +15,6 @@ from roundsman.agents.reports import (
     command_label,
     in_session,
     report,
-    said,
     subagent,
     table,
     tables,
@@ -33,6 +32,8 @@ _FEWEST_TOKENS_TO_FILL = 200_000
 """The smallest window of Gemini's models is larger, so a turn that has sent less has not filled it."""
 _CHARACTERS_A_TOKEN = 4
 _HTTP_TROUBLES: dict[int, Problem] = {400: "rejected", 429: "unavailable", 500: "unavailable", 503: "unavailable"}
+_DENIALS = ("policy_violation", "tool_not_registered")
+"""Headless, it leaves out every tool that would need an approval."""
 
 
 class GeminiTurn(Turn):
@@ -81,6 +82,8 @@ class GeminiTurn(Turn):
     def _tool_result(self, call_id: str, record: Json) -> Iterator[Report]:
         name, given = self._calls.pop(call_id, ("", {}))
         outcome, error = "ok" if record.get("status") == "success" else "failed", table(record.get("error"))
+        if error.get("type") in _DENIALS:
+            outcome = "permission_denied"
         yield from self.end_tool(call_id, record.get("output") or record.get("error"), outcome)
         if error.get("type") == "stop_execution":
             self._stop = Ending("hook", text(error.get("message")))
@@ -93,9 +96,8 @@ class GeminiTurn(Turn):
     def _finish_message(self) -> Iterator[Report]:
         self._stream = StreamedText()
         if self._pieces:
-            self.text = "".join(self._pieces)
-            self._pieces, self._length = [], 0
-            yield said(self.text)
+            words, self._pieces, self._length = "".join(self._pieces), [], 0
+            yield self.say(words)
 
     def _result(self, record: Json) -> Iterator[Report]:
         self.over = True

@@ -20,6 +20,7 @@ import msgspec
 
 from roundsman.core.events.records import Event
 from roundsman.node.error_log import log_error
+from roundsman.node.incidents import Incident
 from roundsman.node.slots import SlotContents
 from roundsman.store.ledger.claims import Delivery, Ending, Leaving
 from roundsman.store.nodes.heartbeats import Node
@@ -104,6 +105,13 @@ class Interrupt(Message):
     token: str
 
 
+class Stopped(Message):
+    """To the worker: the supervisor has ended this attempt, for the log and the app's other tools."""
+
+    token: str
+    incident: Incident
+
+
 class HeartbeatReply(Message):
     """To the worker: what the last heartbeat brought back."""
 
@@ -120,7 +128,7 @@ class Log(Message):
 
 
 ToSidecar = Report | DeliveryEnded | Unclaimed | Slotless | Waiting | Status | WorkerEnding
-AnyMessage = ToSidecar | Started | Release | Register | Interrupt | HeartbeatReply | Log
+AnyMessage = ToSidecar | Started | Release | Register | Interrupt | Stopped | HeartbeatReply | Log
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from roundsman.node.install import install
-from roundsman.programs.agent import run_agent
+from roundsman.node.install import install, installed
+from roundsman.programs import runs
 
 TASK = "roundsman.run_agent"
 ANSWERS_KEPT = 7 * 24 * 3600
@@ -28,8 +28,10 @@ def configure(app: Any, namespace: str) -> None:
 
 def offer_agents(app: Any) -> None:
     # A shared task would be added to every other app in the process too.
-    @app.task(name=TASK, shared=False)  # type: ignore[untyped-decorator]
-    def run(agent: str, prompt: str, **options: Any) -> dict[str, Any]:
-        return run_agent(agent, prompt, **options).__json__()
+    @app.task(name=TASK, bind=True, shared=False)  # type: ignore[untyped-decorator]
+    def run(task: Any, agent: str, prompt: str, reply_to: str | None = None, **options: Any) -> dict[str, Any]:
+        if reply_to:
+            return runs.reply(installed[0], reply_to, prompt, **options)
+        return runs.start(installed[0], task.request.id, agent, prompt, **options)
 
     install(app, rerun=True)

@@ -10,7 +10,8 @@ from functools import partial
 import msgspec
 from dateutil.tz import gettz, tzlocal
 
-from roundsman.agents.base import Ending, HeadlessAgent, Turn
+from roundsman.agents.asking import Denials, what_it_asks
+from roundsman.agents.base import Ending, Happening, HeadlessAgent, Turn
 from roundsman.agents.endings import how_it_ended
 from roundsman.agents.reports import Report
 from roundsman.core.events.records import Kind, Metrics
@@ -23,6 +24,7 @@ from roundsman.programs.exchanges import Exit, run_exchange
 from roundsman.programs.json_lines import LONGEST_LINE
 from roundsman.programs.reporting import ProgramReporter
 from roundsman.programs.saved_state import SavedCall
+from roundsman.programs.transcript import LONGEST_MESSAGE, LastCall, Transcript
 
 log = logging.getLogger("roundsman")
 
@@ -50,12 +52,16 @@ class Conversation:
         program_reporter: ProgramReporter,
         saved: SavedCall,
         background_timeout: float,
+        reply: str | None = None,
     ) -> None:
+        """With a `reply`, the saved state has a session that knows the rest of `prompt` already."""
         self._agent, self._prompt, self._args = agent, prompt, args
         self._program_reporter, self._reporter = program_reporter, program_reporter.reporter
         self._saved, self._state = saved, saved.state
         self._troubles: Counter[str] = Counter()
-        self._background_timeout = background_timeout
+        self._background_timeout, self._reply = background_timeout, reply
+        self._transcript, self._denials = self._reporter.part(Transcript), Denials()
+        self._last_said: object = None
         self._resume_failed = False
         """The latest turn was to resume a session, and the model said nothing in it."""
 
@@ -65,12 +71,16 @@ class Conversation:
         self._reporter.offer_compaction()
         # From here on silence counts, also that of a CLI which never says a word.
         self._program_reporter.emit(Kind.ACTIVITY)
+        self._transcript.note(f"{self._agent.name} in {self._program_reporter.cwd} on {host_name()}")
         outcome = "failed"
         try:
             said = self._first_prompt()
             while ending := self._take_turn(said):
                 said = self._after(ending)
             outcome = "ok"
+        except AgentError as error:
+            self._transcript.note(str(error))
+            raise
         finally:
             self._leave_session(outcome)
 
@@ -78,6 +88,8 @@ class Conversation:
         state, verdict = self._state, self._reporter.last_verdict
         if not state.session_id:
             return self._prompt
+        if self._reply and not state.attempt:
+            return self._reply
         reason = verdict.reason if verdict and state.attempt == self._reporter.attempt - 1 else None
         state.loop_requeues += reason == "loop"
         why = resume_prompts.explain(verdict)
@@ -107,6 +119,7 @@ class Conversation:
         state.attempt = self._reporter.attempt
         # The write also tells a superseded attempt that it is one, before it starts anything in the workspace.
         self._saved.save()
+        self._transcript.prompt(said)
         turn = self._agent.turn(said, self._args, state.session_id)
         turn.env |= {
             name: value for name, value in self._agent.default_env.items() if name not in self._program_reporter.env
@@ -123,9 +136,13 @@ class Conversation:
             state.last_words = turn.text[-_LONGEST_LAST_WORDS:] or state.last_words
         else:
             state.answer, state.unfinished = turn.text, _unfinished(turn, end)
+            state.asked = what_it_asks(turn.text, self._denials)
+            if turn.text != self._last_said:
+                self._transcript.take([Happening("said", turn.text)])
             if state.unfinished:
                 log.warning("%s answered, and left work unfinished: %s", self._agent.name, "; ".join(state.unfinished))
         self._saved.save()
+        self._keep_for_a_reply()
         if time.monotonic() > began + PAUSES_RESET_AFTER:
             self._troubles = Counter({name: self._troubles[name] for name in _NEVER_FORGOTTEN})
         return ending
@@ -148,11 +165,16 @@ class Conversation:
     def _take(self, turn: Turn, reports: Iterable[Report]) -> None:
         state, reports = self._state, list(reports)
         before = (state.session_id, state.knows_task, state.steps_done)
+        own_words = [each.content for each in turn.happenings if each.kind == "said" and not each.subagent]
+        self._last_said = own_words[-1] if own_words else self._last_said
+        self._transcript.take(turn.happenings)
         if turn.session_id and turn.session_id != self._program_reporter.session_id:
             state.session_id, state.host = turn.session_id, host_name()
             self._program_reporter.session_id = turn.session_id
             self._program_reporter.emit("session.started")
+            self._keep_for_a_reply()
         for report in reports:
+            self._denials.note(report)
             if "call" in report:
                 state.knows_task, self._resume_failed = True, False
             if report["kind"] == "dispatch.progressed":
@@ -161,6 +183,21 @@ class Conversation:
             self._pass_on(report)
         if before != (state.session_id, state.knows_task, state.steps_done):
             self._saved.save()
+
+    def _keep_for_a_reply(self) -> None:
+        if session_id := self._state.session_id:
+            call = LastCall(
+                format=1,
+                agent=self._agent.name,
+                cwd=str(self._program_reporter.cwd),
+                args=self._args,
+                watch=self._program_reporter.watches,
+                session_id=session_id,
+                session_usage=self._state.session_usage,
+                task=self._prompt,
+                answer=(self._state.answer or self._state.last_words)[-LONGEST_MESSAGE:],
+            )
+            self._transcript.keep(call)
 
     def _pass_on(self, report: Report) -> None:
         if report.get("passive"):

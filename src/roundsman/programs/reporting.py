@@ -34,7 +34,7 @@ class ProgramReporter:
         self.session_id: str | None = None
         self._step = current_step()
         self._alive_at = 0.0
-        self._watches = self.reporter.dispatch_id is not None and (cwd is not None if watch is None else watch)
+        self.watches = self.reporter.dispatch_id is not None and (cwd is not None if watch is None else watch)
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class ProgramReporter:
             yield child.read(TICK)
             self.reporter.obey(child.freeze)
             child.thaw()
-            if self._watches and not self._workspace and time.monotonic() > watch_from:
+            if self.watches and not self._workspace and time.monotonic() > watch_from:
                 self._workspace = Workspace(self.cwd)
             if self._workspace and (paths := self._workspace.changes()):
                 self.emit("file.changed", paths=paths, passive=True)

@@ -38,3 +38,8 @@ def hand_off_prompt(why: str, prompt: str, state: CallState) -> str:
     if state.last_words:
         parts.append(f"Its last message was:\n{state.last_words}")
     return "\n\n".join(parts)
+
+
+def task_with_reply(task: str, answer: str, reply: str) -> str:
+    """All that a fresh session would need to make sense of a reply."""
+    return f"{task}\n\nThe answer to that was:\n\n{answer}\n\nThe reply to that answer, to act on now, is:\n\n{reply}"

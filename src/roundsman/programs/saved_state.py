@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from roundsman.agents.asking import Asked
 from roundsman.core.events.records import Record
 from roundsman.node.task.reporter import Reporter
 
@@ -33,6 +34,7 @@ class CallState(Record):
     cost_usd: float | None = None
     answer: str | None = None
     unfinished: list[str] = []
+    asked: Asked | None = None
 
 
 class _Calls:

@@ -40,6 +40,7 @@ class Retention(Section):
     max_history: Count = 1_000_000
     max_memory: Size = "auto"
     """In bytes, for all that is kept of ended work."""
+    transcripts: Duration = 7 * 24 * HOUR
 
 
 class Notices(Section):
@@ -72,6 +73,10 @@ class Settings(Section):
     screen_rules: list[str] = []
     show_rounds: bool = True
     """Whether Flower is told of some routine probes and checks."""
+    transcripts: bool = True
+    """Whether a node keeps what its agents say and do."""
+    state_folder: str | None = None
+    """Where a node keeps transcripts and worktrees."""
     celery: dict[str, Any] = {}
     defaults: Annotated[Options, "options"] = {}
     tasks: dict[str, Options] = {}

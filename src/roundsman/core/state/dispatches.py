@@ -235,7 +235,7 @@ def _named(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
 
 def _asked(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:
     if attempt:
-        attempt.asked = Said(at=event.ts, status=event.status, detail=event.detail)
+        attempt.asked = Said(at=event.ts, status=event.status, detail=event.detail) if event.status else None
 
 
 def _dropped(dispatch: Dispatch, attempt: Attempt | None, event: Event) -> None:

@@ -14,7 +14,7 @@ import msgspec
 from kombu.serialization import loads, prepare_accept_content
 
 from roundsman.errors import DispatchFailed
-from roundsman.node import outcomes
+from roundsman.node import outcomes, telemetry
 from roundsman.node.consumer import forks
 from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
@@ -77,7 +77,8 @@ def _tell(
     trace.decide(failed=row.state != "completed")
     request[CLAIM_KEY] = trace
     try:
-        traced = task.__trace__(row.celery_id, request["args"], request["kwargs"], request)
+        with telemetry.without_our_frames():
+            traced = task.__trace__(row.celery_id, request["args"], request["kwargs"], request)
     except Exception:
         log.exception("Roundsman could not store the answer of %s[%s], and will try again", task.name, row.id)
         return trace.stored

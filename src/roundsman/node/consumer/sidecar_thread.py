@@ -12,8 +12,18 @@ from typing import Any
 
 import msgspec
 
-from roundsman.node import celery_internals
-from roundsman.node.channel import AnyMessage, HeartbeatReply, Interrupt, Log, Register, Release, Status, WorkerEnding
+from roundsman.node import celery_internals, telemetry
+from roundsman.node.channel import (
+    AnyMessage,
+    HeartbeatReply,
+    Interrupt,
+    Log,
+    Register,
+    Release,
+    Status,
+    Stopped,
+    WorkerEnding,
+)
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
 from roundsman.node.consumer.answers import answer_all
@@ -50,6 +60,7 @@ class SidecarThread:
         self._answering: dict[str, threading.Thread] = {}
         self._stopping = False
         self._sidecar = self._start_sidecar()
+        telemetry.watch_forks()
 
     def start(self) -> None:
         """No task starts before there is a sidecar to beat for it."""
@@ -122,6 +133,11 @@ class SidecarThread:
                 self._admission.register(token)
             case Interrupt(token):
                 self._interrupt(token)
+            case Stopped(token, incident):
+                incident.log()
+                admitted = self._admission.admitted.get(token)
+                request = admitted.request() if admitted else None
+                telemetry.tell(incident, request.request_dict if request else {})
             case Log(level, text):
                 log.log(level, "%s", text)
             case HeartbeatReply(answers, pins, rulebook):

@@ -4,14 +4,13 @@ It beats for the attempts whose processes live, forwards their reports, and ends
 It has a session of its own, and outlives a killed worker for just long enough to clean up and say so.
 """
 
-import logging
 import os
 import shutil
 import signal
-import sys
 import threading
 import time
 from collections import deque
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -32,7 +31,6 @@ from roundsman.node.channel import (
     Slotless,
     Started,
     Status,
-    ToWorkersLog,
     Unclaimed,
     Waiting,
     WorkerEnding,
@@ -42,6 +40,7 @@ from roundsman.node.error_log import log_error, logged
 from roundsman.node.ledger_client import TIMEOUT
 from roundsman.node.outages import is_redis_outage
 from roundsman.node.sidecar import stopping
+from roundsman.node.sidecar.calls import listen
 from roundsman.node.sidecar.held_slots import HeldSlots
 from roundsman.node.sidecar.local_attempts import LocalAttempt, LocalAttempts
 from roundsman.node.sidecar.outbox import Outbox
@@ -112,7 +111,10 @@ class Sidecar:
         self._held_slots = HeldSlots(self._store, config.node)
 
     def run(self) -> None:
-        for listener in (self._listen_to_worker, self._listen_to_supervisor):
+        for listener in (
+            self._listen_to_worker,
+            partial(listen, self._config.settings, self._node.token, self._take_call),
+        ):
             threading.Thread(target=listener, daemon=True).start()
         self._channel.send(Started())
         while os.getppid() == self._config.main_pid:
@@ -137,15 +139,9 @@ class Sidecar:
                     self._wake.set()
             time.sleep(0.01)
 
-    def _listen_to_supervisor(self) -> None:
-        store = Store(self._config.settings)
-        while True:
-            with logged("listen for the supervisor's calls"):
-                if (caller := wakeups.next_call(store, self._node.token, wait=4)) is not None:
-                    self._calls.append(caller)
-                    self._wake.set()
-                continue
-            time.sleep(TICK)
+    def _take_call(self, caller: bytes) -> None:
+        self._calls.append(caller)
+        self._wake.set()
 
     def _drain_channel(self) -> None:
         with self._draining_channel:
@@ -296,6 +292,8 @@ class Sidecar:
                 self._obey(attempt, order)
         with logged("stop a fenced attempt"):
             self._stopper.interrupt([attempt for attempt in attempts if attempt.order == "kill"])
+        with logged("say why an attempt was stopped"):
+            self._stopper.tell_worker(self._store, attempts)
         with logged("report a dead task"):
             for attempt in attempts:
                 if attempt.condition == "dead":
@@ -375,12 +373,3 @@ class Sidecar:
         if started := [attempt.contents.started for attempt in orphans if attempt.shared]:
             ours = processes.marked(lambda environment: environment.get(NODE_VARIABLE) == self._node.token)
             processes.end({process for process in ours if processes.started_since(process, min(started))})
-
-
-def main() -> None:
-    # A service manager signals every process of the unit, and we must stay for as long as the worker drains.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, signal.SIG_IGN)
-    config = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=SidecarConfig)
-    logging.getLogger("roundsman").addHandler(ToWorkersLog(Channel(config.descriptor), config.main_pid))
-    Sidecar(config).run()

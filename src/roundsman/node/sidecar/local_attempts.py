@@ -54,6 +54,9 @@ class LocalAttempt:
     killed: bool = False
     """All that can be done to end it has been."""
     dead_at: float | None = None
+    stack: str | None = None
+    explained: bool = False
+    """The worker has been told why it was stopped."""
     _told: dict[int, float] = field(default_factory=dict)
 
     @property

@@ -13,11 +13,14 @@ import psutil
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.events.redaction import redact
 from roundsman.node import processes
-from roundsman.node.channel import Channel, Interrupt
+from roundsman.node.channel import Channel, Interrupt, Stopped
 from roundsman.node.context import ATTEMPT_VARIABLE, STACK_SIGNAL, marker_of, marks_attempt
+from roundsman.node.incidents import Incident
 from roundsman.node.sidecar.local_attempts import LocalAttempt, LocalAttempts
 from roundsman.node.stack_files import stack_path
 from roundsman.settings import Settings
+from roundsman.store.connection import Store
+from roundsman.store.ledger.rows import read_row
 
 UNWINDING = 3.0
 """How long an attempt has to unwind. It is then interrupted again, in case an inner block holds up the outer ones."""
@@ -73,8 +76,17 @@ class Stopper:
             processes.send(frozen, signal.SIGKILL)
         for attempt, stack in stacks.items():
             event = attempt.event(Kind.STACK, time.monotonic())
-            event.detail = stack
+            event.detail = attempt.stack = stack
             self._report(event)
+
+    def tell_worker(self, store: Store, attempts: Sequence[LocalAttempt]) -> None:
+        """Why each was fenced. The row says so until the next attempt ends, and that waits for this node's reply."""
+        for attempt in attempts:
+            if attempt.order in ("kill", "stop") and not attempt.explained:
+                attempt.explained, delivery = True, attempt.contents.delivery
+                row = read_row(store, delivery.id)
+                if incident := Incident.of_stop(row, delivery, attempt.contents.started, attempt.stack):
+                    self._channel.send(Stopped(delivery.token, incident))
 
     def unwinding(self) -> list[LocalAttempt]:
         return [
@@ -179,6 +191,11 @@ def _read_stack(path: Path, thread: int) -> str | None:
         for block in path.read_text(errors="replace").split("\n\n"):
             head, _, frames = block.strip().partition("\n")
             if f"{thread:x} " in head and frames:
-                own = (_WORKERS_OWN.split(frames)[0] or frames).splitlines()[:_MOST_FRAMES]
-                return redact("\n".join(["Stack (most recent call first):", *own]))
+                return tasks_own(frames)
     return None
+
+
+def tasks_own(frames: str) -> str:
+    """A stack, without the frames of the worker below the task."""
+    own = (_WORKERS_OWN.split(frames)[0] or frames).splitlines()[:_MOST_FRAMES]
+    return redact("\n".join(["Stack (most recent call first):", *own]))

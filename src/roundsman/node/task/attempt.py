@@ -23,6 +23,7 @@ from roundsman.node.task.attempt_writes import AttemptWrites
 from roundsman.node.task.reporter import Reporter, Superseded, in_process, in_step, is_unwinding
 from roundsman.node.task.stacks import describe_waited_for
 from roundsman.node.task.task_thread import TaskThread
+from roundsman.node.task.telling import Teller
 from roundsman.store.ledger import claims, saved_calls
 from roundsman.store.ledger.claims import Delivery, Ending, Leaving, StoredResult
 from roundsman.store.ledger.rows import read_field, read_row, read_verdict
@@ -37,9 +38,9 @@ _T = TypeVar("_T")
 
 
 class RunningAttempt(Reporter):
-    def __init__(self, context: NodeContext, delivery: Delivery, policy: Policy) -> None:
+    def __init__(self, context: NodeContext, delivery: Delivery, policy: Policy, headers: Mapping[str, Any]) -> None:
         super().__init__()
-        self.delivery, self.policy = delivery, policy
+        self.delivery, self.policy, self.settings = delivery, policy, context.settings
         self.dispatch_id, self.attempt, self.steered = delivery.id, delivery.attempt, not delivery.observed
         self.environment = {ATTEMPT_VARIABLE: marker_of(context.settings, delivery)}
         self.fenced = False
@@ -66,6 +67,7 @@ class RunningAttempt(Reporter):
         """It has gone ahead with something that the ledger could not be asked about."""
         self._slot_values: dict[str, bytes] = {}
         self._writes = AttemptWrites(context, delivery)
+        self._teller = Teller(context, delivery, headers, self._started)
         self._offers: set[object] = set()
         self._lock = threading.RLock()
 
@@ -89,6 +91,7 @@ class RunningAttempt(Reporter):
             self._slotless = self._context.channel.send(Slotless(self._slot_contents(None), running=True))
         if claim.decision == "unknown" and self.steered and not self.delivery.no_room:
             self._context.channel.send(Unclaimed(self.delivery))
+        self._teller.of_lost_attempt(claim.last_verdict)
         return True
 
     def confirm(self, step: str = "") -> bool:
@@ -132,6 +135,8 @@ class RunningAttempt(Reporter):
         self._orders_seen = 0.0
         if self._in_child:
             return
+        if self.fenced:
+            self._teller.of_own_stop()
         if self._interruptions and self._context.in_pool_process:
             self._end_process()
         steps, self._steps = self._steps, {}
@@ -191,6 +196,7 @@ class RunningAttempt(Reporter):
             return False
         self._interruptions += 1
         if self._interruptions == 1:
+            self._teller.note_stack()
             self.report_stacks()
         return self._interruptions > 1 or not unwinding
 
@@ -266,6 +272,7 @@ class RunningAttempt(Reporter):
             Kind.COMPACTION_FAILED if failure else Kind.COMPACTED, detail=failure, session_id=session_id, passive=True
         )
         if asked:
+            self._teller.of_compaction(asked)
             self._compacted_for, self.compactions = asked.at, self.compactions + 1
             self._write(self._writes.put, "compacted", (failure or "").encode())
 

@@ -55,7 +55,7 @@ def claim_and_run(task: Any, tracer: Any, uuid: str, args: Any, kwargs: Any, req
         if _is_parked(context, given):
             log.info("Task %s[%s] waits until the limit of %s resets", task.name, uuid, given.policy.account)
             return celery_internals.ignored_trace()
-        attempt = RunningAttempt(context, given.delivery, given.policy)
+        attempt = RunningAttempt(context, given.delivery, given.policy, request)
         claimed = attempt.claim(resent=given.resent)
     if attempt is None:
         return tracer(uuid, args, kwargs, request)

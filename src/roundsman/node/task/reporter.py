@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from roundsman.core.events.records import Kind, Verdict
 from roundsman.core.rules.policy import Policy
+from roundsman.settings import Settings
 
 _Part = TypeVar("_Part")
 
@@ -31,6 +32,7 @@ class Reporter:
     dispatch_id: str | None = None
     attempt: int = 1
     policy: Policy = Policy()
+    settings: Settings | None = None
     checkpoint: bytes | None = None
     last_verdict: Verdict | None = None
     compaction: Verdict | None = None

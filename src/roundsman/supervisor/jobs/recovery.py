@@ -12,7 +12,9 @@ from roundsman.core.rules import requeue_or_fail
 from roundsman.core.rules.attention import CHORD_WAS_TOLD, breaks_chord, may_be_dismissed
 from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
 from roundsman.core.rules.seen import Seen
+from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.times import format_duration
+from roundsman.store.connection import Store
 from roundsman.store.ledger import recoveries
 from roundsman.store.ledger.rows import Row
 from roundsman.store.log import streams
@@ -189,12 +191,16 @@ def dismiss_ending(
     present = Seen.of(dispatch)
     if change := (seen or present._replace(attempt=attempt or present.attempt)).change_in(present):
         return declined("dismiss", change)
+    return dismissal(context.store, dispatch, note or "an operator has seen to it")
+
+
+def dismissal(store: Store, dispatch: Dispatch, why: str) -> Recovery:
     if not may_be_dismissed(dispatch):
         return declined("dismiss", "it has been dismissed already" if dispatch.attempt.dismissed else "it needs nobody")
-    recovery = Recovery(action="dismiss", done=True, detail=note or "an operator has seen to it", reason=BY_OPERATOR)
-    event = Event(event_id=uuid4().hex, ts=context.store.now(), kind=Kind.RECOVERY, recovery=recovery)
-    event.dispatch_id, event.attempt = case.id, present.attempt
-    streams.append(context.store, [event])
+    recovery = Recovery(action="dismiss", done=True, detail=why, reason=BY_OPERATOR)
+    event = Event(event_id=uuid4().hex, ts=store.now(), kind=Kind.RECOVERY, recovery=recovery)
+    event.dispatch_id, event.attempt = dispatch.dispatch_id, dispatch.attempt.number
+    streams.append(store, [event])
     return recovery
 
 

@@ -1,0 +1,70 @@
+"""What a ready node does for `roundsman run` and `roundsman reply`."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from roundsman.core.events.records import Kind
+from roundsman.errors import CommandError
+from roundsman.node.task.reporter import Reporter, find_reporter
+from roundsman.programs.agent import AgentResult, reply_to_agent, run_agent
+from roundsman.programs.locks import alone_with
+from roundsman.programs.transcript import Transcript, read_last_call
+from roundsman.programs.worktrees import Worktree
+from roundsman.settings import Settings
+from roundsman.store.fleet.lookup import check_name
+
+log = logging.getLogger("roundsman")
+
+
+def start(
+    settings: Settings,
+    run_id: str,
+    agent: str,
+    prompt: str,
+    *,
+    name: str | None = None,
+    worktree: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    reporter = _named(name)
+    tree = None
+    if worktree:
+        reporter.pin()
+        label = "-".join(filter(None, (name, check_name(run_id[:8]))))
+        tree = Worktree.plan(settings, options.get("cwd") or ".", label)
+        options |= {"cwd": tree.workspace, "watch": True}
+    return _work_in(settings, tree, reporter, partial(run_agent, agent, prompt, **options))
+
+
+def reply(settings: Settings, to: str, words: str, name: str | None = None) -> dict[str, Any]:
+    """Two replies to one conversation are taken in turn."""
+    reporter, call = _named(name), read_last_call(settings, to)
+    reporter.part(Transcript).note(f"A reply to {to}")
+    with alone_with(settings, f"session {call.session_id}"):
+        return _work_in(settings, Worktree.around(settings, call.cwd), reporter, partial(reply_to_agent, call, words))
+
+
+def _named(name: str | None) -> Reporter:
+    reporter = find_reporter() or Reporter()
+    if name:
+        reporter.emit(Kind.NAMED, name=check_name(name), passive=True)
+    return reporter
+
+
+def _work_in(
+    settings: Settings, tree: Worktree | None, reporter: Reporter, work: Callable[[], AgentResult]
+) -> dict[str, Any]:
+    if tree is None:
+        return work().__json__()
+    tree.make(settings)
+    answer = work().__json__()
+    try:
+        if tree.remove_if_untouched(settings):
+            reporter.part(Transcript).note("It changed nothing, so its worktree and branch have been removed.")
+            return answer
+    except (CommandError, OSError) as error:
+        log.warning("The worktree %s is left as it is: %s", tree.folder, error)
+    reporter.part(Transcript).note(f"Its changes are in {tree.folder}, on the branch {tree.branch}.")
+    return answer | {"worktree": tree.folder, "branch": tree.branch}
