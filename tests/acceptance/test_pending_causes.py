@@ -108,8 +108,9 @@ def test_a_blocked_node_is_named_and_a_task_with_no_time_limit_is_left_to_finish
     assert fleet.raised(node.name) == ["node_blocked"]
 
 
-def test_parents_that_hold_every_slot_that_their_children_need_raise_one_alarm(fleet):
-    fleet.node("prefork", 2, worker_prefetch_multiplier=1)
+@pytest.mark.parametrize("prefetch", [1, 4])
+def test_parents_that_hold_every_slot_that_their_children_need_raise_one_alarm(fleet, prefetch):
+    fleet.node("prefork", 2, worker_prefetch_multiplier=prefetch)
     sent = [fleet.send("gets_child"), fleet.send("gets_child", many=True)]
     fleet.noted("started", count=2)
     fleet.open("send")
@@ -119,7 +120,8 @@ def test_parents_that_hold_every_slot_that_their_children_need_raise_one_alarm(f
     fleet.node("prefork", 2)
     until(lambda: not fleet.alarms("deadlock", fleet.queue), "the alarm to clear")
     assert fleet.result(sent[0]) == ["next", "child"]
-    assert fleet.raised(fleet.queue) == ["deadlock"]
+    assert fleet.result(sent[1]) == [["next", "child"]] * 2
+    assert (len(fleet.notes("next_step")), fleet.raised(fleet.queue)) == (3, ["deadlock"])
 
 
 def test_busy_parents_and_another_apps_busy_worker_raise_nothing(fleet):

@@ -116,10 +116,11 @@ def test_work_that_started_while_the_ledger_was_away_is_left_alone(own_fleet, tm
         errback = {"link_error": fleet.task("errback")}
         long = fleet.task("gated").apply_async(**errback)
         short = fleet.task("next_step").apply_async(ignore_result=True, **errback)
-        until(lambda: recorded(fleet, short), "the records")
+        off = fleet.task("gated_off", gate="notes.jsonl").apply_async(ignore_result=True)
+        until(lambda: recorded(fleet, off), "the records")
         fleet.site.redis.kill()
         node = fleet.node()
-        fleet.noted("started"), fleet.noted("next_step")
+        fleet.noted("started", long), fleet.noted("next_step"), fleet.noted("finished", off)
         node.signal_all(signal.SIGSTOP)
         fleet.site.redis.start()
         node.signal_all(signal.SIGCONT)
@@ -129,6 +130,7 @@ def test_work_that_started_while_the_ledger_was_away_is_left_alone(own_fleet, tm
         fleet.outlast(3)
         fleet.open()
         assert (fleet.result(long), fleet.notes("errback")) == (["done", 1], [])
+        assert fleet.view(off) is None
     finally:
         broker.kill()
 
@@ -144,3 +146,39 @@ def test_a_record_that_was_lost_leads_to_no_verdict(fleet):
     fleet.outlast(5)
     fleet.open()
     assert fleet.result(sent) == ["done", 1]
+
+
+def test_a_task_that_the_node_does_not_supervise_leaves_no_record_to_fail_it_by(fleet):
+    fleet.node(env={"FLEET_BATCHES": "1"})
+    fleet.install_in_sender(queue_timeout="1h")
+    fleet.open()
+    sent = [fleet.send("batched"), fleet.send("gated_off")]
+    last = fleet.task("next_step").apply_async(countdown=3600)
+    until(lambda: recorded(fleet, last), "the records")
+    fleet.noted("finished")
+
+    until(lambda: not any(recorded(fleet, each) for each in sent), "their records to go")
+
+
+def test_a_retry_on_a_worker_without_install_is_not_taken_for_the_message_that_began_it(fleet):
+    fleet.bare_node("prefork", 1, worker_prefetch_multiplier=1)
+    fleet.install_in_sender(queue_timeout=4)
+    sent = fleet.send("retries_behind")
+    fleet.noted("started")
+
+    assert fleet.seen(sent, lambda view: view.state != "queued").state == "stopped"
+    fleet.open()
+    assert fleet.result(sent) == "retried"
+
+
+def test_a_task_on_a_worker_that_is_too_busy_to_answer_is_left_alone(fleet):
+    bare = f"{fleet.queue}-bare"
+    fleet.node()
+    fleet.bare_node("solo", 1, "-Q", bare)
+    fleet.install_in_sender(queue_timeout=4)
+    sent = fleet.task("gated").apply_async(queue=bare, link_error=fleet.task("errback"))
+    fleet.noted("started")
+
+    assert fleet.seen(sent, lambda view: view.state != "queued").state == "stopped"
+    fleet.open()
+    assert (fleet.result(sent), fleet.notes("errback")) == (["done", 1], [])

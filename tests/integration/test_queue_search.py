@@ -72,6 +72,15 @@ def test_an_id_that_is_nowhere_is_said_to_be(send, why, redis_server):
         why("x" * 256)
 
 
+@pytest.mark.parametrize("options", [{"headers": {"score": float("nan")}}, {"args": ["caf\udce9.txt"]}])
+def test_a_message_that_is_not_strict_json_is_found_in_its_queue_and_on_a_worker(send, why, redis_server, options):
+    send("work", "odd", **options)
+    assert why("odd").place == "queue"
+    redis_server.client.hset("unacked", "tag", f'[{redis_server.client.rpop("work")}, "", "work"]')
+    redis_server.client.hset("unacked", "other", "not a message")
+    assert (why("odd").place, why("unsent").place) == ("worker", "nowhere")
+
+
 def test_a_broker_that_is_away_is_among_what_was_not_searched(redis_server, tmp_path):
     with Client(redis_url=redis_server.url, broker_url=f"unix://{tmp_path}/none.sock") as client:
         assert client.why_pending("any").not_searched[0].startswith("the broker: cannot reach")

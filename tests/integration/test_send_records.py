@@ -8,10 +8,12 @@ import sys
 import msgspec
 import pytest
 from celery import Celery
+from kombu import serialization
 from kombu.exceptions import EncodeError
 
 import roundsman
 from roundsman.core.events.records import Recovery
+from roundsman.core.rules.requeue_or_fail import Requeue
 from roundsman.node import install
 from roundsman.store.ledger import claims, recoveries, send_records
 from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity, unpack
@@ -35,8 +37,8 @@ def urgent(): ...
 """
 
 
-def run_sender(program, broker_url, redis_url):
-    command = [sys.executable, "-c", SENDER + program, broker_url, redis_url]
+def run_sender(program, broker_url, redis_url, first=""):
+    command = [sys.executable, "-c", first + SENDER + program, broker_url, redis_url]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
 
 
@@ -188,3 +190,67 @@ def test_records_leave_a_quarter_of_a_limited_redis_to_the_fleet(store):
     store.redis.config_set("maxmemory", int(1.2 * store.redis.info("memory")["used_memory"]))
     assert write(store, message()) == 1
     assert send_records.read(store, "t") is None
+
+
+def test_an_eta_with_no_zone_is_utc_as_it_is_to_a_worker(redis_server, store):
+    program = """
+import datetime, os
+os.environ["TZ"] = "JST-9"
+time.tzset()
+now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
+urgent.apply_async(task_id="naive", eta=now + datetime.timedelta(hours=5))
+"""
+    run_sender(program, redis_server.url, redis_server.url)
+    assert round((send_records.read(store, "naive").deadline - store.now()) / 3600) == 6
+
+
+def test_a_gevent_process_that_sends_and_exits_at_once_has_recorded_all(redis_server, store):
+    program = 'gevent.joinall([gevent.spawn(urgent.apply_async, task_id=f"t{number}") for number in range(30)])'
+    patched = "import gevent.monkey; gevent.monkey.patch_all()"
+    assert run_sender(program, redis_server.url, redis_server.url, patched).stderr == ""
+    assert store.redis.zcard(store.keys.private("sent")) == 30
+
+
+@pytest.mark.parametrize("encoding", ["binary", "latin-1"])
+def test_text_in_another_encoding_is_sent_as_it_would_be(make_app, redis_server, store, encoding):
+    serialization.register("odd", lambda _: "é", str, content_type="application/x-odd", content_encoding=encoding)
+    try:
+        for app in (make_app(), make_app(queue_timeout=60)):
+            app.send_task("work", task_id="odd", serializer="odd")
+    finally:
+        serialization.unregister("odd")
+    installed, bare = map(json.loads, redis_server.client.lrange("celery", 0, -1))
+    assert (installed["body"], installed["content-encoding"]) == (bare["body"], bare["content-encoding"])
+    until(lambda: send_records.read(store, "odd"), "the record")
+
+
+def test_a_write_whose_answer_was_lost_brings_back_no_record_that_a_node_has_closed(make_app, store, monkeypatch):
+    write, tries = send_records.write, []
+
+    def write_unanswered(own_store, records, *rest):
+        tries.append(records := list(records))
+        refused = write(own_store, records, *rest)
+        if len(tries) == 1:
+            send_records.close(store, records[0].name)
+            raise TimeoutError
+        return refused
+
+    monkeypatch.setattr(send_records, "write", write_unanswered)
+    app = make_app(queue_timeout="6h")
+    app.send_task("work", task_id="started")
+    until(lambda: tries, "the first try")
+    app.send_task("work", task_id="later")
+    until(lambda: send_records.read(store, "later"), "the later record")
+    assert send_records.read(store, "started") is None
+
+
+def test_a_requeue_has_the_whole_timeout_though_a_node_receives_it_before_it_is_marked_as_sent(store):
+    write(store, first := message())
+    send_records.open_overdue(store, 10)
+    plan = Requeue(recovery=Recovery(action="requeue", done=True, detail=""), detail="by hand")
+    assert recoveries.requeue(store, read_row(store, "t"), plan)
+    resent_at = store.now()
+
+    again = delivery_of("t", "other", "resent", 2, 0, use=first.use)
+    assert claims.receive(store, again, b"message").decision == "run"
+    assert read_row(store, "t").waits_since >= resent_at - 0.01

@@ -1,6 +1,7 @@
 """What only RabbitMQ does to a fleet."""
 
 import pytest
+from kombu import Queue
 
 from roundsman.store.ledger.rows import read_row
 from tests.support import variants
@@ -62,3 +63,23 @@ def test_a_task_with_a_countdown_is_known_by_its_queue_and_recovered(own_fleet):
 
     assert read_row(fleet.site.store, sent.id).queue == fleet.queue
     assert fleet.result(sent) == [{"page": 7}, 2]
+
+
+@pytest.mark.parametrize("queue_timeout", ["off", "1h"])
+def test_a_rejected_task_that_comes_back_from_a_dead_letter_queue_runs_again(own_fleet, queue_timeout):
+    fleet = own_fleet()
+    later = f"{fleet.queue}-later"
+
+    def leading_to(queue):
+        return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+
+    with fleet.app.connection_for_write() as connection:
+        Queue(later, queue_arguments=leading_to(fleet.queue), message_ttl=2)(connection).declare()
+    conf = {"task_queues": {fleet.queue: {"queue_arguments": leading_to(later)}}}
+    fleet.app.conf.update(conf)
+    fleet.install_in_sender(queue_timeout=queue_timeout)
+    node = fleet.node(**conf)
+    fleet.send("dead_letters")
+
+    until(lambda: fleet.notes("started")[1:] or "is a copy" in node.output(), "it to come back")
+    assert len(fleet.notes("started")) == 2

@@ -64,6 +64,21 @@ def wrap_task(
     task.__class__ = type(original)(original.__name__, (original,), members)
 
 
+def watch_messages(task: Any, on_message: Callable[[Any, Any, Any], None]) -> None:
+    """For a task that is otherwise left as it is. `on_message` gets the task, the consumer and each message."""
+
+    def start_strategy(app: Any, consumer: Any, **options: Any) -> Any:
+        handle = type(task).start_strategy(task, app, consumer, **options)
+
+        def receive(message: Any, *rest: Any) -> Any:
+            on_message(task, consumer, message)
+            return handle(message, *rest)
+
+        return receive
+
+    vars(task).setdefault("start_strategy", start_strategy)
+
+
 def wrap_backends(
     app: Any, *, done: Around, store: Around, chord_part: Around, errbacks: Around, waiting: Callable[[], Any]
 ) -> None:

@@ -4,7 +4,7 @@ import inspect
 import re
 import time
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -98,8 +98,12 @@ def is_id(value: object) -> bool:
 
 
 def time_until(eta: object) -> float | None:
+    """A worker reads an `eta` with no zone as UTC, whatever its own zone and its app's."""
+    if not eta:
+        return None
     try:
-        return max(0.0, min(datetime.fromisoformat(str(eta)).timestamp() - time.time(), _LONGEST_WAIT)) if eta else None
+        due = datetime.fromisoformat(str(eta))
+        return max(0.0, min(due.replace(tzinfo=due.tzinfo or UTC).timestamp() - time.time(), _LONGEST_WAIT))
     except (ValueError, OverflowError):
         return None
 

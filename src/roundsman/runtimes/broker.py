@@ -9,7 +9,7 @@ from kombu.exceptions import KombuError, LimitExceeded
 
 from roundsman.errors import Unreachable
 from roundsman.node.resending import receipt_key
-from roundsman.runtimes.redis_lists import Budget, Envelope, Queued, RedisLists, TooLong
+from roundsman.runtimes.redis_lists import Budget, Envelope, Queued, RedisLists, TooLong, envelope_of
 
 REPLY_WAIT = 1.0
 MOST_SEARCHED = 1000
@@ -115,7 +115,8 @@ class Broker:
 
     def _find(self, queue: str, tag: str) -> Queued | None:
         with closing(self.search(queue, Budget(2 * MOST_SEARCHED))) as queued:
-            return next((each for each in queued if tag.encode() in each.stored), None)
+            likely = (each for each in queued if tag.encode() in each.stored)
+            return next((each for each in likely if (found := envelope_of(each.stored)) and found.bears(tag)), None)
 
     @contextmanager
     def _redis(self) -> Iterator[tuple[Any, RedisLists]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from roundsman.core.events.records import Probe, Verdict
 from roundsman.core.rules.policy import Policy
+from roundsman.core.rules.requeue_or_fail import MOST_FREE_REQUEUES
 from roundsman.core.times import NEVER
 from roundsman.errors import Unreachable
 from roundsman.node import resending
@@ -44,6 +45,7 @@ class CeleryRuntime(Runtime):
         fleet = cache(lambda: list(heartbeats.read_nodes(self.store).values()))
         backlog, pongs = cache(self._backlog), cache(partial(heartbeats.read_pongs, self.store))
         blamed = cache(lambda: {each.subject for each in open_alarms(self.store) if each.code in STALLED_NODE})
+        stalled = cache(lambda: [node for node in fleet() if node.blocked_for and node.name in blamed()])
         results = []
         for row, policy in subjects:
             holder = owners.get(row.node or "")
@@ -66,13 +68,11 @@ class CeleryRuntime(Runtime):
                 ):
                     found.passed_over = passed_over()
                 elif (
-                    holder
-                    and holder.blocked_for
-                    and policy.start_timeout < NEVER
-                    and holder.name in blamed()
+                    policy.start_timeout < NEVER
+                    and (why := _why_stranded(row, holder, stalled, waited >= policy.heartbeat_timeout))
                     and passed_over()
                 ):
-                    found.status, found.evidence = "gone", f"its node {holder.name} has stopped consuming"
+                    found.status, found.evidence = "gone", why
             results.append(result)
         return results
 
@@ -202,6 +202,22 @@ def _why_it_waits(row: Row, fleet: list[Node], now: float) -> str | None:
         return f"{row.node_name} held it, {'under a rate limit' if row.throttled else 'with no slot for it'}"
     unserved = row.queue and not any(node.serves(row.queue, now) for node in fleet)
     return f"no node consumes the queue {row.queue}" if unserved else "no node received it"
+
+
+def _why_stranded(row: Row, holder: Node | None, stalled: Callable[[], list[Node]], has_waited: bool) -> str | None:
+    """Why the node that has its message will not start it, however long it waits."""
+    if holder and holder.blocked_for and any(node.token == holder.token for node in stalled()):
+        return f"its node {holder.name} has stopped consuming"
+    # The same node may take each resend too, and they must not add up to a failure.
+    if not has_waited or row.free_requeues >= MOST_FREE_REQUEUES // 2:
+        return None
+    if holder and holder.parents and holder.parents.count >= holder.slots and row.queue in holder.parents.sent_to:
+        return f"every slot of its node {holder.name} waits in get() for tasks of its queue"
+    if not row.node and row.sent_by_us and not row.tag:
+        # AMQP pushes messages to a consumer that has stopped reading them.
+        name = next((node.name for node in stalled() if not node.gone and row.queue in node.queues), None)
+        return name and f"the broker may have given it to {name}, which has stopped consuming"
+    return None
 
 
 def _passed_over(row: Row, fleet: Callable[[], list[Node]], backlog: Callable[[str], int | None], now: float) -> bool:

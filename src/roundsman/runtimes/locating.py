@@ -22,6 +22,8 @@ class Location(NamedTuple):
     worker: str | None = None
     running: bool = False
     eta: float | None = None
+    scheduled: bool = False
+    """Its worker holds it for an `eta`, which only the message tells."""
 
 
 class Located(NamedTuple):
@@ -101,7 +103,9 @@ class _Search:
             for task_id in asked.intersection(reply):
                 state, request = reply[task_id]
                 known = self.result.found.get(task_id) or Location(request.get("name"))
-                self.result.found[task_id] = known._replace(worker=worker, running=state == "active")
+                self.result.found[task_id] = known._replace(
+                    worker=worker, running=state == "active", scheduled=state == "scheduled"
+                )
 
     def _read_queue(self, broker: Broker, queue: str) -> None:
         for queued in broker.search(queue, self._budget) if self._unfound else ():

@@ -48,7 +48,9 @@ class Search:
         """Its `queue_timeout` is up, so it matters only whether some worker may have started it unheard."""
         if row.node in self._holders_caught_up:
             return "overdue"
-        if row.tag and row.queue and self._broker.has_queued(self._queue_it_was_sent_to(row, row.queue), row.tag):
+        queue = row.queue and self._queue_it_was_sent_to(row, row.queue)
+        queued = self._broker.has_queued(queue, row.tag) if queue and row.tag else None
+        if queued:
             return "overdue"
         able = [node for node in self._nodes.values() if row.queue is None or row.queue in node.queues]
         if any(
@@ -56,7 +58,13 @@ class Search:
         ):
             return "waiting"
         bare = [self._queues_by_worker[name] for name in self._unsupervised_workers]
-        return "elsewhere" if any(row.queue in (None, *each) for each in bare) or self._runs(row) else "overdue"
+        if any(row.queue in (None, *each) for each in bare) or self._runs(row):
+            return "elsewhere"
+        # A worker without `install` may not answer: a solo pool does not during a task, nor does one that has ended.
+        messages, consumers = self._backlog(queue) if queue else (0, 0)
+        if queue and not able and (queued is False or not messages or consumers):
+            return "elsewhere"
+        return "waiting" if consumers > sum(node.heard(self._now) for node in able) else "overdue"
 
     def _runs(self, row: Row) -> bool:
         """A node may be running it unsupervised."""
@@ -114,6 +122,10 @@ class Search:
         # A solo pool reads nothing during a task, so the broker may have given it the message unknown to the ledger.
         if any(node.idle_for < IDLE_AFTER and queue not in self._queues_by_worker.get(node.name, ()) for node in able):
             return "waiting"
+        # So it may to a node that has stopped consuming. No later attempt starts there without the ledger's word.
+        stalled = row.attempt > 1 and not row.node and any(node.blocked_for for node in able)
+        if stalled and not self._data_was_lost:
+            return "unstarted"
         return self._of_missing(row, queue, lost_by_broker=not row.sent_by_us)
 
     def _of_missing(self, row: Row, queue: str, *, lost_by_broker: bool) -> MessageState:

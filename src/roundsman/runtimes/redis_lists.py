@@ -1,10 +1,14 @@
 """The lists in which kombu keeps the queues of a Redis broker. Only a message's envelope is ever decoded."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 import redis
+
+from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity
 
 _FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 16, 1000, 2 * 1024 * 1024
 _KEYS_AT_ONCE = 1000
@@ -16,6 +20,9 @@ class _Headers(msgspec.Struct):
     id: Any = None
     task: Any = None
     eta: Any = None
+    retries: Any = None
+    identity: Any = msgspec.field(name=HEADER, default=None)
+    record: Any = msgspec.field(name=RECORD_HEADER, default=None)
 
 
 class _Route(msgspec.Struct):
@@ -26,6 +33,7 @@ class _Route(msgspec.Struct):
 class _Properties(msgspec.Struct):
     delivery_info: _Route
     correlation_id: Any = None
+    delivery_tag: Any = None
 
 
 class Envelope(msgspec.Struct):
@@ -36,6 +44,12 @@ class Envelope(msgspec.Struct):
     def task_id(self) -> str:
         """Protocol 1 has it among the properties alone."""
         return str(self.headers.id or self.properties.correlation_id)
+
+    def bears(self, tag: str) -> bool:
+        """`tag` is as in a `Row`. A worker without `install` copies our headers to a retry: another message."""
+        if self.headers.record != tag:
+            return bool(self.properties.delivery_tag == tag)
+        return bool(str(MessageIdentity.read(self.headers.identity, self.headers.retries)) == self.headers.identity)
 
 
 class Queued(NamedTuple):
@@ -65,14 +79,21 @@ class TooLong(Exception):
 
 _decode = msgspec.json.Decoder(Envelope).decode
 _decode_unacked = msgspec.json.Decoder(tuple[Envelope, Any, Any]).decode
+_UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError)
 
 
-def envelope_of(stored: bytes | None) -> Envelope | None:
+def envelope_of(stored: bytes, *, unacknowledged: bool = False) -> Envelope | None:
     """None for what kombu did not write."""
-    try:
-        return _decode(stored) if stored else None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
+    with suppress(*_UNREADABLE):
+        try:
+            return _decode_unacked(stored)[0] if unacknowledged else _decode(stored)
+        except msgspec.ValidationError:
+            return None
+        except msgspec.DecodeError:
+            # Python's own JSON allows NaN, and the lone surrogate that a file name leaves in `argsrepr`.
+            read = json.loads(stored)
+            return msgspec.convert(read[0] if unacknowledged else read, Envelope)
+    return None
 
 
 class RedisLists:
@@ -113,7 +134,8 @@ class RedisLists:
             if budget.spent:
                 raise TooLong
             budget.spend([stored])
-            yield _decode_unacked(stored)[0]
+            if envelope := envelope_of(stored, unacknowledged=True):
+                yield envelope
 
     def find_queues(self, cursor: int, most_keys: int) -> tuple[int, set[str]]:
         """Go on with a SCAN for lists that hold tasks. Gives the next cursor, which is zero at the end."""

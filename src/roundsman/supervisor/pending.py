@@ -128,8 +128,9 @@ def _held(view: PendingView, found: Location, why: str | None = None) -> None:
     view.place, view.worker = "running" if found.running else "worker", found.worker
     if found.running:
         view.summary = f"It is running on {found.worker}. Without task_track_started, Celery shows that as PENDING."
-    elif view.eta:
-        view.summary = f"{found.worker or 'A worker'} holds it until its eta, {clock(view.eta)} UTC."
+    elif view.eta or found.scheduled:
+        when = f", {clock(view.eta)} UTC" if view.eta else ""
+        view.summary = f"{found.worker or 'A worker'} holds it until its eta{when}."
     elif found.worker:
         view.summary = f"It waits to start on {found.worker}{f', {why}' if why else ''}."
     else:

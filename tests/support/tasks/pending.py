@@ -1,6 +1,7 @@
 """Tasks that keep other work PENDING, and tasks with a `queue_timeout`."""
 
 from celery import group
+from celery.exceptions import Reject
 from celery.worker.control import control_command
 
 from tests.support.tasks.kit import FOLDER, note, task, wait_for
@@ -53,3 +54,23 @@ def retries_elsewhere(self, queue):
     note("started", headers=self.request.headers)
     if not self.request.retries:
         raise self.retry(countdown=0, queue=queue)
+
+
+@task("retries_behind", bind=True)
+def retries_behind(self):
+    """Its retry waits in the queue, behind more than the worker prefetches."""
+    note("started")
+    if not self.request.retries:
+        for _ in range(4):
+            self.app.send_task("gated")
+        raise self.retry(countdown=0)
+    return "retried"
+
+
+@task("dead_letters", acks_late=True)
+def dead_letters():
+    note("started")
+    if not (FOLDER / "rejected").exists():
+        (FOLDER / "rejected").touch()
+        raise Reject("not now", requeue=False)
+    return "second time"

@@ -13,6 +13,7 @@ from celery.exceptions import InvalidTaskError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
 from roundsman.node import outcomes
+from roundsman.node.channel import DeliveryEnded
 from roundsman.node.consumer.batching import Batch
 from roundsman.node.consumer.copy_search import CopySearch
 from roundsman.node.consumer.deliveries import Deliveries, is_redelivered, record_of
@@ -74,6 +75,9 @@ class Admission:
             self._batch.flush()
             self._admit(arrival)
 
+    def supervises(self, name: str) -> bool:
+        return name in self._policies.supervised
+
     def register(self, token: str) -> None:
         """Tell the ledger of a delivery that began while it was away, or that it has forgotten."""
         if admitted := self.admitted.get(token):
@@ -117,7 +121,7 @@ class Admission:
         with Guard("receiving"):
             step = self._decide(arrival)
         if step in ("drop", "plain"):
-            self._close_record(arrival.message)
+            self.close_record(arrival.message)
         if step == "drop":
             arrival.rest[1](log, arrival.consumer.connection_errors)
         elif step == "plain":
@@ -147,11 +151,14 @@ class Admission:
             arrival.message.roundsman = self.admitted[admitted.delivery.token] = admitted
         return step
 
-    def _close_record(self, message: Any) -> None:
+    def close_record(self, message: Any) -> None:
         """No claim will follow, and its send record must not be taken for that of a task that never started."""
-        with Guard("receiving"), suppress(LedgerAway):
+        with Guard("receiving"):
             if record := record_of(message):
-                self._context.ledger.call(send_records.close, record)
+                try:
+                    self._context.ledger.call(send_records.close, record)
+                except LedgerAway:
+                    self._context.channel.send(DeliveryEnded(self.deliveries.of_record(record), "unsupervised", "", ""))
 
     def _describe(self, arrival: _Arrival) -> Admitted | None:
         described = self.deliveries.describe(arrival.task.name, arrival.consumer, arrival.message)

@@ -11,7 +11,7 @@ from roundsman.node.messages import is_id
 from roundsman.node.policies import TaskPolicies
 from roundsman.settings import Settings
 from roundsman.store.ledger import send_records
-from roundsman.store.ledger.claims import DeliveryDetails
+from roundsman.store.ledger.claims import Delivery, DeliveryDetails
 from roundsman.store.ledger.messages import HEADER, LARGEST_MESSAGE, RECORD_HEADER, MessageIdentity
 from roundsman.store.nodes.heartbeats import Node
 
@@ -46,6 +46,8 @@ class Deliveries:
         # Redis and other virtual brokers keep one tag for all deliveries of a message. AMQP numbers them anew.
         tag = message.delivery_tag if is_id(message.delivery_tag) else None
         identity = MessageIdentity.read(headers.get(HEADER), headers.get("retries"))
+        if identity and not identity.attempt and _was_rejected(headers):
+            identity = None
         fresh = not identity and not tag and not is_redelivered(message)
         identity = identity or MessageIdentity(tag or f"{crc32(body):x} {headers.get('retries')}")
         delivery = self._describe(
@@ -75,6 +77,12 @@ class Deliveries:
         content = message.content_type or "", message.content_encoding or ""
         return delivery, messages.keep(body, content, headers, message.properties, route, identity)
 
+    def of_record(self, record: str) -> Delivery:
+        """A delivery of no dispatch, whose leaving only closes that send record."""
+        node, token = self._node, next(self._tokens)
+        unused: dict[str, Any] = {"attempt": 1, "leg": 0, "shard": 0, "task": "", "keep": 0, "remember": 0, "mark": ""}
+        return Delivery(id=token, token=token, node=node.token, node_name=node.name, host="", record=record, **unused)
+
     def _queue_of(self, consumer: Any, route: routes.Route) -> str | None:
         if route not in self._queues:
             if len(self._queues) >= _MOST_ROUTES:
@@ -94,6 +102,14 @@ def record_of(message: Any) -> str | None:
     record_id: Any = headers.get(RECORD_HEADER)
     usable = is_id(record_id) and record_id.isalnum() and is_id(headers.get("id"))
     return send_records.name_of(record_id, headers["id"]) if usable else None
+
+
+def _was_rejected(headers: messages.Headers) -> bool:
+    """It has come back through a dead-letter exchange, to run again. Its sender's mark would make it a copy."""
+    deaths = headers.get("x-death")
+    return isinstance(deaths, list) and any(
+        isinstance(each, dict) and each.get("reason") == "rejected" for each in deaths
+    )
 
 
 def _is_protocol_2(message: Any) -> bool:

@@ -125,6 +125,8 @@ def _fence_in(app: Any, names: set[str]) -> None:
                 "before_start": fence.before_start,
             }
             celery_internals.wrap_task(task, receive=_receive, request_mixin=FencedRequest, **seams)
+    for name in app.tasks.keys() - names:
+        celery_internals.watch_messages(app.tasks[name], _pass_by)
 
 
 class _Ticking(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -149,6 +151,12 @@ def _receive(task: Any, consumer: Any, handle: Any, *message: Any) -> None:
         admission.receive(task, consumer, handle, *message)
     else:
         handle(*message)
+
+
+def _pass_by(task: Any, consumer: Any, message: Any) -> None:
+    """A sender may not know that the task is unsupervised here, and have recorded its message."""
+    if (admission := _admissions.get(consumer.controller)) and not admission.supervises(task.name):
+        admission.close_record(message)
 
 
 @inspect_command(visible=False)  # type: ignore[untyped-decorator]

@@ -51,6 +51,8 @@ class Recorder:
         if not options.get("content_type"):
             # Here and not in kombu, so that the body is serialized once, and the record has the very same bytes.
             options["content_type"], options["content_encoding"], body = dumps(body, options["serializer"])
+            if isinstance(body, str):
+                body = _as_sent(body, options, producer)
         with Guard("publishing"):
             record = self._record(producer, name, policies, route, body, options)
         published = producer.publish(body, **options)
@@ -83,6 +85,12 @@ class Recorder:
         unwritten = Unwritten(record, seconds_left, msgspec.json.encode(delivery), kept)
         headers[HEADER], headers[RECORD_HEADER] = str(identity), record_id
         return unwritten
+
+
+def _as_sent(text: str, options: dict[str, Any], producer: Any) -> bytes:
+    """AMQP sends a serializer's text in the encoding that it names, and every other transport in UTF-8."""
+    named = options["content_encoding"] = options["content_encoding"] or "utf-8"
+    return text.encode(named if producer.connection.transport.driver_type == "amqp" else "utf-8")
 
 
 class _Producer:

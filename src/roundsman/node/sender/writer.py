@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from typing import NamedTuple
+from uuid import uuid4
 
 from roundsman.node.error_log import QUIET_FOR, logged
 from roundsman.node.outages import is_redis_outage
@@ -58,6 +59,7 @@ class Writer:
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
+        self._id, self._batches = uuid4().hex, 0
         self._entries: deque[_Entry] = deque()
         self._bytes, self._writing, self._has_store, self._quiet_until = 0, False, False, 0.0
 
@@ -79,10 +81,11 @@ class Writer:
         return batch
 
     def _write_patiently(self, batch: list[_Entry]) -> None:
+        self._batches += 1
         while (now := time.monotonic()) - batch[0].sent_at < TRIED_FOR:
             records = (each._replace(seconds_left=each.seconds_left - (now - sent_at)) for each, sent_at in batch)
             try:
-                if send_records.write(self._store(), records):
+                if send_records.write(self._store(), records, self._id, self._batches):
                     self._lose("Redis has no room for them")
                 return
             except Exception as error:

@@ -211,6 +211,8 @@ end
 -- Copies of work that has not started may all wait: the first to claim it runs.
 if row.phase == 'queued' or row.phase == 'sending' then
   if row.ambiguous and not delivery.names_attempt and row.node and row.holder ~= delivery.token then return answer('plain') end
+  -- The node is here before `sent`, which will then change nothing.
+  if row.phase == 'sending' then begin_to_wait(row) end
   return hold()
 end
 if row.ticket == delivery.token then return answer('run') end

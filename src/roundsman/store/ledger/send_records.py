@@ -5,6 +5,7 @@ A record costs no row and no event. It goes when a node starts the task, and bec
 
 from collections.abc import Iterable
 from typing import NamedTuple
+from uuid import uuid4
 
 import msgspec
 
@@ -37,9 +38,9 @@ def name_of(record_id: str, task_id: str) -> str:
     return f"{record_id} {task_id}"
 
 
-def write(store: Store, records: Iterable[Unwritten]) -> int:
-    """How many there was no room for."""
-    return int(_WRITE(store, *(part for each in records for part in each)))
+def write(store: Store, records: Iterable[Unwritten], sender: str | None = None, batch: int = 1) -> int:
+    """How many there was no room for. A `sender` numbers its batches from 1, and each is written once."""
+    return int(_WRITE(store, sender or uuid4().hex, batch, *(part for each in records for part in each)))
 
 
 def close(store: Store, name: str) -> None:

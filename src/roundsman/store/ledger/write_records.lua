@@ -1,5 +1,6 @@
 -- Stores a sender's records. Each comes as its name, the seconds until its time is up, its JSON and its message.
--- Answers how many there was no room for.
+-- Before them come the sender's id and the number of this batch. Answers how many there was no room for.
+--   sender:ID  string, for a few minutes: the number of its last batch
 
 local MOST_RECORDS = 1000000
 -- For so long after its time is up a record waits for a supervisor.
@@ -14,10 +15,16 @@ end
 
 -- Before any other write, which a full Redis would refuse.
 redis.call('ZREMRANGEBYSCORE', index, '-inf', stamp(now - KEPT_FOR))
+
+-- A sender that missed the answer writes again, and a node may have closed some of these records in between.
+local sender, batch = prefix .. 'sender:' .. ARGV[2], tonumber(ARGV[3])
+if batch <= tonumber(redis.call('GET', sender) or 0) then return 0 end
+redis.call('SET', sender, ARGV[3], 'EX', 600)
+
 local places, bytes = MOST_RECORDS - redis.call('ZCARD', index), room_below(0.75) or math.huge
 local refused, longest = 0, 0
 
-for at = 2, #ARGV, 4 do
+for at = 4, #ARGV, 4 do
   local name, left, described, message = ARGV[at], tonumber(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3]
   local record, task_id = split_record(name)
   local size = RECORD_BYTES + #described + #message
