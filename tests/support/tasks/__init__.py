@@ -2,10 +2,10 @@
 
 import os
 
-from tests.support.tasks import dying, habits, healthy, pending, plain, stuck
+from tests.support.tasks import dying, habits, healthy, mornings, pending, plain, stuck
 from tests.support.tasks.kit import app
 
-__all__ = ["app", "dying", "habits", "healthy", "pending", "plain", "stuck"]
+__all__ = ["app", "dying", "habits", "healthy", "mornings", "pending", "plain", "stuck"]
 
 if removed := os.environ.get("FLEET_WITHOUT"):
     app.tasks.unregister(removed)
