@@ -28,7 +28,7 @@ class Node:
         self.store, self.context, self.sidecar, self.outbox = store, context, sidecar, Outbox()
         self.delivery = delivery_of("d1", "token", "mark")
         claims.receive(store, self.delivery, b"message")
-        self.attempt = RunningAttempt(context, self.delivery, Policy())
+        self.attempt = RunningAttempt(context, self.delivery, Policy(), {})
 
     def out_of_reach(self, act):
         def away(*_):
@@ -54,7 +54,7 @@ class Node:
 def node(store, tmp_path, monkeypatch):
     monkeypatch.setattr("faulthandler.register", lambda *_, **__: None)
     near, far = channel.pair()
-    context = NodeContext(store.settings, tmp_path / "node", channel.Channel(near), one_at_a_time=False)
+    context = NodeContext(store.settings, tmp_path / "node", channel.Channel(near), pool="threads")
     yield Node(store, context, channel.Channel(far))
     context.ledger.store.close()
     for descriptor in (context.stack_file, near, far):

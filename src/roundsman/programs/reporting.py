@@ -34,7 +34,7 @@ class ProgramReporter:
         self.session_id: str | None = None
         self._step = current_step()
         self._alive_at = 0.0
-        self._watches = self.reporter.dispatch_id is not None and (cwd is not None if watch is None else watch)
+        self.watches = self.reporter.dispatch_id is not None and (cwd is not None if watch is None else watch)
         self._workspace: Workspace | None = None
 
     def __enter__(self) -> Self:
@@ -48,18 +48,18 @@ class ProgramReporter:
         self.reporter.obey()
         return Child(command, self.cwd, self.env | dict(env), terminal=terminal)
 
-    def follow(self, child: Child) -> Iterator[Output]:
-        """Its output, or nothing at each tick, until it has ended and so have its descendants."""
+    def follow(self, child: Child, grace: float = 0) -> Iterator[Output]:
+        """Its output, or nothing at each tick, until it has ended and so have its descendants, which get `grace`."""
         watch_from = time.monotonic() + _WATCH_AFTER
         while child.status is None:
             yield child.read(TICK)
             self.reporter.obey(child.freeze)
             child.thaw()
-            if self._watches and not self._workspace and time.monotonic() > watch_from:
+            if self.watches and not self._workspace and time.monotonic() > watch_from:
                 self._workspace = Workspace(self.cwd)
             if self._workspace and (paths := self._workspace.changes()):
                 self.emit("file.changed", paths=paths, passive=True)
-        child.end()
+        child.end(grace)
         # A descendant that we could not find may hold the pipes open, and write for ever.
         deadline = time.monotonic() + _DRAINING
         while (output := child.read(0)) and time.monotonic() < deadline:

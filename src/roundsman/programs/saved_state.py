@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from roundsman.agents.asking import Asked
 from roundsman.core.events.records import Record
 from roundsman.node.task.reporter import Reporter
 
@@ -32,6 +33,8 @@ class CallState(Record):
     session_usage: dict[str, int] = {}
     cost_usd: float | None = None
     answer: str | None = None
+    unfinished: list[str] = []
+    asked: Asked | None = None
 
 
 class _Calls:

@@ -44,6 +44,32 @@ class Search:
             return "waiting"
         return self._on_redis(row, queue, row.tag) if row.tag else self._on_amqp(row, queue)
 
+    def state_of_overdue(self, row: Row) -> MessageState:
+        """Its `queue_timeout` is up, so it matters only whether some worker may have started it unheard."""
+        if row.node in self._holders_caught_up:
+            return "overdue"
+        queue = row.queue and self._queue_it_was_sent_to(row, row.queue)
+        queued = self._broker.has_queued(queue, row.tag) if queue and row.tag else None
+        if queued:
+            return "overdue"
+        able = [node for node in self._nodes.values() if row.queue is None or row.queue in node.queues]
+        if any(
+            self._is_cut_off(node) or (node.heard(self._now) and node.token not in self._caught_up) for node in able
+        ):
+            return "waiting"
+        bare = [self._queues_by_worker[name] for name in self._unsupervised_workers]
+        if any(row.queue in (None, *each) for each in bare) or self._runs(row):
+            return "elsewhere"
+        # A worker without `install` may not answer: a solo pool does not during a task, nor does one that has ended.
+        messages, consumers = self._backlog(queue) if queue else (0, 0)
+        if queue and not able and (queued is False or not messages or consumers):
+            return "elsewhere"
+        return "waiting" if consumers > sum(node.heard(self._now) for node in able) else "overdue"
+
+    def _runs(self, row: Row) -> bool:
+        """A node may be running it unsupervised."""
+        return any(reply.get(row.celery_id, [None])[0] == "active" for reply in self._everyones_replies.values())
+
     def _of_lost_attempt(self, row: Row) -> MessageState:
         """AMQP redelivers a dead node's late-ack task at once, and a worker without `install` would run it."""
         owner = self._nodes.get(row.node or "")
@@ -96,6 +122,10 @@ class Search:
         # A solo pool reads nothing during a task, so the broker may have given it the message unknown to the ledger.
         if any(node.idle_for < IDLE_AFTER and queue not in self._queues_by_worker.get(node.name, ()) for node in able):
             return "waiting"
+        # So it may to a node that has stopped consuming. No later attempt starts there without the ledger's word.
+        stalled = row.attempt > 1 and not row.node and any(node.blocked_for for node in able)
+        if stalled and not self._data_was_lost:
+            return "unstarted"
         return self._of_missing(row, queue, lost_by_broker=not row.sent_by_us)
 
     def _of_missing(self, row: Row, queue: str, *, lost_by_broker: bool) -> MessageState:
@@ -150,9 +180,7 @@ class Search:
 
     @cached_property
     def _queues_by_worker(self) -> dict[str, list[str]]:
-        """Of every worker that answers, supervised or not."""
-        replies = self._broker.ask("active_queues", None)
-        return {name: [each["name"] for each in reply] for name, reply in replies.items() if isinstance(reply, list)}
+        return self._broker.queues_by_worker()
 
     @cached_property
     def _unsupervised_workers(self) -> set[str]:
@@ -179,6 +207,18 @@ class Search:
     def _holders_caught_up(self) -> set[str]:
         """A node that was out of reach may have endings to hand in. Each changes its row, which stops the job."""
         return wakeups.call(self._store, {row.node or "" for row in self._held}, wait=REPLY_WAIT)
+
+    @cached_property
+    def _caught_up(self) -> set[str]:
+        """The same, of all the nodes that serve these rows' queues."""
+        queues = {row.queue for row in self._rows}
+        heard = [node for node in self._nodes.values() if node.heard(self._now)]
+        able = {node.token for node in heard if None in queues or queues.intersection(node.queues)}
+        return wakeups.call(self._store, able, wait=REPLY_WAIT)
+
+    @cached_property
+    def _everyones_replies(self) -> dict[str, dict[str, list[object]]]:
+        return self._broker.ask("query_task", None, ids=[row.celery_id for row in self._rows])
 
     @cached_property
     def _holders_replies(self) -> dict[str, dict[str, list[object]]]:

@@ -52,7 +52,18 @@ class Kind:
     RECORDED = "output.recorded"
     """`outputs` and `memories`, for the health report."""
 
+    HELD = "suspension.held"
+    """A task that was asked to suspend has come to a call of `run`, and waits there."""
+    NAMED = "run.named"
+    """A person calls the dispatch `name`."""
+    ASKED = "run.asked"
+    """An agent's run ends needing a person. `status` is `question` or `permission`, and `detail` an excerpt."""
+
     # Only the supervisor writes these.
+    LEG_ENDED = "leg.ended"
+    """`detail` is why the task went back to its queue, such as the cause of its own retry."""
+    REFILLED = "budget.refilled"
+    """It has `count` requeues back."""
     PROBE = "probe.changed"
     VERDICT = "check.verdict"
     RECOVERY = "recovery"
@@ -103,7 +114,7 @@ class Probe(Record):
     status: ProbeStatus
     handle: str | None = None
     stall_reason: str | None = None
-    """For a stall, the screen's state. For unknown, why."""
+    """For a stall, the screen's state. For unknown or not started, why."""
     heartbeat_at: float | None = None
     evidence: str | None = None
     screen: str | None = None
@@ -113,6 +124,11 @@ class Probe(Record):
     """A node's own heartbeat is overdue. That alone, of all that is unknown, can become `lost`."""
     passed_over: bool = False
     """The dispatch waits for a slot although a node that serves its queue has one free."""
+    waits_since: float | None = None
+    queue_timeout: float | None = None
+    """From when that counts, and how long it is, if the sending of its message is on record."""
+    time_limit: float | None = None
+    """Celery's hard limit, if its node is blocked and so cannot enforce it."""
 
 
 class Verdict(Record):
@@ -217,6 +233,8 @@ class Event(Record, kw_only=True):
     policy: Declared | None = None
     not_before: float | None = None
     """A queued or parked attempt is not expected to start sooner."""
+    chord_body: str | None = None
+    """The task id of the body of the chord that it is in."""
 
     probe: Probe | None = None
     verdict: Verdict | None = None

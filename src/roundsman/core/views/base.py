@@ -13,6 +13,18 @@ class View(Struct, kw_only=True, gc=False):
     """Unlike a stored record, a view shows its nulls."""
 
 
+class AlarmView(View, kw_only=True):
+    # Pickles name the module in which release 1 had it.
+    __module__ = "roundsman.client"
+
+    code: str
+    subject: str
+    message: str
+    at: datetime
+    dispatch_id: str | None
+    acknowledged_at: datetime | None = None
+
+
 @overload
 def moment(seconds: float) -> datetime: ...
 @overload

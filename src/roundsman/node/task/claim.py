@@ -16,7 +16,7 @@ from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway
 from roundsman.node.sidecar.stopping import end_earlier_attempts, end_subprocesses
-from roundsman.node.task import fence, reporter
+from roundsman.node.task import fence, raised, reporter
 from roundsman.node.task.attempt import RunningAttempt
 from roundsman.node.task.reporter import Superseded
 from roundsman.node.task.trace import Trace
@@ -55,7 +55,7 @@ def claim_and_run(task: Any, tracer: Any, uuid: str, args: Any, kwargs: Any, req
         if _is_parked(context, given):
             log.info("Task %s[%s] waits until the limit of %s resets", task.name, uuid, given.policy.account)
             return celery_internals.ignored_trace()
-        attempt = RunningAttempt(context, given.delivery, given.policy)
+        attempt = RunningAttempt(context, given.delivery, given.policy, request)
         claimed = attempt.claim(resent=given.resent)
     if attempt is None:
         return tracer(uuid, args, kwargs, request)
@@ -148,13 +148,17 @@ def _leave(attempt: RunningAttempt, trace: Trace, state: str, error: object) -> 
 
 
 def _ending(trace: Trace, state: str, error: object) -> tuple[Leaving, str, str]:
-    if trace.handed_on or state == states.RETRY:
-        return "handed", "", ""
+    if state == states.RETRY:
+        return "handed", f"it retried after {trace.raised}" if trace.raised else "it retried", ""
+    if trace.handed_on:
+        return "handed", "it handed on to its own retry or replacement", ""
     if trace.backend_failed and trace.attempt and trace.attempt.steered:
         return "untold", "", ""
     if isinstance(error, Reject) and error.requeue and trace.task.acks_late:
-        return "returned", "", ""
+        return "returned", "it rejected its message", ""
+    if state == states.IGNORED and trace.stored_failure:
+        return "failed", trace.raised, ""
     if state in (states.SUCCESS, states.IGNORED):
         return "completed", "", ""
-    name = type(error).__name__
-    return "failed", name, "timeout" if name.endswith("TimeLimitExceeded") else ""
+    timed_out = type(error).__name__.endswith("TimeLimitExceeded")
+    return "failed", trace.raised or raised.describe(error), "timeout" if timed_out else ""

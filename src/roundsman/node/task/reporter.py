@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from roundsman.core.events.records import Kind, Verdict
 from roundsman.core.rules.policy import Policy
+from roundsman.settings import Settings
 
 _Part = TypeVar("_Part")
 
@@ -31,6 +32,7 @@ class Reporter:
     dispatch_id: str | None = None
     attempt: int = 1
     policy: Policy = Policy()
+    settings: Settings | None = None
     checkpoint: bytes | None = None
     last_verdict: Verdict | None = None
     compaction: Verdict | None = None
@@ -78,6 +80,11 @@ class Reporter:
 
     def obey(self, hold: Callable[[], None] | None = None) -> None:
         """Cheap when there are no orders. Raises `Superseded` once fenced; while suspended, calls `hold` and blocks."""
+
+    @property
+    def gets_signals(self) -> bool:
+        """Whether a signal's handler that runs now runs inside it. Of greenlets, it does in the current one."""
+        return False
 
     def interrupt(self) -> bool:
         """The sidecar is stopping it. Whether `Superseded` is to be raised in it now, wherever it is."""

@@ -10,6 +10,9 @@ local how, detail, outcome = ARGV[3], ARGV[4], ARGV[5]
 local row, other_use = load_for(delivery)
 local news = {detail = detail ~= '' and detail or nil, outcome = outcome ~= '' and outcome or nil}
 
+local claimed = row and row.ticket == delivery.token
+if delivery.record and not claimed and how ~= 'gone' and how ~= 'returned' then close_record(delivery.record) end
+
 if not row then
   if how == 'gone' or how == 'untold' then return -1 end
   if how == 'unsupervised' then return 1 end
@@ -37,6 +40,7 @@ if not row then
 elseif not owns(row, delivery) then
   return 0
 elseif row.attempt > delivery.attempt or (row.attempt == delivery.attempt and row.leg > delivery.leg) then
+  if how == 'handed' and row.attempt == delivery.attempt then emit(row, 'leg.ended', news) end
   return 1
 elseif has_ended(row) then
   return row.ticket == delivery.token and how ~= 'gone' and 1 or 0
@@ -75,9 +79,11 @@ elseif how == 'handed' or how == 'returned' then
   local ours_alone = how == 'returned' and row.sole_copy
   vacate(row)
   row.spent_ticket = delivery.token
+  begin_to_wait(row)
   row.phase = how == 'handed' and 'handed' or ours_alone and 'sending' or 'queued'
   save(row)
   if not row.held then announce(row, 'dispatch.queued', {}) end
+  emit(row, 'leg.ended', news)
   schedule(row, 'check', now + (ours_alone and 0 or 1))
 else
   if row.phase == 'queued' then vacate(row) end

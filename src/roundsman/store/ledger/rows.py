@@ -6,9 +6,10 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
-from roundsman.core.events.records import Action, Record, Verdict
+from roundsman.core.events.records import Action, Record, Recovery, Verdict
 from roundsman.core.rules.policy import Declared
 from roundsman.core.rules.requeue_or_fail import RecoveryFacts
+from roundsman.core.rules.seen import Seen
 from roundsman.store.connection import Store
 from roundsman.store.keys import shard_of
 from roundsman.store.ledger.phases import Phase
@@ -20,6 +21,14 @@ class Previous(Record):
 
     attempt: int
     node: str | None = None
+
+
+class Stop(Record):
+    """Why a running attempt was fenced, for its node to tell."""
+
+    attempt: int
+    why: str
+    recovery: Recovery
 
 
 class Failure(Record):
@@ -86,6 +95,7 @@ class _Sending(_Always, kw_only=True):
     job: str | None = None
     """The last trigger that acted, so that a second delivery of it does not."""
     previous: Previous | None = None
+    last_stop: Stop | None = None
     last_verdict: str | None = None
     stale_tag: str | None = None
     """The tag of a superseded attempt's message, which the broker may still hold."""
@@ -109,7 +119,17 @@ class _Queued(_Sending, kw_only=True):
     transport: str | None = None
     """The options, as JSON, by which its node names the broker's keys."""
     tag: str | None = None
-    """The delivery tag of its message, where the broker is Redis."""
+    """The delivery tag of its message, where the broker is Redis. Before any node has had a recorded message, the id of
+    its send record, by which it can be found as well."""
+    eta: float | None = None
+    waits_since: float | None = None
+    """From when `queue_timeout` counts. A first message has this only once its send record is overdue."""
+    queue_timeout: float | None = None
+    """Its sender's, from that record. It holds for later attempts too."""
+    by_sender: bool = False
+    """No node has described it yet, and its sender may not know the task's options."""
+    time_limit: float | None = None
+    """Celery's hard limit, where the pool can enforce it only while the task yields."""
     taken: float | None = None
     """When `node` took that message, by its own clock."""
     late: bool = False
@@ -153,6 +173,7 @@ class _Running(_Queued, kw_only=True):
     verdict: str | None = None
     compaction: str | None = None
     """The verdict that the attempt has been asked to compact on."""
+    asked_to_compact_at: float = 0.0
 
 
 class _Handed(_Running, kw_only=True):
@@ -216,6 +237,12 @@ class Row(_Ended, kw_only=True):
             late=self.late,
             free=free or self.excused,
         )
+
+    @property
+    def seen(self) -> Seen:
+        """As fleet state will have it."""
+        state = self.state if self.ended else "suspended" if self.suspended else None
+        return Seen(self.attempt, state or "live", max(self.opened or 0.0, self.asked_to_compact_at))
 
     @property
     def ended(self) -> bool:

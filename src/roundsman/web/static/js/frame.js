@@ -7,7 +7,7 @@ import { capital, clock, stamp } from "./format.js";
 import { outside, withCode } from "./parts.js";
 import { link, refresh } from "./route.js";
 
-const TABS = [["", "Fleet"], ["nodes", "Nodes"], ["health", "Health"]];
+const TABS = [["", "Fleet"], ["report", "Report"], ["nodes", "Nodes"], ["health", "Health"]];
 
 export function topBar(frame, name, trouble) {
   const here = TABS.some(([tab]) => tab === name) ? name : "";
@@ -26,9 +26,10 @@ export function banners(frame, trouble) {
     const since = frame && ` This is the fleet as it was at ${stamp(frame.now)}.`;
     return h("p.banner.bad", h("span", h("strong", "Not live. "), withCode(capital(trouble)), ".", since));
   }
-  if (!frame?.warning) return null;
+  const noNode = frame?.no_node && h("p.banner.warn", { key: "no-node" }, h("span", frame.no_node));
+  if (!frame?.warning) return noNode || null;
   const action = frame.paused && button("resume_supervision");
-  return h(`p.banner.${frame.paused ? "warn" : "bad"}`, h("span", withCode(frame.warning)), action);
+  return [h(`p.banner.${frame.paused ? "warn" : "bad"}`, h("span", withCode(frame.warning)), action), noNode];
 }
 
 function pulse(frame, trouble) {
