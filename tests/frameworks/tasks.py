@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+import agents
 import openai
 from claude_agent_sdk import ClaudeAgentOptions, ResultMessage, query
 
@@ -52,6 +53,15 @@ def slow_reader(url):
     note("silent")
     wait_for()
     return [answer, "".join(each.choices[0].delta.content or "" for each in stream if each.choices)]
+
+
+@task("delegates", roundsman=ON)
+def delegates(url):
+    def agent(name, **options):
+        return agents.Agent(name=name, model=libraries.agents_model(url), **options)
+
+    expert = agent("expert", tools=[agent("helper").as_tool("help", "Helps.")])
+    return agents.Runner.run_sync(agent("triage", handoffs=[expert]), "Do the work.").final_output
 
 
 def claude(cwd, env):

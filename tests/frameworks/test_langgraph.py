@@ -188,12 +188,12 @@ def test_structured_output_comes_back_as_its_class(model):
 
 
 def test_branches_that_make_the_same_call_are_no_loop():
-    rules = tool(libraries.as_tool(lambda step: "the rules"))
+    rules = tool("read_rules")(libraries.as_tool(lambda step: "the rules"))
     builder = StateGraph(Items).add_node("each", lambda item: {"done": [rules.invoke({"step": "rules"})]})
-    graph = builder.add_conditional_edges(START, lambda state: [Send("each", item) for item in range(9)]).compile()
-    harness = Harness(lambda: graph.invoke({"done": []}), frameworks=True)
+    graph = builder.add_conditional_edges(START, lambda state: [Send("each", item) for item in range(30)]).compile()
+    harness = Harness(lambda: graph.invoke({"done": []}, {"max_concurrency": 1}), frameworks=True)
 
-    assert (len(harness.run()["done"]), len(harness.tools), harness.verdicts) == (9, 9, [])
+    assert (len(harness.run()["done"]), len(harness.tools), harness.verdicts) == (30, 30, [])
 
 
 def test_a_node_that_hangs_is_found_after_tool_timeout():

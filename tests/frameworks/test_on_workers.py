@@ -115,6 +115,20 @@ def test_a_usage_limit_parks_the_work_and_frees_the_slot(fleet, start):
         assert (steps_of(fleet, agent), len(agent.model.requests)) == (["a", "b"], 4)
 
 
+def test_hand_offs_and_subagents_show_in_the_tasks_session(fleet, model):
+    replies = iter([use("", tool="transfer_to_expert"), use("Help.", tool="help", argument="input")])
+    model.script = lambda request: next(replies, Say("all done"))
+    sent = fleet.send("delegates", model.url)
+    assert fleet.result(sent, LONG) == "all done"
+    [session_id] = fleet.ended(sent).session_ids
+    session = until(lambda: (found := fleet.client.session(session_id)).ended_at and found, "its session to end")
+
+    assert {(each.role, each.handoffs, each.tool_call_count) for each in session.agents} == {
+        (None, 1, 1),
+        ("helper", 0, 0),
+    }
+
+
 def test_silence_outside_an_agents_run_is_healthy(fleet, model):
     model.script = lambda request: Say("all done")
     sent = fleet.send("slow_reader", model.url)

@@ -182,6 +182,7 @@ class AgentRun:
     reported: dict[object, None] = field(default_factory=dict)
     """The ids of its latest tool calls."""
     _clocks: Clocks = field(default_factory=Clocks)
+    _following: threading.RLock = field(default_factory=threading.RLock)
     _loop_name: str | None = None
 
     def __post_init__(self) -> None:
@@ -255,19 +256,17 @@ class AgentRun:
     def begin_tool(self, name: str) -> str:
         """Gives the id for `end_tool`. Its input is read only then, which spares the step a second reading."""
         report_id = new_id("call")
-        self.emit(Kind.TOOL_STARTED, tool_name=name, tool_use_id=report_id, call=describe_call(name, None))
+        # The rules tell calls that were made at once by their starts, and heed only a start with some input.
+        call = describe_call(name, None)
+        call["input"] = fingerprint(report_id)
+        self._report_tool(kind=Kind.TOOL_STARTED, tool_name=name, tool_use_id=report_id, call=call)
         return report_id
 
     def end_tool(self, report_id: str, name: str, given: object, result: object, branch: str, *, failed: bool) -> None:
-        """It follows its calls by the supervisor's own rule, so that it knows when to wait for a verdict."""
         fields: dict[str, Any] = tool_ending(name, given, result, failed=failed) | {"tool_use_id": report_id}
-        for part in fields["call"].keys() & {"input", "literal", "gist"}:
+        for part in fields["call"].keys() & {"input", "literal", "gist", "output", "error"}:
             fields["call"][part] = fingerprint(fields["call"][part] + self.subject + branch)
-        with self.agents.lock:
-            now = time.time()
-            self._clocks.count(Event(event_id="", ts=now, **fields), now, 1)
-            self._look_for_loop()
-        self.emit(**fields)
+        self._report_tool(**fields)
 
     @property
     def repeats(self) -> int:
@@ -275,10 +274,22 @@ class AgentRun:
         track = self._clocks.trail.calls
         return track.streak.length if track and track.streak else 0
 
+    def interrupt_tool(self, report_id: str, name: str) -> None:
+        self._report_tool(kind=Kind.TOOL_FAILED, tool_name=name, tool_use_id=report_id, outcome="interrupted")
+
     def compacted(self) -> None:
-        with self.agents.lock:
+        with self._following:
             loops.compacted(self._clocks.trail)
             self.loop, self.waited_in_vain = None, False
+
+    def _report_tool(self, **fields: Any) -> None:
+        """It follows its calls by the supervisor's own rule, so that it knows when to wait for a verdict."""
+        with self._following:
+            now = time.time()
+            self._clocks.count(Event(event_id="", ts=now, **fields), now, 1)
+            if fields["kind"] != Kind.TOOL_STARTED:
+                self._look_for_loop()
+            self.emit(**fields)
 
     def _look_for_loop(self) -> None:
         self.loop = loops.find_loop(self._clocks.trail, self.agents.reporter.policy.poll_allowance)

@@ -10,6 +10,8 @@ from roundsman.frameworks.tool_calls import WITHOUT_ID
 from roundsman.node.task.spans import label
 
 _MOST_CUTS = 64
+_STALE_CALLS = 5
+"""How many to leave out of a loop whose calls vary, and so are no repeats."""
 
 
 def conversation_key(messages: list[Any], dialect: Dialect) -> str:
@@ -30,11 +32,15 @@ def report_results(run: AgentRun, exchange: list[tuple[Called | None, Returned]]
     """Tool calls that passed through no library are known once a request carries their results."""
     if WITHOUT_ID in run.reported:
         return
-    for call, result in exchange:
-        if call is None or call.id in run.reported or (name := label(call.name)) in run.agents.reporter.declared_tools:
-            continue
-        if run.is_new((position, call.id)):
-            run.end_tool(run.begin_tool(name), name, call.arguments, result.output, "", failed=result.failed)
+    declared = run.agents.reporter.declared_tools
+    begun = [
+        (run.begin_tool(name), name, call.arguments, result)
+        for call, result in exchange
+        if call and call.id not in run.reported and (name := label(call.name)) not in declared
+        if run.is_new((position, call.id))
+    ]
+    for report_id, name, arguments, result in begun:
+        run.end_tool(report_id, name, arguments, result.output, "", failed=result.failed)
 
 
 def is_verdict_due(run: AgentRun) -> bool:
@@ -82,7 +88,7 @@ def steer(run: AgentRun, messages: list[Any], dialect: Dialect, *, full: bool) -
     if not (note or asked or full):
         return False
     read = [dialect.read(each) for each in cuts.apply(run.cuts, messages, dialect)]
-    cut = cuts.of_repeats(read, run.repeats, note) if note and read else cuts.of_older_half(read)
+    cut = cuts.of_repeats(read, run.repeats or _STALE_CALLS, note) if note and read else cuts.of_older_half(read)
     if cut:
         run.cuts = [*run.cuts[1 - _MOST_CUTS :], cut]
     run.compacted()

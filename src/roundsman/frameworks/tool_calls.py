@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from roundsman.core.events.records import Kind
 from roundsman.errors import BadInput
 from roundsman.frameworks.adapters import Adapter
 from roundsman.frameworks.conversations import digest
@@ -96,7 +95,7 @@ class ToolRequest:
 
     def _fail(self, error: Exception | None) -> None:
         if error is None:
-            self._run.emit(Kind.TOOL_FAILED, tool_name=self._name, tool_use_id=self._id, outcome="interrupted")
+            self._run.interrupt_tool(self._id, self._name)
             return
         self._end(Outcome(error, failed=True))
         value: dict[str, Any] = {"kind": name_of(type(error)), "args": list(error.args)}

@@ -19,14 +19,14 @@ from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.sidecar.outbox import hand_in
 from roundsman.node.slots import ACTIVE_AT, ACTIVITIES, FENCED_SERIAL, ORDERS, OWNER_SINCE, PASSIVE_AT, PASSIVES, SERIAL
 from roundsman.node.task import reporter
-from roundsman.node.task.attempt_writes import AttemptWrites
-from roundsman.node.task.reporter import Reporter, Superseded, in_process, in_step, is_unwinding
+from roundsman.node.task.reporter import Superseded, in_process, in_step, is_unwinding
+from roundsman.node.task.saving_attempt import SavingAttempt
 from roundsman.node.task.stacks import describe_waited_for
 from roundsman.node.task.task_thread import TaskThread
 from roundsman.node.task.telling import Teller
-from roundsman.store.ledger import claims, saved_calls
+from roundsman.store.ledger import claims
 from roundsman.store.ledger.claims import Delivery, Ending, Leaving, StoredResult
-from roundsman.store.ledger.rows import read_field, read_row, read_verdict
+from roundsman.store.ledger.rows import read_row, read_verdict
 
 _POLL = 0.05
 _LEAST_PARKING = 5.0
@@ -35,10 +35,10 @@ _REGISTER_WAIT = 1.0
 _ORDER_WAIT = 30.0
 
 
-class RunningAttempt(Reporter):
+class RunningAttempt(SavingAttempt):
     def __init__(self, context: NodeContext, delivery: Delivery, policy: Policy, headers: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.delivery, self.policy, self.settings = delivery, policy, context.settings
+        super().__init__(context, delivery)
+        self.policy, self.settings = policy, context.settings
         self.dispatch_id, self.attempt, self.steered = delivery.id, delivery.attempt, not delivery.observed
         self.environment = {ATTEMPT_VARIABLE: marker_of(context.settings, delivery)}
         self.fenced = False
@@ -63,11 +63,7 @@ class RunningAttempt(Reporter):
         self._left = False
         self._presumed = False
         """It has gone ahead with something that the ledger could not be asked about."""
-        self._slot_values: dict[str, bytes] = {}
-        self._writes = AttemptWrites(context, delivery)
         self._teller = Teller(context, delivery, headers, self._started)
-        self._offers: set[object] = set()
-        self._lock = threading.RLock()
 
     def claim(self, *, resent: bool) -> bool:
         """With the ledger away a first attempt goes ahead, and a later one waits."""
@@ -176,7 +172,7 @@ class RunningAttempt(Reporter):
                 self.touch_passively()
             return
         if self._dropped:
-            self._dropped = not self._send(Kind.REPORTS_LOST, {})
+            self._dropped = not self._send(Kind.REPORTS_LOST, {"passive": fields.get("passive", False)})
         self._dropped |= not self._send(kind, fields)
 
     def obey(self, hold: Callable[[], None] | None = None) -> None:
@@ -223,40 +219,6 @@ class RunningAttempt(Reporter):
             self._context.slots.give_up(index)
         self.emit(Kind.STEP_ENDED, step=step)
 
-    def progress(self, name: str, checkpoint: bytes | None) -> None:
-        with self._lock:
-            self.checkpoint, self.compactions = checkpoint or self.checkpoint, 0
-            self._write(self._writes.progress, name, checkpoint)
-
-    def save_checkpoint(self, checkpoint: bytes | None) -> None:
-        with self._lock:
-            if checkpoint or not self._writes.has("checkpoint"):
-                super().save_checkpoint(checkpoint)
-                self._write(self._writes.put, "checkpoint", checkpoint or b"")
-
-    def read_calls(self) -> dict[str, bytes]:
-        return (self._writes.read(saved_calls.read) if self.attempt > 1 or self.delivery.leg else None) or {}
-
-    def change_calls(self, changes: Mapping[str, bytes]) -> None:
-        self._write(self._writes.change_calls, changes)
-
-    def offer_compaction(self, who: object = "task") -> None:
-        with self._lock:
-            if not self._offers:
-                self._write(self._writes.put, "compactable", b"" if who == "task" else b"agent")
-            self._offers.add(who)
-
-    def end_offer(self, who: object) -> None:
-        with self._lock:
-            if self._offers == {who}:
-                self._write(self._writes.put, "uncompactable", b"", "compactable")
-                self.compaction = None
-            self._offers.discard(who)
-
-    @property
-    def offers_compaction(self) -> bool:
-        return bool(self._offers)
-
     def await_compaction_order(self) -> bool:
         def has_come(made: int = self.compactions) -> bool:
             return self.compaction is not None or self.compactions > made
@@ -284,29 +246,12 @@ class RunningAttempt(Reporter):
         suspensions = self._times_suspended
         self._wait_until(max(resets_at, time.time() + _LEAST_PARKING), lambda: self._times_suspended != suspensions)
 
-    def load(self, slot: str) -> bytes | None:
-        if slot in self._slot_values or self.attempt == 1:
-            return self._slot_values.get(slot)
-        return self._writes.read(read_field, self._slot_name(slot))
-
-    def save(self, slot: str, value: bytes) -> None:
-        self._slot_values[slot] = value
-        self._write(self._writes.put, self._slot_name(slot), value)
-
-    def pin(self) -> None:
-        if not self._writes.has("pin"):
-            self._write(self._writes.put, "pin")
-
     def _wait_until(self, moment: float, done: Callable[[], bool]) -> None:
         self.obey()
         while self.steered and not (self._has_ended() or self.fenced or done()) and time.time() < moment:
             self.touch_passively()
             time.sleep(_POLL)
             self.obey()
-
-    def _slot_name(self, slot: str) -> str:
-        """The task's own retry starts afresh: it has chosen to do its work again."""
-        return f"slot:{self.delivery.leg}:{slot}"
 
     def _take_slot(self, step: str | None) -> tuple[int, "slots.Cells[float]"]:
         """A step that can get none counts in the attempt's, which keeps every step alive."""

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from roundsman.node.context import NodeContext
 from roundsman.node.ledger_client import LedgerAway, LedgerFault
+from roundsman.node.task.saved_calls import once_named
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims, saved_calls
 from roundsman.store.ledger.claims import Delivery
@@ -107,12 +108,12 @@ class AttemptWrites:
         answer = saved_calls.save(store, self._delivery, self._calls)
         if answer == "unknown":
             return None
-        if answer != "no_room":
-            self._calls = {}
-        elif not self._warned:
+        # A result of `run.once` that found no room goes with the next call. Any other can be done without.
+        kept = (name for name in self._calls if answer == "no_room" and once_named(name))
+        self._calls = {name: self._calls[name] for name in kept}
+        if answer == "no_room" and not self._warned:
             self._warned = True
             log.warning(
                 "Roundsman's Redis is nearly full, so task %s saves no finished calls for now", self._delivery.id
             )
-        # What found no room goes with the next call.
         return answer != "fenced"

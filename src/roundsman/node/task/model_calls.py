@@ -7,7 +7,8 @@ from contextvars import ContextVar, Token
 
 from roundsman.core.events.records import Kind, Metrics
 from roundsman.errors import BadInput
-from roundsman.node.error_log import logged
+from roundsman.node.error_log import log_error
+from roundsman.node.faults import is_from_signal
 from roundsman.node.task.prices import price
 from roundsman.node.task.spans import Host, Span, label, new_id
 from roundsman.node.task.usage import Usage, read_usage
@@ -55,8 +56,12 @@ class ModelCall(Span["ModelCall"]):
         self.is_open = False
         usage, cost = self._usage(), self.cost_usd
         if usage and cost is None:
-            with logged("price a model call"):
+            try:
                 cost = price(self._name, usage)
+            except Exception as fault:
+                if is_from_signal(fault):
+                    raise
+                log_error("price a model call", fault)
         self._emit(
             Kind.MODEL_ENDED,
             name=self._name,
