@@ -124,7 +124,7 @@ def test_hand_offs_and_subagents_show_in_the_tasks_session(fleet, model):
     session = until(lambda: (found := fleet.client.session(session_id)).ended_at and found, "its session to end")
 
     assert {(each.role, each.handoffs, each.tool_call_count) for each in session.agents} == {
-        (None, 1, 1),
+        (None, 1, 2),
         ("helper", 0, 0),
     }
 

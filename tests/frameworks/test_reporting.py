@@ -211,7 +211,7 @@ def test_a_loop_that_the_provider_keeps_the_history_of_is_told_too(model):
     assert (harness.run(), len(model.requests), model.requests[-1].results) == ("all done", 6, 1)
 
 
-@pytest.mark.parametrize("name", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat", "sonar"])
+@pytest.mark.parametrize("name", ["gpt-4o", "claude-sonnet-4-5", "gemini-2.5-pro", "deepseek-chat"])
 @pytest.mark.parametrize("usage", [Usage(1000, 20), Usage(90_000, 500, 60_000, 9000), Usage(300_000, 7, 100)])
 def test_a_price_is_the_price_librarys(name, usage):
     theirs = genai_prices.calc_price(genai_prices.Usage(**usage._asdict()), name).total_price

@@ -88,7 +88,8 @@ def steer(run: AgentRun, messages: list[Any], dialect: Dialect, *, full: bool) -
     if not (note or asked or full):
         return False
     read = [dialect.read(each) for each in cuts.apply(run.cuts, messages, dialect)]
-    cut = cuts.of_repeats(read, run.repeats or _STALE_CALLS, note) if note and read else cuts.of_older_half(read)
+    repeats = run.repeats or (_STALE_CALLS if run.loop else 0)
+    cut = cuts.of_repeats(read, repeats, note) if note and read else cuts.of_older_half(read)
     if cut:
         run.cuts = [*run.cuts[1 - _MOST_CUTS :], cut]
     run.compacted()
