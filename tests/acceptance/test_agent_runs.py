@@ -107,7 +107,7 @@ def test_a_denied_permission_and_a_logged_out_cli_need_a_person(fleet, cli, run)
     view = fleet.ended(logged_out, "failed")
     assert "not logged in" in view.needs_person
     assert "not logged in" in fleet.site.command("logs", logged_out).stdout
-    until(lambda: fleet.client.session(view.session_ids[0]).lane == "failed", "its session to end")
+    until(lambda: fleet.client.session(view.session_ids[0]).ended_at, "its session to end")
 
 
 def test_each_run_has_its_own_worktree_and_only_an_untouched_one_is_removed(fleet, cli, run, name):

@@ -102,9 +102,9 @@ def test_what_is_dismissed_or_acknowledged_keeps_its_record_and_comes_back(own_f
 def test_the_report_is_sent_on_its_schedule_and_leaves_nothing_out(own_fleet):
     with Webhook() as hook:
         fleet = started(own_fleet, f'{QUICK}[notices]\nwebhooks = ["{hook.url}"]\nreport = "2s"\n')
-        until(lambda: hook.notices, "a first report")
+        until(lambda: hook.received, "a first report")
         fail_many(fleet, 1)
 
-        [told] = until(lambda: [each for each in hook.notices if "ConnectionError" in each["message"]])
+        [told] = until(lambda: [each for each in hook.received if "ConnectionError" in each["message"]])
 
     assert (told["kind"], "1 failed" in told["title"]) == ("report", True)

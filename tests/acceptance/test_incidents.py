@@ -60,7 +60,7 @@ def test_a_compaction_and_a_lost_attempt_are_told_and_an_operators_cancel_is_no_
     fleet.result(looping), fleet.result(lost), fleet.noted("started", cancelled)
     fleet.client.cancel(cancelled.id)
 
-    until(lambda: f"[{cancelled.id}], attempt 1: operator, cancel" in node.output(), "the cancel in the log")
+    until(lambda: f"[{cancelled.id}], attempt 1: cancelled, cancel" in node.output(), "the cancel in the log")
     assert f"[{looping.id}], attempt 1: loop, compact_and_resume" in node.output()
     assert node.output().count(f"[{lost.id}], attempt 1: lost, requeue") == 1
     assert {each["tags"]["roundsman.reason"] for each in events(fleet) if "message" in each} == {"loop", "lost"}

@@ -57,6 +57,7 @@ def test_detached_work_waits_for_a_node_and_its_answer_is_kept(fleet, cli, reque
         "session_id": None,
         "usage": {"input_tokens": 0, "cached_input_tokens": 0, "output_tokens": 10},
         "cost_usd": 0.25,
+        "unfinished": [],
     }
 
 

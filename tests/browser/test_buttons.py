@@ -5,44 +5,6 @@ from playwright.sync_api import expect
 
 from roundsman import DispatchFailed
 from roundsman.store.log.listening import listening
-from tests.support.dashboard import running
-from tests.support.fleet import Fleet, Site
-from tests.support.servers import RedisServer
-
-
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    redis = RedisServer(folder).start()
-    site = Site(folder, redis)
-    fleet = Fleet(site, folder)
-    try:
-        site.up()
-        fleet.node(slots=3)
-        yield fleet
-    finally:
-        fleet.close()
-        site.close()
-        redis.kill()
-
-
-@pytest.fixture(scope="module")
-def url(fleet):
-    with running("--config", str(fleet.site.config)) as (site, _):
-        yield site.url
-
-
-@pytest.fixture
-def opened(page, fleet, url):
-    """Sends a task, and opens its page once it runs."""
-
-    def send(name):
-        sent = fleet.send(name)
-        fleet.seen(sent, lambda view: view.started_at)
-        page.goto(f"{url}#/dispatch?id={sent.id}")
-        return sent
-
-    return send
 
 
 def press(page, *names):

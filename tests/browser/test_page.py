@@ -50,7 +50,7 @@ def test_the_first_screen_says_what_is_stuck_why_what_was_done_and_what_is_left(
         "Mend the cause",
     ):
         expect(page.locator(".concerns").get_by_text(said)).to_be_in_viewport(ratio=1)
-    expect(page.locator(".handled li")).to_have_count(2)
+    expect(page.locator("section", has_text="Handled for you").locator(".handled li")).to_have_count(2)
 
 
 def test_a_dispatch_shows_attempts_evidence_subagents_and_lineage(page, night):
@@ -113,7 +113,7 @@ def test_news_arrives_by_itself_and_leaves_the_focus_on_the_same_dispatch(page, 
     page.goto(site.url)
     expect(page.locator("h1")).to_have_text("Nothing needs you")
     tell(failed_for_good("first", "one"))
-    button(page, "Requeue").focus()
+    button(page, "Dismiss").focus()
     tell(failed_for_good("second", "two"))
     expect(page.locator("h1")).to_have_text("2 things need you")
     page.keyboard.press("Enter")
@@ -133,7 +133,7 @@ def test_agents_text_stays_text(page, store, site, tell):
         expect(page.locator("main")).to_contain_text(MARKUP)
         assert page.locator("main img, main b").count() == 0
     expect(page.locator(".timeline .evidence")).to_have_text(f"{MARKUP}\ufffd[2J\ufffdgnp.exe")
-    button(page, "Requeue").click()
+    button(page, "Dismiss").click()
     expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
     assert page.evaluate("window.ran") is None
 
@@ -157,9 +157,49 @@ def test_the_token_is_asked_for_once(page, store):
         page.get_by_label("token").fill("a-guess")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_have_text("That token was refused.")
+        page.get_by_label("token").fill("another")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("refused too")
         page.get_by_label("token").fill("the-secret")
         page.keyboard.press("Enter")
         expect(page.locator("h1")).to_have_text("No nodes")
         page.reload()
         button(page, "Sign out").click()
         expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_the_list_behaves_as_a_list_should(page, site, tell):
+    long = "billing." + "very_long_name_" * 20
+    tell(*(failed_for_good(f"d{number:02}", long if number == 44 else "sync") for number in range(45)))
+    rows = page.locator(".lanes td.name")
+    page.goto(f"{site.url}#/?state=failed")
+
+    expect(rows.first).to_be_in_viewport()
+    expect(page.get_by_role("columnheader", name="Since (UTC)")).to_be_visible()
+    expect(rows.first.get_by_text("d44")).to_be_in_viewport(ratio=1)
+    rows.last.scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    rows.last.get_by_role("link").click()
+    button(page, "Dismiss").click()
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    expect(page.get_by_label("Filter by state")).to_have_value("failed")
+    page.wait_for_function("place => Math.abs(scrollY - place) < 2", arg=place)
+
+    page.goto(f"{site.url}#/?lane=queued&node=gone")
+    page.get_by_role("button", name="Queued 0").click()
+    page.get_by_role("button", name="Node gone").click()
+    expect(rows).to_have_count(45)
+
+
+def test_a_long_chain_says_that_it_is_cut_and_all_children_can_be_opened(page, site, tell):
+    chain = [Story(f"step{number}").start(parent=Parent(dispatch_id=f"step{number - 1}")) for number in range(1, 14)]
+    children = [Story(f"child{number:03}").start(parent=Parent(dispatch_id="step13")) for number in range(130)]
+    tell(Story("step0").start(), *chain, *children)
+
+    page.goto(f"{site.url}#/dispatch?id=step13")
+
+    expect(page.locator(".lineage")).to_contain_text("Earlier steps, up to")
+    button(page, "Next").click()
+    page.get_by_role("link", name="child129").click()
+    expect(page).to_have_url(re.compile("child129"))

@@ -50,7 +50,8 @@ class TestBeat:
     def tick(self, context, monkeypatch):
         """Gives the jobs that one round sends, and the moments until which it then sleeps."""
 
-        def tick(probes, checks, next_at):
+        def tick(probes, checks, next_at, *, show_rounds=True):
+            monkeypatch.setattr(context.settings(), "show_rounds", show_rounds)
             sent, slept = [], []
             taken = {"probe": [f"p{n}" for n in range(probes)], "check": [f"c{n}" for n in range(checks)]}
             monkeypatch.setattr(scheduler, "context_of", lambda _app: context)
@@ -65,6 +66,10 @@ class TestBeat:
 
     def test_checks_go_before_probes(self, tick):
         assert tick(10, 10, self.NOW + 5) == (["check_batch", "probe_batch"], [self.NOW + 5])
+
+    def test_a_few_are_sent_as_tasks_that_flower_shows_unless_that_is_off(self, tick):
+        assert tick(1, 1, self.NOW + 5)[0] == ["check", "probe"]
+        assert tick(1, 1, self.NOW + 5, show_rounds=False)[0] == ["check_batch", "probe_batch"]
 
     def test_full_batches_of_probes_are_spread_out(self, tick):
         assert tick(BATCH, 0, self.NOW) == (["probe_batch"], [self.NOW + BETWEEN_PROBES])

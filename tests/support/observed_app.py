@@ -33,7 +33,7 @@ class SpansToNotes(SpanExporter):
 
 
 def set_up(**_):
-    sentry_sdk.init(transport=SentryToNotes, integrations=[CeleryIntegration()], auto_enabling_integrations=False)
+    sentry_sdk.init(transport=SentryToNotes(), integrations=[CeleryIntegration()], auto_enabling_integrations=False)
     provider = TracerProvider()
     # A pool process holds its spans until it is flushed.
     delay = 50 if os.getpid() == MAIN else 600_000

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from typing import Self
+from typing import Self, get_args
 
-from roundsman.core.events.records import Record, Verdict
+from roundsman.core.events.records import Reason, Record, Verdict
 from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
 from roundsman.store.ledger.claims import Delivery
 from roundsman.store.ledger.rows import Row, read_verdict
@@ -29,8 +29,10 @@ class Incident(Record):
             return None
         recovery, verdict = row.last_stop.recovery, read_verdict(row.last_verdict)
         reason = recovery.reason or BY_OPERATOR
-        found = f"{verdict.summary}. " if verdict and verdict.reason == reason else ""
-        said = recovery.detail if not found or found[:-2] in recovery.detail else found + recovery.detail
+        if (reason, recovery.action, stack) == ("lost", "requeue", None):
+            return None  # Its whole node may be gone, so the next attempt tells of a lost one.
+        found = verdict.summary if verdict and verdict.reason == reason else ""
+        said = recovery.detail if found in recovery.detail else f"{found}; {recovery.detail}"
         return cls._of(delivery, delivery.attempt, reason, recovery.action, said, started, stack)
 
     @classmethod
@@ -55,7 +57,7 @@ class Incident(Record):
     @property
     def is_a_fault(self) -> bool:
         """What an operator does, and a wait for a usage limit, are nothing to report as an error."""
-        return self.reason not in (BY_OPERATOR, "usage_limit")
+        return self.reason in get_args(Reason) and self.reason != "usage_limit"
 
     def __str__(self) -> str:
         return f"Task {self.task}[{self.task_id}], attempt {self.attempt}: {self.reason}, {self.action}: {self.summary}"

@@ -119,8 +119,8 @@ def _instant(schedule: Schedule, wall: datetime) -> float:
 
 def _beat_keeps(schedule: Schedule, wall: datetime) -> bool:
     """Beat looks for each slot from the wall time of its last run, so a run that the clocks moved on passes some by."""
-    slot = wall - 2 * _A_CHANGE
-    if _instant(schedule, wall) - _instant(schedule, slot) >= (wall - slot).total_seconds():
+    slot, after = wall - 2 * _A_CHANGE, wall + _A_CHANGE
+    if _instant(schedule, after) - _instant(schedule, slot) >= (after - slot).total_seconds():
         return True
     while (slot := next(_on_the_wall(schedule, slot))) < wall:
         slot = datetime.fromtimestamp(_instant(schedule, slot), schedule.zone).replace(tzinfo=None)

@@ -8,7 +8,7 @@ local reducers, listening, gaps = prefix .. 'reducers', prefix .. 'listening', p
 
 -- A full Redis refuses a script's first write if that could take memory, and none after one that could not. Producers
 -- are being refused too, so there is no pulse; but the shards need an owner, whose trimming may make room.
-local full = type(redis.pcall('HSETNX', listening, 'epoch', group)) ~= 'number'
+local full = type(redis.pcall('HSETNX', listening, 'epoch', group .. ' ' .. stamp(now))) ~= 'number'
 redis.call('ZREMRANGEBYSCORE', reducers, '-inf', stamp(now))
 redis.call('ZADD', reducers, stamp(now + lease), name)
 
