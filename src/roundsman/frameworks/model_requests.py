@@ -146,12 +146,15 @@ class ModelRequest:
         return reply
 
     def _catch_up(self) -> None:
-        exchange = self.exchange()
+        # Where its library has shown a tool call since the last request, there is no need to look for any.
+        exchange = [] if self.run and self.run.has_called else self.exchange()
         if self.run is None and exchange:
             self.run = steering.conversation(self.agents, self.conversation_key())
         if run := self.run:
             steering.report_results(run, exchange, len(self.messages))
-            run.subject = digest(first_prompt(self.messages, self.dialect)) if run.is_timed else ""
+            if run.is_timed and (prompt := first_prompt(self.messages, self.dialect)) != run.prompt:
+                run.prompt, run.subject = prompt, digest(prompt)
+            run.has_called = False
             failures, run.failures = run.failures, []
             for scope, *failure in failures:
                 scope.save(*failure)  # type: ignore[arg-type]

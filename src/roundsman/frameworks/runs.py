@@ -166,8 +166,10 @@ class AgentRun:
     is_open: bool = True
     is_timed: bool = False
     """Its library tells of its start and its end, so a silence between them is the agent's."""
+    has_called: bool = False
+    prompt: object = None
     subject: str = ""
-    """Of its latest request. A graph may hold one conversation after another, which repeat nothing."""
+    """The first prompt of its latest request, and its digest. One conversation repeats nothing of another."""
     loop: loops.Loop | None = None
     waited_in_vain: bool = False
     """The supervisor did not act on the present loop."""

@@ -32,6 +32,7 @@ class ToolRequest:
         self._digest = digest("tool", name, arguments, call_id) if scope.run.record else ""
         self._inner: list[str] = []
         self._run.is_new(call_id or WITHOUT_ID)
+        self._run.has_called = True
 
     def outcome(self, result: Any) -> Outcome:
         return Outcome(result)
