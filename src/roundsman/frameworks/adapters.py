@@ -95,9 +95,9 @@ def _durable_class(kind: Any) -> Any:
     return type(kind)(kind.__name__, (kind,), {_DURABLE: True, "__slots__": (), "__module__": kind.__module__})
 
 
-OPENAI = Adapter("openai", ">=1.66,<4", "openai", "clients")
+OPENAI = Adapter("openai", ">=1.109,<4", "openai", "clients")
 ANTHROPIC = Adapter("anthropic", ">=0.49,<3", "anthropic", "clients")
-LANGCHAIN = Adapter("langchain-core", ">=1,<2", "langchain_core.language_models.chat_models", "langchain")
+LANGCHAIN = Adapter("langchain-core", ">=1.1,<2", "langchain_core.language_models.chat_models", "langchain")
 LANGGRAPH = Adapter("langgraph", ">=1,<2", "langgraph.pregel", "langgraph")
 PYDANTIC_AI = Adapter("pydantic-ai-slim", ">=2.85,<3", "pydantic_ai", "pydantic_ai")
 OPENAI_AGENTS = Adapter("openai-agents", ">=0.30,<1", "agents", "openai_agents", proof="agents.run_config")
