@@ -106,6 +106,7 @@ def test_a_denied_permission_and_a_logged_out_cli_need_a_person(fleet, cli, run)
     assert "permission denied: Output redirection" in fleet.site.command("logs", denied["dispatch_id"]).stdout
     view = fleet.ended(logged_out, "failed")
     assert "not logged in" in view.needs_person
+    assert ".py:" not in view.needs_person
     assert "not logged in" in fleet.site.command("logs", logged_out).stdout
     until(lambda: fleet.client.session(view.session_ids[0]).ended_at, "its session to end")
 

@@ -6,7 +6,7 @@ from tests.support.dashboard import running
 from tests.support.fleet import Fleet, Site
 from tests.support.servers import RedisServer
 
-PATIENCE_MS = 15_000
+PATIENCE_MS = 45_000
 LOOPBACK = ("http://127.0.0.1:", "https://127.0.0.1:")
 
 

@@ -76,7 +76,8 @@ def _of_an_ending(dispatch: Dispatch) -> str | None:
         return None
     done = [each for each in dispatch.recoveries if each.recovery.done]
     if ours := [each.recovery for each in done if each.attempt == attempt.number and each.recovery.action == "fail"]:
-        return f"failed for good: {ours[-1].detail}"
+        said = ours[-1].detail.removeprefix(f"{dispatch.task} ")
+        return said if said.startswith("failed for good") else f"failed for good: {said}"
     if any((each.recovery.action, each.recovery.reason) == ("requeue", BY_OPERATOR) for each in done):
         return f"failed again after a requeue: {attempt.detail}"
     return f"failed: {attempt.detail}" if (attempt.detail or "").startswith(_NOT_OF_THE_TASKS_MAKING) else None

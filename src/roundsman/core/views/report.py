@@ -8,6 +8,7 @@ from typing import NamedTuple
 from roundsman.core.health.own_runs import UNNAMED
 from roundsman.core.health.tallies import Tally
 from roundsman.core.rules.attention import cause_of, needs_person, reason_of
+from roundsman.core.rules.requeue_or_fail import BY_OPERATOR
 from roundsman.core.state.dispatches import Dispatch
 from roundsman.core.state.history import Summary
 from roundsman.core.state.lifecycle import TERMINAL
@@ -160,7 +161,7 @@ def lines(report: NightReport) -> Iterator[Line]:
         heading = f"Failed: {report.totals.failed:,}" + (f" ({aside})" if aside else "")
         yield from _section(heading, list(map(describe_group, rest)), 5, "--json has all")
     if report.recovered:
-        entries = [f"{each.count:,} of {each.task or UNNAMED}, from {each.reason}" for each in report.recovered]
+        entries = list(map(_describe_recovered, report.recovered))
         yield from _section(
             f"Recovered: {sum(each.count for each in report.recovered):,}", entries, 3, "--json has all"
         )
@@ -181,13 +182,18 @@ def describe_group(group: Group) -> str:
 
 def group_detail(group: Group) -> str:
     """Without the task and the reason, with which the message for its waiters begins."""
-    _, by_us, rest = (group.detail or group.state).rpartition(" failed for good (")
+    _, by_us, rest = (group.detail or group.state).rpartition("failed for good (")
     return rest.partition("): ")[2] if by_us else rest.removeprefix(f"{group.reason}: ")
 
 
 def describe_totals(totals: TaskTotals) -> str:
     counts = [f"{count:,} {name}" for name in (*_OUTCOMES, "live") if (count := getattr(totals, name))]
     return ", ".join(counts + ([] if totals.cost_usd is None else [f"${totals.cost_usd:,.2f}"]))
+
+
+def _describe_recovered(group: Group) -> str:
+    how = "requeued by an operator" if group.reason == BY_OPERATOR else f"from {group.reason}"
+    return f"{group.count:,} of {group.task or UNNAMED}, {how}"
 
 
 def _section(heading: str, entries: Sequence[str], most: int, where: str) -> Iterator[Line]:

@@ -4,6 +4,8 @@ import sysconfig
 import traceback
 from pathlib import Path
 
+import celery
+
 from roundsman.core.events.redaction import redact
 from roundsman.errors import AgentError
 
@@ -11,7 +13,7 @@ LONGEST_MESSAGE = 160
 _READ = 4000
 """Characters. A secret must be seen whole to be known for one."""
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_OURS = str(Path(__file__).parents[2])
+_AROUND_A_TASK = (str(Path(__file__).parents[2]), str(Path(celery.__file__).with_name("app")))
 
 
 def describe(error: object) -> str:
@@ -41,7 +43,7 @@ def _one_line(value: object) -> str:
 def _place(error: object) -> str:
     """The innermost line of the user's own code; failing that, the innermost of all."""
     frames = [(each.f_code, line) for each, line in traceback.walk_tb(getattr(error, "__traceback__", None))]
-    frames = [each for each in frames if not each[0].co_filename.startswith(_OURS)]
+    frames = [each for each in frames if not each[0].co_filename.startswith(_AROUND_A_TASK)]
     own = [each for each in frames if not each[0].co_filename.startswith((*_INSTALLED, "<"))]
     if not frames:
         return ""
