@@ -17,7 +17,7 @@ from roundsman.core.rules.screens.layout import (
     upwards,
 )
 from roundsman.core.rules.screens.menus import TITLE, has_keys
-from roundsman.core.rules.screens.rows import Row
+from roundsman.core.rules.screens.rows import Row, words_of
 from roundsman.core.rules.screens.rules import Rules
 
 _MENU_REACH = 40
@@ -103,11 +103,11 @@ def _is_footer(rows: list[Row], box: Box, choices: list[int], rules: Rules) -> b
         return True
     # A field can be left, and its dialog has said what it wants in it.
     lead = [row for row in rows[max(0, box.top - 4) : box.top] if row.text]
-    is_asked = _SEARCH.match(rows[box.top + box.ruled].body) or any(
-        row.framed or rules.find("asking", row.text) or rules.state("title", row.body) for row in lead
-    )
-    can_be_left = any(_WAY_OUT.search(row.text) for row in below)
-    return not (can_be_left and (is_asked or not is_ruled_prompt)) and len(between) < 3
+    is_named = rows[choices[0]].framed or _SEARCH.match(rows[box.top + box.ruled].body)
+    is_asked = is_named or any(rules.find("asking", row.text) or rules.state("title", row.body) for row in lead)
+    way_out = _WAY_OUT.search(words_of(below))
+    is_field = way_out and (is_asked or not (box.ruled or way_out[0].endswith("interrupt")))
+    return not is_field and len(between) < 3
 
 
 def _wizard(rows: list[Row]) -> Dialog | None:

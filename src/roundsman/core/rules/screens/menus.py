@@ -53,20 +53,21 @@ def choices_without_cursor(rows: list[Row], rules: Rules) -> list[int]:
     if last is None:
         return []
     choices = _list_ending_at(rows, last, rules)
-    if len(choices) < 2 or is_quoted(rows, choices[0]):
+    if len(choices) < 2:
         return []
-    lead, below = rows[max(0, choices[0] - _LEAD) : choices[0]], rows[last + 1 :]
-    if any(row.mark in REPLY_MARKS and not row.framed for row in lead[-1:]):
-        return []
-    # More words at the list's own margin make it a part of some prose.
-    if any(row.text and row.indent <= rows[last].indent and not _is_help(row, rules) for row in below):
-        return []
-    asked = any(rules.find("asking", row.text) for row in [*lead, *below] if row.text)
-    worked_by_keys = any(row.text and row.indent <= rows[last].indent + 1 and _is_help(row, rules) for row in below)
-    is_radio = any(rows[at].mark.startswith("(") for at in choices)
+    lead, below = rows[max(0, choices[0] - _LEAD) : choices[0]], [row for row in rows[last + 1 :] if row.text]
+    if is_quoted(rows, choices[0]) or any(row.mark in REPLY_MARKS and not row.framed for row in lead[-1:]):
+        # A dialog that is indented may only seem to hang under the last reply.
+        return choices if has_keys(below, rules) and has_answers(rows, choices, rules) else []
+    margin = [row for row in below if row.indent <= rows[last].indent]
+    helps = [row for row in margin if _is_help(row, rules)]
+    if len(helps) < len(margin) and not (helps and (rows[last].framed or has_keys(below, rules))):
+        return []  # More words at the list's own margin make it a part of some prose.
+    asked = _is_asked_for(rows, choices[0], rules) or any(rules.find("asking", row.text) for row in [*lead, *helps])
     if _kind_of_label(rows[last], rules) == "answer":
         return choices if asked else []
-    return choices if asked or worked_by_keys or is_radio or has_answers(rows, choices, rules) else []
+    is_radio = any(rows[at].mark.startswith("(") for at in choices)
+    return choices if asked or helps or is_radio or has_answers(rows, choices, rules) else []
 
 
 def looks_like_choice(rows: list[Row], choices: list[int], rules: Rules) -> bool:
