@@ -13,9 +13,9 @@ from kombu.message import Message
 
 from roundsman.node import channel, faults
 from roundsman.node.consumer.admission import Admission
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.consumer.requests import FencedRequest
 from roundsman.node.context import NodeContext
+from roundsman.node.policies import TaskPolicies
 from roundsman.node.task.claim import CLAIM_KEY
 from roundsman.store.ledger.messages import HEADER
 from roundsman.store.nodes.heartbeats import Node
@@ -60,7 +60,7 @@ def worker(store, tmp_path, monkeypatch):
     app = Celery(set_as_current=False)
     task = app.task(name="t", shared=False)(json.dumps)
     near, far = channel.pair()
-    context = NodeContext(store.settings, tmp_path, channel.Channel(near), one_at_a_time=True)
+    context = NodeContext(store.settings, tmp_path, channel.Channel(near), pool="solo")
     node = Node(token="n", name="n", host="h", pool="solo", broker="")
     seams = []
     monkeypatch.setattr(faults, "record", lambda seam, error: seams.append(seam))

@@ -20,6 +20,7 @@ import msgspec
 
 from roundsman.core.events.records import Event
 from roundsman.node.error_log import log_error
+from roundsman.node.incidents import Incident
 from roundsman.node.slots import SlotContents
 from roundsman.store.ledger.claims import Delivery, Ending, Leaving
 from roundsman.store.nodes.heartbeats import Node
@@ -67,6 +68,13 @@ class Slotless(Message):
     running: bool
 
 
+class Waiting(Message):
+    """An attempt has begun to wait for results, having sent tasks to these queues. With none, it waits no more."""
+
+    token: str
+    queues: list[str]
+
+
 class Status(Message):
     node: Node
 
@@ -97,6 +105,13 @@ class Interrupt(Message):
     token: str
 
 
+class Stopped(Message):
+    """To the worker: the supervisor has ended this attempt, for the log and the app's other tools."""
+
+    token: str
+    incident: Incident
+
+
 class HeartbeatReply(Message):
     """To the worker: what the last heartbeat brought back."""
 
@@ -112,8 +127,8 @@ class Log(Message):
     text: str
 
 
-ToSidecar = Report | DeliveryEnded | Unclaimed | Slotless | Status | WorkerEnding
-AnyMessage = ToSidecar | Started | Release | Register | Interrupt | HeartbeatReply | Log
+ToSidecar = Report | DeliveryEnded | Unclaimed | Slotless | Waiting | Status | WorkerEnding
+AnyMessage = ToSidecar | Started | Release | Register | Interrupt | Stopped | HeartbeatReply | Log
 _decode = msgspec.msgpack.Decoder(AnyMessage).decode
 
 

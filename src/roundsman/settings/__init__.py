@@ -40,6 +40,7 @@ class Retention(Section):
     max_history: Count = 1_000_000
     max_memory: Size = "auto"
     """In bytes, for all that is kept of ended work."""
+    transcripts: Duration = 7 * 24 * HOUR
 
 
 class Notices(Section):
@@ -48,6 +49,10 @@ class Notices(Section):
     resolved: bool = False
     """Also say when an alarm is cleared."""
     retry_for: Duration = 24 * HOUR
+    report: str | None = None
+    """When the report is sent: a cron line, or an interval."""
+    timezone: str = "UTC"
+    """Of that cron line."""
 
 
 class Orca(Section):
@@ -66,6 +71,12 @@ class Settings(Section):
     stale_after: Duration = 900.0
     lateness: Duration = 900.0
     screen_rules: list[str] = []
+    show_rounds: bool = True
+    """Whether Flower is told of some routine probes and checks."""
+    transcripts: bool = True
+    """Whether a node keeps what its agents say and do."""
+    state_folder: str | None = None
+    """Where a node keeps transcripts and worktrees."""
     celery: dict[str, Any] = {}
     defaults: Annotated[Options, "options"] = {}
     tasks: dict[str, Options] = {}

@@ -22,6 +22,15 @@ class Kind:
     TOOL_STARTED = "tool.started"
     TOOL_COMPLETED = "tool.completed"
     TOOL_FAILED = "tool.failed"
+    MODEL_STARTED = "model.started"
+    """A call to the model `name`, which may be silent for `timeout`. Said again, it shows that the call is alive."""
+    MODEL_ENDED = "model.ended"
+    """With its tokens and cost. With no `outcome`, the task has only stopped reading its stream, and may go on."""
+    AGENT_STARTED = "agent.started"
+    """An agent library works on `agent_run`, until `AGENT_STOPPED`."""
+    AGENT_PAUSED = "agent.paused"
+    """The library has handed control back to the task's own code."""
+    AGENT_STOPPED = "agent.stopped"
     WAIT_STARTED = "wait.started"
     """A declared wait named `name`, under a ceiling of `timeout`. `tool_use_id` pairs it with its end."""
     WAIT_ENDED = "wait.ended"
@@ -43,7 +52,18 @@ class Kind:
     RECORDED = "output.recorded"
     """`outputs` and `memories`, for the health report."""
 
+    HELD = "suspension.held"
+    """A task that was asked to suspend has come to a call of `run`, and waits there."""
+    NAMED = "run.named"
+    """A person calls the dispatch `name`."""
+    ASKED = "run.asked"
+    """An agent's run ends needing a person. `status` is `question` or `permission`, and `detail` an excerpt."""
+
     # Only the supervisor writes these.
+    LEG_ENDED = "leg.ended"
+    """`detail` is why the task went back to its queue, such as the cause of its own retry."""
+    REFILLED = "budget.refilled"
+    """It has `count` requeues back."""
     PROBE = "probe.changed"
     VERDICT = "check.verdict"
     RECOVERY = "recovery"
@@ -94,7 +114,7 @@ class Probe(Record):
     status: ProbeStatus
     handle: str | None = None
     stall_reason: str | None = None
-    """For a stall, the screen's state. For unknown, why."""
+    """For a stall, the screen's state. For unknown or not started, why."""
     heartbeat_at: float | None = None
     evidence: str | None = None
     screen: str | None = None
@@ -104,6 +124,11 @@ class Probe(Record):
     """A node's own heartbeat is overdue. That alone, of all that is unknown, can become `lost`."""
     passed_over: bool = False
     """The dispatch waits for a slot although a node that serves its queue has one free."""
+    waits_since: float | None = None
+    queue_timeout: float | None = None
+    """From when that counts, and how long it is, if the sending of its message is on record."""
+    time_limit: float | None = None
+    """Celery's hard limit, if its node is blocked and so cannot enforce it."""
 
 
 class Verdict(Record):
@@ -161,6 +186,8 @@ class Event(Record, kw_only=True):
     attempt: int = 1
     session_id: str | None = None
     step: str | None = None
+    agent_run: str | None = None
+    """The run of an agent library that it belongs to. Each has its own open calls, and is searched for loops alone."""
 
     source: str = "observed"
     attribution: str | None = None
@@ -195,6 +222,8 @@ class Event(Record, kw_only=True):
     account: str | None = None
     outputs: int | None = None
     memories: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
     ledger: bool = False
     """Written by the ledger, whose word stands against any other."""
@@ -204,6 +233,8 @@ class Event(Record, kw_only=True):
     policy: Declared | None = None
     not_before: float | None = None
     """A queued or parked attempt is not expected to start sooner."""
+    chord_body: str | None = None
+    """The task id of the body of the chord that it is in."""
 
     probe: Probe | None = None
     verdict: Verdict | None = None

@@ -12,6 +12,9 @@ from roundsman.core.state.lifecycle import TERMINAL, State
 
 MOST_STEPS = 64
 """Steps past this many share the attempt's own clocks."""
+MOST_LEGS = 20
+MOST_AGENT_RUNS = 64
+"""Past this many, the oldest is forgotten, and so not judged."""
 COMPACTION = "compaction"
 _NO_ID = "no id: "
 
@@ -24,6 +27,14 @@ class Said(Record):
     status: str | None = None
     resets_at: float | None = None
     account: str | None = None
+
+
+class Leg(Record):
+    """A run of the body after which the task went back to its queue."""
+
+    started_at: float
+    ended_at: float
+    cause: str | None = None
 
 
 class Attempt(Record):
@@ -39,6 +50,16 @@ class Attempt(Record):
     node: str | None = None
     by_ledger: bool = False
     """The ledger set the present state."""
+    legs: list[Leg] = []
+    """The latest of those that have ended so. The next two count them all."""
+    leg_count: int = 0
+    legs_ran: float = 0.0
+    restarted_at: float | None = None
+    """When the leg after those began, if it has."""
+    held: bool = False
+    """It has obeyed its suspension."""
+    asked: Said | None = None
+    dismissed: bool = False
 
     entered_at: float = 0.0
     """As `since`, by the clock that measures silence; so are the times below."""
@@ -51,6 +72,7 @@ class Attempt(Record):
     progress_count: int = 0
     clocks: Clocks = field(default_factory=Clocks)
     steps: dict[str, Clocks] = {}
+    agent_runs: dict[str, Clocks] = {}
     stepless_at: float = 0.0
     """The last report that named no step while some were open. It may have come from a thread of any of them."""
     probe: Probe | None = None
@@ -60,13 +82,32 @@ class Attempt(Record):
 
     compacting_for: Reason | None = None
     """We asked for a compaction on this verdict, and have no proof of one yet."""
+    asked_to_compact_at: float = 0.0
     compaction_failure: str | None = None
     compactions: int = 0
     """Those that we asked for, since the last progress."""
 
+    @property
+    def leg_started_at(self) -> float | None:
+        return self.restarted_at if self.legs else self.started_at
+
+    def ran_for(self, now: float) -> float | None:
+        """Without its waits between legs. None if it has not started, or its times contradict each other."""
+        if self.leg_started_at is None:
+            return self.legs_ran if self.legs else None
+        # An exported time keeps only its microseconds, and must give the same span.
+        last = round(now if self.ended_at is None else self.ended_at, 6) - round(self.leg_started_at, 6)
+        return round(self.legs_ran + last, 3) if round(last, 3) >= 0 else None
+
+    @property
+    def all_clocks(self) -> tuple[Clocks, ...]:
+        return self.clocks, *self.steps.values(), *self.agent_runs.values()
+
 
 def enter(attempt: Attempt, state: State, event: Event) -> None:
     at, was = event.heard_at, attempt.state
+    if state in TERMINAL or state == "queued":
+        attempt.agent_runs = {}
     if state in TERMINAL:
         verb = event.kind.removeprefix("dispatch.")
         attempt.outcome = event.outcome or ("timeout" if verb in lifecycle.TIMEOUT_NAMES else None)
@@ -74,6 +115,7 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
         attempt.clocks, attempt.steps, attempt.prompt, attempt.limit = Clocks(), {}, None, None
     elif state == "queued" or (state == "suspended" and was == "queued"):
         # The task's own retry comes back here, and has promised nothing yet.
+        _end_leg(attempt, event.ts)
         attempt.queued_at, attempt.ended_at, attempt.outcome = attempt.queued_at or event.ts, None, None
         attempt.clocks, attempt.steps, attempt.reported, attempt.probe = Clocks(), {}, False, None
         attempt.context_full = attempt.compacting_for = attempt.compaction_failure = None
@@ -82,7 +124,15 @@ def enter(attempt: Attempt, state: State, event: Event) -> None:
         _work(attempt, state, event)
     attempt.not_before, attempt.by_ledger = event.not_before, event.ledger
     if state != was:
+        attempt.held &= was != "suspended"
         attempt.state, attempt.since, attempt.entered_at = state, event.ts, at
+
+
+def _end_leg(attempt: Attempt, at: float) -> None:
+    if attempt.running_since and (started_at := attempt.leg_started_at) is not None:
+        attempt.legs = [*attempt.legs, Leg(started_at=started_at, ended_at=at)][-MOST_LEGS:]
+        attempt.legs_ran = round(attempt.legs_ran + max(0.0, at - started_at), 3)
+        attempt.leg_count, attempt.restarted_at = attempt.leg_count + 1, None
 
 
 def _work(attempt: Attempt, state: State, event: Event) -> None:
@@ -97,14 +147,15 @@ def _work(attempt: Attempt, state: State, event: Event) -> None:
     elif state == "progressed":
         attempt.progress, attempt.progress_count = event.name or event.step, attempt.progress_count + 1
         attempt.reported, attempt.compactions, attempt.limit = True, 0, None
-        for clocks in (attempt.clocks, attempt.steps.get(event.step or "")):
+        inside = (clocks for clocks in attempt.agent_runs.values() if clocks.within == event.step)
+        for clocks in (attempt.clocks, attempt.steps.get(event.step or ""), *inside):
             if clocks:
-                clocks.restart(at)
-                loops.progressed(clocks.trail)
+                clocks.progress(at)
 
 
 def _start(attempt: Attempt, event: Event) -> None:
     attempt.started_at = attempt.started_at or event.ts
+    attempt.restarted_at = event.ts if attempt.legs else None
     attempt.running_since = event.heard_at
     attempt.ended_at = attempt.outcome = attempt.probe = None
     attempt.clocks.restart(event.heard_at)
@@ -114,7 +165,7 @@ def _resume(attempt: Attempt, at: float) -> None:
     rested = max(0.0, at - attempt.entered_at)
     if attempt.state == "suspended":
         attempt.running_since += rested
-    for clocks in (attempt.clocks, *attempt.steps.values()):
+    for clocks in attempt.all_clocks:
         clocks.skip(max(0.0, min(rested, at - clocks.active_at)))
         clocks.touch(at)
     attempt.prompt = attempt.limit = None
@@ -142,7 +193,17 @@ def take_report(attempt: Attempt, event: Event, report: _Report) -> None:
         clocks = attempt.steps.get(event.step, clocks)
     elif attempt.steps:
         attempt.stepless_at = max(attempt.stepless_at, at)
+    if event.agent_run:
+        clocks.touch(at)
+        clocks = attempt.agent_runs.get(event.agent_run) or _new_agent_run(attempt, event.agent_run, event)
     report(attempt, clocks, event, at)
+
+
+def _new_agent_run(attempt: Attempt, name: str, event: Event) -> Clocks:
+    if len(attempt.agent_runs) >= MOST_AGENT_RUNS:
+        del attempt.agent_runs[next(iter(attempt.agent_runs))]
+    clocks = attempt.agent_runs[name] = Clocks(active_at=event.heard_at, within=event.step)
+    return clocks
 
 
 def _active(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
@@ -168,6 +229,28 @@ def _tool_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     was_open = clocks.release(event.tool_use_id or "", at) or clocks.release(_oldest_call(clocks, event), at)
     clocks.count(event, at, 0 if was_open else 1)
     attempt.unheard = False
+
+
+def _model_started(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    key = event.tool_use_id or ""
+    if hold := clocks.holds.get(key):
+        hold.since = max(hold.since, at)
+    else:
+        clocks.hold(key, Hold(kind="model", since=at, name=event.name, timeout=event.timeout))
+        attempt.limit = None
+
+
+def _model_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    clocks.release(event.tool_use_id or "", at)
+
+
+def _agent_moved(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
+    clocks.touch(at)
+    clocks.in_library = event.kind == Kind.AGENT_STARTED
+    if event.kind == Kind.AGENT_STOPPED:
+        attempt.agent_runs.pop(event.agent_run or "", None)
 
 
 def is_made_up_id(key: str) -> bool:
@@ -207,7 +290,7 @@ def _turn_ended(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
 
 
 def _reports_lost(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    attempt.steps, attempt.clocks, attempt.unheard = {}, Clocks(), True
+    attempt.steps, attempt.agent_runs, attempt.clocks, attempt.unheard = {}, {}, Clocks(), True
     attempt.clocks.restart(at)
 
 
@@ -229,12 +312,13 @@ def _compacting(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> No
     if COMPACTION not in attempt.clocks.holds:
         attempt.clocks.hold(COMPACTION, Hold(kind="compaction", since=at))
     if event.ledger:
+        attempt.asked_to_compact_at = event.ts
         attempt.compacting_for = "context_full" if event.name == "context_full" else "loop"
 
 
 def _compacted(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
     attempt.clocks.release(COMPACTION, at)
-    for each in (attempt.clocks, *attempt.steps.values()):
+    for each in attempt.all_clocks:
         each.touch(at)
         loops.compacted(each.trail)
         if attempt.compacting_for:
@@ -244,7 +328,7 @@ def _compacted(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> Non
 
 
 def _compaction_failed(attempt: Attempt, clocks: Clocks, event: Event, at: float) -> None:
-    for each in (attempt.clocks, *attempt.steps.values()):
+    for each in attempt.all_clocks:
         each.touch(at)
     attempt.clocks.release(COMPACTION, at)
     if event.ledger and event.outcome == "interrupted":
@@ -274,6 +358,9 @@ REPORTS: dict[str, _Report] = {
     Kind.TOOL_STARTED: _tool_started,
     Kind.TOOL_COMPLETED: _tool_ended,
     Kind.TOOL_FAILED: _tool_ended,
+    Kind.MODEL_STARTED: _model_started,
+    Kind.MODEL_ENDED: _model_ended,
+    **dict.fromkeys((Kind.AGENT_STARTED, Kind.AGENT_PAUSED, Kind.AGENT_STOPPED), _agent_moved),
     Kind.WAIT_STARTED: _wait_started,
     Kind.WAIT_ENDED: _wait_ended,
     Kind.STEP_STARTED: _step_started,

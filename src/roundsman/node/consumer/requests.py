@@ -10,6 +10,7 @@ import msgspec
 from billiard.exceptions import WorkerLostError
 from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
 
+from roundsman.core.rules.policy import Policy
 from roundsman.node import celery_internals
 from roundsman.node.channel import DeliveryEnded
 from roundsman.node.context import NodeContext
@@ -20,7 +21,7 @@ from roundsman.node.outcomes import NOT_KEPT
 from roundsman.node.task.claim import CLAIM_KEY, ClaimRequest
 from roundsman.store.ledger import claims
 from roundsman.store.ledger.claims import Delivery, DeliveryDetails, Ending, Leaving
-from roundsman.store.ledger.messages import HEADER, MessageIdentity
+from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity
 
 if TYPE_CHECKING:
     from celery.worker.request import Request as _Request
@@ -37,17 +38,20 @@ class Admitted:
     context: NodeContext
     delivery: DeliveryDetails
     kept: bytes
-    steered: Callable[[], bool]
-    """Whether the task's mode is still `recover`."""
+    policy: Callable[[], Policy]
+    """The task's, as it is now."""
     on_lost: Callable[[Delivery], None]
     """Called when its process has died, and it is left to be recovered."""
     revived: bool = False
     request: Callable[[], "FencedRequest | None"] = lambda: None
     """A weak reference, so that a finished request and its message are freed at once."""
 
+    def steered(self) -> bool:
+        return not self.delivery.observed and self.policy().mode == "recover"
+
     def claim_request(self) -> ClaimRequest:
         resent = not self.delivery.observed and self.delivery.attempt > 1
-        return ClaimRequest(self.delivery.without_details, resent, self.revived)
+        return ClaimRequest(self.delivery.without_details, resent, self.policy(), self.revived)
 
     def leave(self, how: Leaving, detail: str, outcome: str = "") -> None:
         try:
@@ -66,6 +70,7 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
             if MessageIdentity.read(self.request_dict.get(HEADER), self.request_dict.get("retries")):
                 # The task would see it among its own headers, and pass it on to its retry.
                 del self.request_dict[HEADER]
+            self.request_dict.pop(RECORD_HEADER, None)
             if admitted := getattr(message, "roundsman", None):
                 self.request_dict[CLAIM_KEY] = msgspec.msgpack.encode(admitted.claim_request())
                 self._admitted, admitted.request = admitted, weakref.ref(self)

@@ -12,16 +12,26 @@ from typing import Any
 
 import msgspec
 
-from roundsman.node import celery_internals
-from roundsman.node.channel import AnyMessage, HeartbeatReply, Interrupt, Log, Register, Release, Status, WorkerEnding
+from roundsman.node import celery_internals, telemetry
+from roundsman.node.channel import (
+    AnyMessage,
+    HeartbeatReply,
+    Interrupt,
+    Log,
+    Register,
+    Release,
+    Status,
+    Stopped,
+    WorkerEnding,
+)
 from roundsman.node.consumer import forks
 from roundsman.node.consumer.admission import Admission
 from roundsman.node.consumer.answers import answer_all
-from roundsman.node.consumer.policies import TaskPolicies
 from roundsman.node.context import NodeContext
 from roundsman.node.error_log import logged
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway
+from roundsman.node.policies import TaskPolicies
 from roundsman.node.sidecar.heartbeat import SidecarConfig
 from roundsman.node.task import reporter
 from roundsman.node.task.attempt import RunningAttempt
@@ -50,6 +60,7 @@ class SidecarThread:
         self._answering: dict[str, threading.Thread] = {}
         self._stopping = False
         self._sidecar = self._start_sidecar()
+        telemetry.watch_forks()
 
     def start(self) -> None:
         """No task starts before there is a sidecar to beat for it."""
@@ -122,6 +133,11 @@ class SidecarThread:
                 self._admission.register(token)
             case Interrupt(token):
                 self._interrupt(token)
+            case Stopped(token, incident):
+                incident.log()
+                admitted = self._admission.admitted.get(token)
+                request = admitted.request() if admitted else None
+                telemetry.tell(incident, request.request_dict if request else {})
             case Log(level, text):
                 log.log(level, "%s", text)
             case HeartbeatReply(answers, pins, rulebook):
@@ -140,7 +156,9 @@ class SidecarThread:
                 with suppress(OSError):  # The sidecar warns of a full folder.
                     os.write(self._context.stack_file, text.encode(errors="replace"))
                 attempt.fenced = True
-                if greenlet and attempt.interrupt():
+                if not greenlet:
+                    attempt.report_stacks()
+                elif attempt.interrupt():
                     # gevent's would wait for it to end. eventlet's does not, and takes no options.
                     options = {"block": False} if self._node.pool == "gevent" else {}
                     greenlet.kill(reporter.Superseded, **options)

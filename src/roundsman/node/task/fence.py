@@ -11,7 +11,7 @@ from celery.exceptions import Ignore, Reject, Retry
 
 from roundsman.node import celery_internals, outages, outcomes
 from roundsman.node.faults import Guard
-from roundsman.node.task import completion, reporter
+from roundsman.node.task import completion, raised, reporter
 from roundsman.node.task.reporter import Superseded
 from roundsman.node.task.trace import Trace
 from roundsman.store.ledger.messages import HEADER
@@ -33,18 +33,29 @@ def body(task: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return result
     try:
         result = run(*args, **kwargs)
-    except (Ignore, Reject, Retry):
+    except (Ignore, Reject, Retry) as signal:
+        if isinstance(signal, Retry):
+            _note_raised(trace, signal.exc or signal.__context__)
         _require(trace.handed_on or trace.confirm(""))
         raise
     except Exception as error:
+        _note_raised(trace, error)
+        _tell_frameworks(trace, error)
         _decide(trace, outcomes.keep_error(task, error), failed=True)
         raise
+    _tell_frameworks(trace, None)
     with Guard("committing"):
         trace.commit_is_due = not trace.handed_on and trace.is_here and celery_internals.only_result_follows(task)
     if not trace.commit_is_due:
         _decide(trace, outcomes.keep_result(task, result), failed=False)
     trace.returned = True
     return result
+
+
+def _tell_frameworks(trace: Trace, error: Exception | None) -> None:
+    if trace.attempt and trace.attempt.after_body and trace.is_here:
+        with Guard("committing"):
+            trace.attempt.after_body(error)
 
 
 def done(backend: Any, mark_as_done: Any, *args: Any, **kwargs: Any) -> Any:
@@ -69,7 +80,7 @@ def before_start(hook: Callable[..., Any], *args: Any) -> Any:
 
 
 def store(_backend: Any, store: Any, task_id: str, result: Any, state: str, *args: Any, **kwargs: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None:
         return store(task_id, result, state, *args, **kwargs)
     own = task_id == trace.request["id"]
@@ -81,6 +92,9 @@ def store(_backend: Any, store: Any, task_id: str, result: Any, state: str, *arg
     if trace.attempt and not trace.decided:
         trace.attempt.touch_passively()
         _require(trace.confirm(""))
+        if own and trace.entered and state != states.RETRY:
+            trace.stored_failure = state == states.FAILURE
+            _note_raised(trace, result if trace.stored_failure else None)
     write = partial(store, task_id, result, state, *args, **kwargs)
     try:
         if own and trace.steered and (trace.returned or trace.backend_failed) and _is_outage(state, result):
@@ -102,7 +116,7 @@ def store(_backend: Any, store: Any, task_id: str, result: Any, state: str, *arg
 
 
 def chord_part(backend: Any, count: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None:
         return count(request, *args, **kwargs)
     repeating = trace.replay is not None
@@ -124,17 +138,20 @@ def chord_part(backend: Any, count: Any, request: Any, *args: Any, **kwargs: Any
 
 
 def errbacks(_backend: Any, call: Any, request: Any, *args: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None or _is_nested(trace, request) or trace.confirm("errbacks"):
         return call(request, *args)
     return None
 
 
 def publish(send_task: Any, *args: Any, **options: Any) -> Any:
-    trace = _acting()
+    trace = acting()
     if trace is None:
         return send_task(*args, **options)
     hands_on = not trace.handed_on and options.get("task_id") == trace.delivery.celery_id
+    if hands_on and not trace.decided and trace.attempt and trace.attempt.before_retry:
+        with Guard("publishing"):
+            trace.attempt.before_retry()
     if not trace.decided:
         _require(trace.confirm("handing" if hands_on else ""))
     identity = None
@@ -164,7 +181,7 @@ def replace(task: Any, on_replace: Callable[..., Any], signature: Any) -> Any:
         raise
 
 
-def _acting() -> Trace | None:
+def acting() -> Trace | None:
     """A thread that a task started inherits no context, but may be known as the only task's."""
     trace, traces = current_trace.get(), running[:]
     if trace is None and len(traces) == 1 and not is_workers_own_thread() and not reporter.runs_another_task():
@@ -186,6 +203,11 @@ def _decide(trace: Trace, outcome: bytes, *, failed: bool) -> None:
         owner = trace.attempt.commit("failed" if failed else "completed", outcome)
     _require(owner)
     trace.decide(failed=failed)
+
+
+def _note_raised(trace: Trace, error: object) -> None:
+    with Guard("committing"):
+        trace.raised = "" if error is None else raised.describe(error)
 
 
 def _require(owner: bool) -> None:

@@ -29,7 +29,7 @@ class Transition(NamedTuple):
 _LIVE: tuple[Phase, ...] = ("sending", "queued", "running", "handed", "finishing")
 
 TRANSITIONS = (
-    Transition("receive", (None, "settled"), ("queued",), "A node receives a new message"),
+    Transition("receive", (None, "settled"), ("queued",), "A node receives a new message, or one is overdue"),
     Transition("receive", ("sending", "running", "handed"), ("queued",), "It receives a resend, retry or replacement"),
     Transition("receive", ("finishing", "answering"), ("queued",), "It receives a message that we had given up on"),
     Transition("receive", ("running", "handed"), ("sending",), "It receives the retry of a suspended task"),
@@ -46,6 +46,7 @@ TRANSITIONS = (
     Transition("requeue", ("running",), ("queued",), "The broker's own redelivery is the next attempt"),
     Transition("requeue", ("finishing",), ("answering",), "Its node died before it stored the outcome"),
     Transition("hold", ("queued",), ("sending",), "It is suspended before its start"),
+    Transition("park", ("queued",), ("sending",), "It is about to start while its account is parked"),
     Transition("sent", ("sending",), ("queued", "running"), "The message is sent, or the terminal started"),
     Transition("end", _LIVE, ("answering", "settled"), "It is failed, stopped, cancelled or forgotten"),
     Transition("answered", ("answering",), ("settled",), "Its waiters have been told"),

@@ -11,7 +11,7 @@ if row.phase == 'finishing' then
   order.recovery.action, order.recovery.charged = 'answer', false
   order.recovery.detail = 'it had finished, so its outcome is replayed and nothing runs again'
   emit(row, 'recovery', {recovery = order.recovery})
-  fence(row)
+  fence(row, order)
   await_answer(row)
   return 1
 end
@@ -24,7 +24,7 @@ else
   emit(row, 'dispatch.' .. order.state, {detail = order.detail, outcome = order.recovery.reason})
 end
 
-fence(row)
+fence(row, order)
 row.keeps_expiry = order.keeps_expiry and (row.attempt == 1 or row.keeps_expiry) or nil
 row.attempt, row.phase, row.job = row.attempt + 1, 'sending', order.job
 row.requeues, row.streak, row.not_before = order.requeues, order.streak, now + (order.delay or 0)
@@ -32,6 +32,7 @@ row.free_requeues, row.node_losses, row.apart = order.free_requeues, order.node_
 row.held, row.account = order.account and true, order.account
 if order.carrier then
   row.phase, row.not_before, row.tag, row.stale_tag = 'queued', nil, row.stale_tag, nil
+  begin_to_wait(row)
   redis.call('HSET', key, 'mark:' .. order.carrier, string.format('%d %d', row.attempt, row.leg))
 end
 save(row)
