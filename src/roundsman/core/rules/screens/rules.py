@@ -98,7 +98,7 @@ def _sources(place: str, value: object) -> list[str]:
     for source in sources:
         if not isinstance(source, str):
             raise BadInput(f"{place:.60} holds {source!r:.60}; give a list of regular expressions in quotes")
-    return sources
+    return cast(list[str], sources)
 
 
 def _compile_table(name: str, table: object, words: Mapping[str, str]) -> list[tuple[str, re.Pattern[str]]]:
