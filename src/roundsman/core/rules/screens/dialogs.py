@@ -21,6 +21,8 @@ from roundsman.core.rules.screens.rows import Row, words_of
 from roundsman.core.rules.screens.rules import Rules
 
 _MENU_REACH = 40
+_LONGEST_FOOTER = 3
+"""Rows. With more beneath it, a prompt that no rules enclose is the echo of a message."""
 _WINDOW_INDENT = 6
 _WAY_OUT = re.compile(r"(?i)\besc(?:ape)?\W{0,2}(?:to )?(?:cancel|dismiss|close|go back|back|skip|interrupt|取消)")
 _PROGRAMS_NUMBER = re.compile(r"\[?\d+[\])] ")
@@ -104,10 +106,17 @@ def _is_footer(rows: list[Row], box: Box, choices: list[int], rules: Rules) -> b
     # A field can be left, and its dialog has said what it wants in it.
     lead = [row for row in rows[max(0, box.top - 4) : box.top] if row.text]
     is_named = rows[choices[0]].framed or _SEARCH.match(rows[box.top + box.ruled].body)
-    is_asked = is_named or any(rules.find("asking", row.text) or rules.state("title", row.body) for row in lead)
+    # Above a prompt between two rules, a question is the model's.
+    is_asked = is_named or any(
+        rules.state("title", row.body) == "login" or (not is_ruled_prompt and _is_title(row, rules)) for row in lead
+    )
     way_out = _WAY_OUT.search(words_of(below))
     is_field = way_out and (is_asked or not (box.ruled or way_out[0].endswith("interrupt")))
-    return not is_field and len(between) < 3
+    return not is_field and bool(is_ruled_prompt or len(between) < _LONGEST_FOOTER)
+
+
+def _is_title(row: Row, rules: Rules) -> bool:
+    return bool(rules.find("asking", row.text) or rules.state("title", row.body))
 
 
 def _wizard(rows: list[Row]) -> Dialog | None:

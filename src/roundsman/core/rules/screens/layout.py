@@ -14,7 +14,8 @@ ALARM_MARKS = frozenset("■✕✗✘✖×❌⛔")
 
 _SPOKEN = REPLY_MARKS | ALARM_MARKS
 _COMPLETING = re.compile(r"(?:^/|@)\S*$")
-_KEYED_ANSWERS = re.compile(r"\w: \w[^:]* \w: \w")
+_KEYED_ANSWER = re.compile(r"\w: \w")
+_SURVEY = re.compile(r"\b\w: \w[^:]* \w: \w")
 SEPARATOR = re.compile("[·•|]|  ")
 
 # In rows. Each leaves room for a narrow pane, where one row takes several.
@@ -68,12 +69,13 @@ def is_prompt(rows: list[Row], at: int, rules: Rules) -> bool:
 
 
 def without_surveys(rows: list[Row]) -> list[Row]:
-    """A question that one key answers, above an input box that stays open, holds nothing up and is no reply."""
-    for at in upwards(len(rows) - 1, INPUT_REACH):
-        if _KEYED_ANSWERS.match(rows[at].text) and any(row.mark in ECHO_MARKS for row in rows[at + 1 :]):
-            start = next((index for index in upwards(at, 3) if rows[index].mark in REPLY_MARKS), at)
-            return rows[:start] + rows[at + 1 :]
-    return rows
+    """A question that one key answers holds nothing up, if it is optional or the input box stays open."""
+    last = next((at for at in upwards(len(rows), INPUT_REACH) if _KEYED_ANSWER.match(rows[at].text)), 0)
+    start = next((at for at in upwards(last, FOOTER) if rows[at].mark in REPLY_MARKS), last)
+    survey = " ".join(row.body for row in rows[start : last + 1])
+    stays_open = any(row.mark in ECHO_MARKS for row in rows[last + 1 :])
+    is_survey = last and _SURVEY.search(survey) and (stays_open or "(optional)" in survey)
+    return rows[:start] + rows[last + 1 :] if is_survey else rows
 
 
 def _is_output(rows: list[Row], rules: Rules) -> bool:

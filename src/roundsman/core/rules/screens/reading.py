@@ -13,6 +13,7 @@ from roundsman.core.rules.screens.layout import (
     ALARM_MARKS,
     ECHO_MARKS,
     REPLY_MARKS,
+    SEPARATOR,
     Box,
     find_input,
     find_status,
@@ -20,6 +21,7 @@ from roundsman.core.rules.screens.layout import (
     upwards,
     without_surveys,
 )
+from roundsman.core.rules.screens.menus import is_waiting
 from roundsman.core.rules.screens.rows import Row, read_rows, words_of
 from roundsman.core.rules.screens.rules import DEFAULT, Rules, State
 from roundsman.core.rules.screens.sign_ins import find_sign_in
@@ -128,13 +130,21 @@ class _Reader:
         return [status, *takewhile(lambda row: row.text and row.indent > status.indent, rows[at + 1 : at + 4])]
 
     def _opens_limit(self, row: Row) -> bool:
-        return bool(self.rules.find("limit_opening", re.sub(r"^\W+", "", row.body)))
+        """A footer puts several things in one row."""
+        parts = [row.body, *SEPARATOR.split(row.body)[1:]]
+        return any(self.rules.find("limit_opening", re.sub(r"^\W+", "", part.strip())) for part in parts)
 
     def _sign_in(self) -> _Finding | None:
         rows, box = self.rows, self.box
         # A short frame around the code is taken for an editor with no prompt sign.
         is_open = box and (self._has_keyboard(box) or (box.ruled and not rows[box.top].opens_frame))
-        block = [] if is_open else find_sign_in(rows[box.end :] if box and box.end < len(rows) else rows, self.rules)
+        if box and is_open:
+            # Above an open input box it may be a reply's advice, unless the status row itself says that it waits.
+            status = find_status(rows, box, self.rules)
+            rows = rows[: box.top] if status and is_waiting(status) else []
+        elif box and box.end < len(rows):
+            rows = rows[box.end :]
+        block = find_sign_in(rows, self.rules)
         return _Finding("login", block) if block else None
 
     def _states_limit(self, row: Row) -> bool:

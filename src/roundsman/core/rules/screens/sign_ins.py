@@ -26,6 +26,6 @@ def find_sign_in(rows: list[Row], rules: Rules) -> list[Row]:
 
 
 def _has_moved_on(row: Row, rules: Rules) -> bool:
-    if row.text and rules.find("busy", row.text):
+    if row.text and rules.find("busy", row.text) and not row.text.startswith("("):  # A hint alone is no work.
         return not (is_waiting(row) or _SIGNING_IN.search(row.text))
     return bool(_ENDED.search(row.text)) and not _NOT_YET.search(row.text)
