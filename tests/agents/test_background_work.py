@@ -109,6 +109,16 @@ def test_a_command_that_does_not_end_is_named_in_the_result(agent, model, place)
     assert (result.text, result.unfinished) == ("It is running.", ("sleep 600",))
 
 
+@pytest.mark.parametrize("agent", ["codex"])
+def test_the_command_line_says_what_was_left_unfinished(fleet, model, place, run):
+    model.follow(Use("exec_command", {"cmd": "sleep 600", "login": False, "yield_time_ms": 250}), Say("It is running."))
+
+    done = fleet.site.command("run", "--attach", run()[1].dispatch_id)
+
+    assert done.stdout == "It is running.\n"
+    assert "ended before it had finished: sleep 600" in done.stderr
+
+
 def test_a_subagent_that_claude_is_told_to_give_up_on_is_named_in_the_result(model, place):
     with_a_subagent(model, [CLAUDE_STARTS_A_SUBAGENT, Say("Started.")], [Shell("sleep 100")])
 

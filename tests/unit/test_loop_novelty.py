@@ -117,6 +117,18 @@ HEALTHY = {
     "a batch that goes twice round three calls for each item": rounds(
         lambda i: [shell(f"git cherry-pick c{i}", f"picked {i}"), B, C, shell("make", "done"), B, C]
     ),
+    "a batch whose items each fail in their own way, and are cleared away alike": rounds(
+        lambda i: [
+            lookup(i, f"ValueError: the address of order {i} has no postcode", ok=False),
+            ("ack", {}, "ok"),
+            ("next", {}, "ok"),
+        ]
+    ),
+    "one remedy after another that fails anew, with the same check between": [
+        call
+        for each in CONNECTIONS
+        for call in (shell(each, f"{each} cannot be run from this machine at all", ok=False), A)
+    ],
     "scrolling a page": rounds(lambda i: [("screenshot", {}, f"picture {i}"), *[("key", "Down", "ok")] * 3]),
     "writes to many files that are refused": rounds(lambda i: [write("x", "exists", ok=False, path=f"{i}.py")]),
     "edits that often miss, and a script that works": rounds(

@@ -21,6 +21,8 @@ ENOUGH_WITH_EMPTY = 8
 """Several searches in a row may rightly find nothing."""
 MOST_BREADTH = 3
 """More different calls than this are a pass over some files, which only a streak can tell from a loop."""
+MOST_NEW_ERRORS = 3
+"""An agent that meets more than this is still finding things out."""
 STALE_IN_A_BATCH = 12
 FAILED_WRITES = 8
 WRITES_WITH_FAILING_TESTS = 10
@@ -29,7 +31,7 @@ SUSPECT = 12
 _WORK = "w"
 """A file was given new content, or a batch went on to its next item. The calls before it are no longer judged."""
 _GAIN = "g"
-"""A new answer, or a success that may have changed something."""
+"""A new answer, a success that may have changed something, or an item of a batch that fails in its own way."""
 _NEW_ERROR = "n"
 _REPEAT = "r"
 """The same call as before, perhaps reworded, with the same result."""
@@ -151,7 +153,9 @@ def _mark(outcome: Outcome, is_old: bool, known_form: bool) -> str:
     if _edits(outcome):
         return _WORK
     if not (is_old and outcome.only_tells and "form" in call):
-        return _NEW_ERROR if outcome.is_long_error else _WORK if known_form else _GAIN
+        if outcome.is_long_error:
+            return _GAIN if known_form else _NEW_ERROR
+        return _WORK if known_form else _GAIN
     if known_form:
         return _ITEM
     if outcome.is_long_error:
@@ -164,6 +168,8 @@ def _little_new(window: Window) -> str | None:
     marks = window.marks
     if len(marks) < FEWEST_JUDGED or marks[-1] in (_GAIN, _NEW_ERROR) or _EXCUSED in marks:
         return None
+    if marks.count(_NEW_ERROR) > MOST_NEW_ERRORS:
+        marks = marks.replace(_NEW_ERROR, _GAIN)
     # Among calls that keep changing their form, one that does not is no batch.
     new_forms = [mark for mark in marks if mark in (_SAME, _SAME_ERROR, _EMPTY)]
     subjects = [window.subjects[at : at + _KEY] for at in range(0, len(window.subjects), _KEY)]
