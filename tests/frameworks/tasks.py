@@ -1,11 +1,11 @@
 """The test fleet's app, with tasks that each run an agent of `libraries.py`. No task has a line about reporting."""
 
 import asyncio
-import os
-import signal
 import time
 
+import agents
 import openai
+from claude_agent_sdk import ClaudeAgentOptions, ResultMessage, query
 
 import roundsman
 from tests.frameworks import libraries
@@ -23,8 +23,6 @@ def do(step):
     note("tool", step=step, id=roundsman.current().dispatch_id)
     if attempt() == 1 and step == "hang":
         hang_in_the_tool()
-    if attempt() == 1 and step == "die":
-        os.kill(os.getpid(), signal.SIGKILL)
     return f"did {step}." + " filler" * 300 * step.startswith("big")
 
 
@@ -51,19 +49,29 @@ def slow_reader(url):
     client = openai.OpenAI(base_url=f"{url}/v1", api_key=libraries.KEY)
     messages = [{"role": "user", "content": "did all."}]
     stream = client.chat.completions.create(model=libraries.MODEL, messages=messages, stream=True)
-    first = next(stream).choices[0].delta.content
+    next(stream)
     note("silent")
     wait_for()
-    return [answer, first + "".join(each.choices[0].delta.content or "" for each in stream if each.choices)]
+    return [answer, "".join(each.choices[0].delta.content or "" for each in stream if each.choices)]
 
 
-@task("claude", roundsman=ON | {"rerun": True})
+@task("delegates", roundsman=ON)
+def delegates(url):
+    def agent(name, **options):
+        return agents.Agent(name=name, model=libraries.agents_model(url), **options)
+
+    expert = agent("expert", tools=[agent("helper").as_tool("help", "Helps.")])
+    return agents.Runner.run_sync(agent("triage", handoffs=[expert]), "Do the work.").final_output
+
+
 def claude(cwd, env):
-    from claude_agent_sdk import ClaudeAgentOptions, ResultMessage, query
-
     async def answer():
         options = ClaudeAgentOptions(cwd=cwd, env=env, allowed_tools=["Bash(echo:*)"])
         messages = [each async for each in query(prompt="Do the work.", options=options)]
         return next(each.result for each in messages if isinstance(each, ResultMessage))
 
     return asyncio.run(answer())
+
+
+task("claude", roundsman=ON | {"rerun": True})(claude)
+task("impatient_claude", roundsman=ON | {"rerun": True, "model_timeout": 2 * PATIENCE})(claude)

@@ -5,17 +5,22 @@ from contextlib import closing
 import pytest
 
 from roundsman.core.rules.policy import Policy
+from roundsman.core.state.fleet import fold
 from roundsman.core.times import NEVER
 from roundsman.store.ledger import claims
+from roundsman.store.ledger.rows import read_row
+from roundsman.store.log.streams import LogReader
 from roundsman.store.supervisor import due
 from roundsman.supervisor import scheduler
 from roundsman.supervisor.jobs import facts
-from roundsman.supervisor.jobs.checks import run_checks
+from roundsman.supervisor.jobs.checks import _restated, run_checks
 from roundsman.supervisor.jobs.probes import run_probes
 from roundsman.supervisor.reducer.process import Reducer
 from roundsman.supervisor.scheduler import BATCH, BETWEEN_PROBES, LONGEST_SPREAD, Scheduler
 from tests.support.contexts import supervisor_context
+from tests.support.deliveries import run_through
 from tests.support.simulated_nodes import SimulatedNode
+from tests.support.waiting import until
 
 TIMEOUT = Policy().heartbeat_timeout
 
@@ -28,6 +33,17 @@ def context(redis_server):
 
 def due_at(store, duty, dispatch_id):
     return store.redis.zscore(store.keys.private("due", duty), dispatch_id)
+
+
+def test_an_end_that_a_check_says_again_leaves_the_dispatchs_record_whole(store):
+    run_through(store, "d1", announced=True)
+    told = until(
+        lambda: (events := list(LogReader(store).read())) and events[-1].kind == "dispatch.completed" and events
+    )
+
+    dispatch = fold([*told, *_restated(read_row(store, "d1"), store.now() + 1)]).dispatches["d1"]
+
+    assert (dispatch.earlier_count, dispatch.state, bool(dispatch.attempt.started_at)) == (0, "completed", True)
 
 
 def test_beat_leases_just_what_it_takes(store):

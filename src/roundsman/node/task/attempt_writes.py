@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from roundsman.node.context import NodeContext
-from roundsman.node.ledger_client import LedgerAway
+from roundsman.node.ledger_client import LedgerAway, LedgerFault
+from roundsman.node.task.saved_calls import once_named
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims, saved_calls
 from roundsman.store.ledger.claims import Delivery
@@ -17,6 +19,7 @@ from roundsman.store.ledger.claims import Delivery
 _POLL = 0.05
 _ONE_TIME = frozenset({"compacted", "withdrawn", "calls"})
 
+_T = TypeVar("_T")
 _Write = Callable[[Store], bool | None]
 """Answers whether the attempt owns the dispatch, or None if the ledger does not know of it yet."""
 
@@ -68,6 +71,17 @@ class AttemptWrites:
             self._calls.update(changes)
             self._write("calls", self._save_calls)
 
+    def read(self, read: Callable[..., _T], *args: object) -> _T | None:
+        """What an earlier attempt saved."""
+        while True:
+            try:
+                return self._context.ledger.call(read, self._delivery.id, *args)
+            except LedgerFault:
+                return None
+            except LedgerAway:
+                # To go on without it could repeat what an earlier attempt did.
+                time.sleep(0.25)
+
     def repeat(self) -> None:
         """The ledger has lost what it was told."""
         self.unsaved.update(self._latest.keys() - _ONE_TIME)
@@ -94,12 +108,12 @@ class AttemptWrites:
         answer = saved_calls.save(store, self._delivery, self._calls)
         if answer == "unknown":
             return None
-        if answer != "no_room":
-            self._calls = {}
-        elif not self._warned:
+        # A result of `run.once` that found no room goes with the next call. Any other can be done without.
+        kept = (name for name in self._calls if answer == "no_room" and once_named(name))
+        self._calls = {name: self._calls[name] for name in kept}
+        if answer == "no_room" and not self._warned:
             self._warned = True
             log.warning(
                 "Roundsman's Redis is nearly full, so task %s saves no finished calls for now", self._delivery.id
             )
-        # What found no room goes with the next call.
         return answer != "fenced"

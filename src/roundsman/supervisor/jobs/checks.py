@@ -152,7 +152,9 @@ def _restated(row: Row, now: float) -> list[Event]:
     state = lifecycle.read_state(row.state or "") if row.ended else None
     kind = lifecycle.KIND_OF_STATE[state or ("running" if row.phase in ("running", "finishing") else "queued")]
     event = partial(Event, dispatch_id=row.id, attempt=row.attempt)
-    said = event(event_id=uuid4().hex, ts=now, kind=kind, ledger=True, name=REUSED, policy=row.declared)
+    # The end itself may be on its way to fleet state. Said again, it must not pass for another use of the id.
+    name = None if row.ended else REUSED
+    said = event(event_id=uuid4().hex, ts=now, kind=kind, ledger=True, name=name, policy=row.declared)
     said.task, said.runtime, said.node = row.task, row.runtime, row.node_name
     # A task that is not known to report has promised nothing, and our loss must not make the promise for it.
     silent = not (row.progress or (row.compactable and not row.agent_compacts))
