@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.browser.test_buttons import press
 from tests.support.dashboard import running
-from tests.support.proxy import tls_proxy
+from tests.support.tls_proxy import tls_proxy
 from tests.support.waiting import until
 
 

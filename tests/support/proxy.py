@@ -1,45 +1,66 @@
-"""A reverse proxy that ends TLS and serves the dashboard under a path, as nginx would."""
+"""A loopback proxy before a test's own Redis, which can cut its clients off, or lose the reply to one command."""
 
-import ssl
-import subprocess
+import socket
 import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import suppress
+
+from roundsman.store.ledger import claims, recoveries
 
 
-@contextmanager
-def tls_proxy(site, prefix, folder):
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if not self.path.startswith(f"{prefix}/"):
-                strays.append(self.path)
-                return self.send_error(404)
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            reply = site.request(self.command, self.path.removeprefix(prefix), self.headers.items(), body or None)
-            self.send_response_only(reply.status)
-            for name, value in reply.headers.items():
-                if name.lower() != "transfer-encoding":
-                    self.send_header(name, value)
-            self.end_headers()
-            return self.wfile.write(reply.body)
+class Proxy:
+    def __init__(self, server):
+        self._server, self._port = server, server.port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = server.proxy_url.format(port=self._listener.getsockname()[1])
+        self.waiting = []
+        self._is_cut, self._clients = False, []
 
-        def do_POST(self):
-            self.do_GET()
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
 
-    class Server(ThreadingHTTPServer):
-        def handle_error(self, *_):
-            """The browser hangs up on the news that it waits for, whenever it goes to another page."""
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
 
-    strays, key = [], folder / "proxy.pem"
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]
-    key.write_bytes(subprocess.run([*make, "-keyout", "-"], check=True, capture_output=True).stdout)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(key)
-    with Server(("127.0.0.1", 0), Handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"https://127.0.0.1:{server.server_port}{prefix}/"
-        finally:
-            server.shutdown()
-    assert not strays
+    def cut(self):
+        self._is_cut = True
+        while self._clients:
+            with suppress(OSError):
+                self._clients.pop().shutdown(socket.SHUT_RDWR)
+
+    def mend(self):
+        self._is_cut = False
+
+    def drop_first_reply_to(self, *names):
+        """Each is the name of one of the ledger's scripts."""
+        self.waiting = [
+            getattr(claims, f"_{name.upper()}", None) or getattr(recoveries, f"_{name.upper()}") for name in names
+        ]
+        for script in self.waiting:
+            self._server.client.script_load(script.source)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _serve(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as redis:
+            self._clients.append(client)
+            if self._is_cut:
+                return
+            dropping = threading.Event()
+            threading.Thread(target=self._reply, args=(redis, client, dropping), daemon=True).start()
+            while data := client.recv(65536):
+                for script in [script for script in self.waiting if script.sha.encode() in data]:
+                    self.waiting.remove(script)
+                    dropping.set()
+                redis.sendall(data)
+            redis.shutdown(socket.SHUT_RDWR)
+
+    def _reply(self, redis, client, dropping):
+        with suppress(OSError):
+            while (data := redis.recv(65536)) and not dropping.is_set():
+                client.sendall(data)
+            client.shutdown(socket.SHUT_RDWR)
