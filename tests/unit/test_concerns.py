@@ -30,7 +30,10 @@ def hung(action="requeue", runtime="celery", **fields):
         Story("d1").start().ledger("completed"),
         Story("d1").start().ledger("failed", detail="its own ValueError"),
         Story("d1").start().tell("wait.started", name="review"),
-        Story("d1").start().recover("fail", "an operator asked for it", reason="operator").ledger("failed"),
+        Story("d1")
+        .start()
+        .recover("fail", "an operator asked for it", reason="failed")
+        .ledger("failed", outcome="failed"),
     ],
 )
 def test_what_runs_or_ends_as_someone_meant_it_to_is_no_concern(story):
@@ -45,7 +48,7 @@ def test_a_failure_for_good_says_why_what_was_tried_and_what_is_left():
     assert found.done == (
         "Compacted once, requeued 2 times; then failed, because its budget is spent (max_requeues = 2)."
     )
-    assert found.offers == ["requeue"]
+    assert found.offers == ["requeue", "dismiss"]
 
 
 def test_an_answer_is_pending_until_a_node_has_given_it():

@@ -70,7 +70,7 @@ def digest(dispatches: Iterable[Dispatch], sessions: Iterable[Session]) -> str:
     """SHA-256 of the fleet view as canonical JSON, less all that depends on when we look or when we heard."""
     view = fleet_view(dispatches, sessions, now=0.0, stale_after=NEVER)
     for dispatch in view.dispatches:
-        dispatch.needs_person = None
+        dispatch.needs_person, dispatch.seen = None, ""
         for clocks in filter(None, (dispatch.activity, *dispatch.steps)):
             clocks.last_activity_at, clocks.quiet_seconds = view.now, None
             for hold in clocks.open:
