@@ -149,3 +149,67 @@ def test_what_cannot_be_done_says_why(fleet, cli, run):
     ):
         assert (done.returncode, done.stderr.count("\n"), said in done.stderr) == (1, 1, True), done.stderr
     assert not cli.starts
+
+
+def test_a_file_in_the_folder_of_a_submodule_is_a_change(cli, run):
+    git(cli.workspace, "init"), git(cli.workspace, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},a/lib")
+    git(cli.workspace, "commit", "-m", "First")
+    cli.follow("begin(); os.system(start['prompt']); answer(os.getcwd())")
+
+    changed, untouched = (run(each, "--worktree").stdout.strip() for each in ("touch a/lib/new", "true"))
+
+    assert (Path(changed, "a/lib/new").exists(), Path(untouched).exists()) == (True, False)
+
+
+def test_a_run_that_has_lost_its_name_is_no_longer_shown_by_it(fleet, cli, run, name):
+    cli.follow("begin(); fail('Not logged in')", "begin(); answer('Done.')", "begin(); answer('Which one?')")
+    first = run("Go.", "--name", name, "--detach").stdout.strip()
+    fleet.ended(first, "failed")
+
+    run("Something else.", "--name", name)
+
+    fleet.seen(first, lambda view: view.name is None, "it to lose its name")
+    fleet.client.requeue(first)
+    assert fleet.ended(first).name is None
+    said = fleet.site.command("dismiss", "--reason", "question", "--node", fleet.view(first).node, "--yes").stdout
+    assert said == "Dismissed 1 of 1 dispatch.\n"
+
+
+def test_a_reply_that_could_not_start_can_be_replied_to(fleet, cli, run, name):
+    cli.follow("begin(); answer('Which one?')", "begin(); answer('Done.')")
+    run("Go.", "--name", name)
+    away = cli.workspace.rename(cli.folder / "away")
+    assert "is not a folder" in fleet.site.command("reply", name, "The old one.").stderr
+    fleet.ended(name, "failed")
+    away.rename(cli.workspace)
+
+    again = fleet.site.command("reply", name, "The old one.")
+
+    assert (again.stdout, cli.starts[-1].session) == ("Done.\n", cli.starts[0].session), again.stderr
+
+
+def test_a_run_that_was_cancelled_and_requeued_can_be_waited_for(fleet, cli, run, name):
+    cli.follow(f"begin()\nwhile not os.path.exists({str(cli.folder / 'gate')!r}): time.sleep(0.02)\nanswer('Done.')")
+    run("Go.", "--name", name, "--detach")
+    until(lambda: cli.starts, "the agent to start")
+    fleet.client.cancel(name)
+    assert "was cancelled" in fleet.site.command("run", "--attach", name).stderr
+    fleet.client.requeue(name)
+    redis = fleet.site.store.redis
+    channels = f"*{fleet.view(name).dispatch_id}*"
+    until(lambda: not redis.pubsub_channels(channels), "the first waiter to have gone")
+
+    waiter = fleet.site.start(f"attach-{name}", "roundsman", "run", "--attach", name)
+    until(lambda: waiter.popen.poll() is not None or redis.pubsub_channels(channels), "it to wait")
+    (cli.folder / "gate").touch()
+
+    assert (waiter.wait(), waiter.output()) == (0, "Done.\n")
+
+
+def test_a_run_that_waits_for_a_node_keeps_its_name_and_is_not_called_unknown(fleet, name):
+    words = ("run", "claude", "Go.", "--host", fleet.queue, "--name", name, "--detach")
+    fleet.site.command(*words)
+
+    assert "has not ended; choose another name" in fleet.site.command(*words).stderr
+    assert "waits for a node" in fleet.site.command("cancel", name).stderr
+    assert "never sent" not in fleet.site.command("show", name).stderr

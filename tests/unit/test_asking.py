@@ -40,3 +40,11 @@ def test_a_denial_stands_until_the_agent_has_found_its_way(then, stands):
             denials.note(report)
 
     assert bool(what_it_asks("That is all.", denials)) == stands
+
+
+@pytest.mark.parametrize("after", ["", " I can wait." * 40])
+def test_the_question_is_shown_however_long_its_paragraph(after):
+    asked = what_it_asks("I have looked at both tables. " * 20 + "Shall I drop `old`?" + after, Denials())
+
+    assert "Shall I drop `old`?" in asked.detail
+    assert len(asked.detail) <= 300

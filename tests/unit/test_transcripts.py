@@ -67,3 +67,20 @@ def test_a_folder_that_cannot_be_written_costs_one_warning(settings, tmp_path, c
     written.note("one"), written.note("two")
 
     assert [each.levelname for each in caplog.records] == ["WARNING"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"new_string": 'password = "first-secret"\n\ttoken: second-secret\nkept'},
+        {"edits": [{"new_string": "A=first-secret\nghp_secretsecret\nkept"}]},
+        {"argv": ["mysql", "-p", "secret"], "path": "kept"},
+        {"password": "first-secret\n\nsecond-secret", "credentials": {"a": "third-secret", "b": 1}, "path": "kept"},
+    ],
+)
+def test_a_calls_input_is_redacted_as_the_text_that_it_holds(settings, given):
+    writer(settings).take([Happening("call", given, "Edit")])
+
+    [text] = texts(settings)
+
+    assert ("secret" in text, "kept" in text) == (False, True), text

@@ -40,9 +40,9 @@ def what_it_asks(answer: str, denials: Denials) -> Asked | None:
     if denied := denials.standing:
         call = denied.get("call", {}).get("excerpt") or denied.get("tool_name") or "a tool"
         if denied.get("tool_name") == "AskUserQuestion":
-            return Asked("question", _excerpt(question or answer))
+            return Asked("question", _excerpt(question or answer, keep_question=True))
         return Asked("permission", _excerpt(f"{call}. It says: {question or answer}" if answer.strip() else call))
-    return Asked("question", _excerpt(question)) if question else None
+    return Asked("question", _excerpt(question, keep_question=True)) if question else None
 
 
 def _question_in(answer: str) -> str | None:
@@ -58,6 +58,10 @@ def _question_in(answer: str) -> str | None:
     return "\n".join(ending) if asks else None
 
 
-def _excerpt(words: str) -> str:
+def _excerpt(words: str, *, keep_question: bool = False) -> str:
     words = " ".join(redact(words[:4000]).split())
+    mark = _QUESTION_MARK.search(_SPANS.sub(lambda span: "x" * len(span[0]), words)) if keep_question else None
+    if mark and mark.end() >= LONGEST_EXCERPT:
+        sentence = words.rfind(". ", 0, mark.start()) + 1
+        words = "…" + words[max(sentence, mark.end() - LONGEST_EXCERPT + 2) :].lstrip()
     return words if len(words) <= LONGEST_EXCERPT else words[: LONGEST_EXCERPT - 1] + "…"

@@ -87,7 +87,9 @@ def _named(store: Store, ids: tuple[str, ...]) -> list[Chosen]:
 
 
 def _filtered(store: Store, action: _Action, filters: dict[str, str]) -> list[Chosen]:
-    found = choose(store, **{"state": action.usual_states} | filters)
+    # A run that ends by asking is complete.
+    asks = action.name == "dismiss" and filters.get("reason") in ("question", "permission")
+    found = choose(store, **{"state": "completed" if asks else action.usual_states} | filters)
     return [each for each in found if action.name in each.actions]
 
 

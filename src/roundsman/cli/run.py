@@ -59,10 +59,10 @@ def run(
     if request and worktree:
         request["worktree"] = True
     with open_store() as store, agents_app(store.settings) as app:
-        if name and (holder := _live_holder(store, name)):
+        if name and (holder := _live_holder(app, store, name)):
             raise BadInput(f"{name} stands for {holder}, which has not ended; choose another name")
         dispatch_id = _send(app, store, request, host, detach) if request else lookup.resolve(store, attach or "")
-        _print(dispatch_id, {} if detach else _await_answer(app, dispatch_id), as_json)
+        _print(dispatch_id, {} if detach else _await_answer(app, store, dispatch_id), as_json)
 
 
 @click.command()
@@ -92,7 +92,7 @@ def reply(dispatch_id: str, text: str, detach: bool, as_json: bool) -> None:
         reply_id = _send(app, store, request, _host_of(store, asker), detach)
         if dispatch:
             dismissal(store, dispatch, f"an operator has replied, in {reply_id}")
-        _print(reply_id, {} if detach else _await_answer(app, reply_id), as_json)
+        _print(reply_id, {} if detach else _await_answer(app, store, reply_id), as_json)
 
 
 def _host_of(store: "Store", dispatch_id: str) -> str:
@@ -105,9 +105,10 @@ def _host_of(store: "Store", dispatch_id: str) -> str:
     return hosts[-1]
 
 
-def _live_holder(store: "Store", name: str) -> str | None:
+def _live_holder(app: Any, store: "Store", name: str) -> str | None:
     holder = lookup.resolve(store, name) if lookup.id_of_name(store, name) else name
-    return holder if (row := read_row(store, holder)) and not row.ended else None
+    waits, row = app.backend.get_state(holder) == "SENT", read_row(store, holder)
+    return holder if (not row.ended if row else waits) else None
 
 
 def _print(dispatch_id: str, answer: dict[str, Any], as_json: bool) -> None:
@@ -169,9 +170,12 @@ def _is_served(store: "Store", queue: str, patience: float) -> bool:
     return True
 
 
-def _await_answer(app: Any, dispatch_id: str) -> dict[str, Any]:
-    result = app.AsyncResult(dispatch_id)
-    if result.state == "PENDING":
+def _await_answer(app: Any, store: "Store", dispatch_id: str) -> dict[str, Any]:
+    from roundsman.programs.app import TASK
+
+    row, result = read_row(store, dispatch_id), app.AsyncResult(dispatch_id)
+    # The requeue of a run that had ended wipes its result.
+    if result.state == "PENDING" and not (row and row.task == TASK and row.phase != "settled"):
         raise UnknownDispatch(f"no run of the last week has the id {dispatch_id!r:.80}; see `roundsman status`")
     if sys.stderr.isatty():
         click.echo(f"Waiting for {plain(dispatch_id)}. Ctrl-C leaves it running.", err=True)

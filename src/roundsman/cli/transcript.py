@@ -50,7 +50,7 @@ def nothing_found(store: Store, reader: TranscriptReader, dispatch_id: str) -> R
         return Unreachable(f"no transcript of {dispatch_id} can be read: {_troubles(reader)}")
     if lookup.is_on_record(store, dispatch_id):
         return BadInput(f"{dispatch_id} has no transcript; only `roundsman run` and run_agent leave one")
-    if _waits_for_a_node(store, dispatch_id):
+    if waits_for_a_node(store, dispatch_id):
         return BadInput(f"{dispatch_id} waits for a node, and has no transcript yet")
     return UnknownDispatch.of(dispatch_id)
 
@@ -61,12 +61,12 @@ def _troubles(reader: TranscriptReader) -> str:
 
 def _is_live(store: Store, dispatch_id: str) -> bool:
     # In this order, since a run gets its row before its result loses that state.
-    waits = _waits_for_a_node(store, dispatch_id)
+    waits = waits_for_a_node(store, dispatch_id)
     row = read_row(store, dispatch_id)
     return not row.ended if row else waits
 
 
-def _waits_for_a_node(store: Store, dispatch_id: str) -> bool:
+def waits_for_a_node(store: Store, dispatch_id: str) -> bool:
     from roundsman.supervisor.app import App
 
     with App(lambda: store.settings) as app:

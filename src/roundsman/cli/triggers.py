@@ -3,7 +3,8 @@
 import click
 
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
-from roundsman.errors import UnknownDispatch
+from roundsman.cli.transcript import waits_for_a_node
+from roundsman.errors import BadInput, UnknownDispatch
 from roundsman.store.fleet import lookup
 from roundsman.supervisor.jobs import handlers
 from roundsman.supervisor.jobs.triggers import send
@@ -13,6 +14,8 @@ def trigger(name: str, as_json: bool, dispatch_id: str | None, *, known: bool = 
     """Send it and print its answer. With `known`, the id must be on record."""
     with open_store() as store:
         if known and dispatch_id and not lookup.is_on_record(store, dispatch_id := lookup.resolve(store, dispatch_id)):
+            if waits_for_a_node(store, dispatch_id):
+                raise BadInput(f"{dispatch_id} waits for a node, and can be acted on only once one has taken it")
             raise UnknownDispatch.of(dispatch_id)
     given = {key: value for key, value in {"dispatch_id": dispatch_id, **arguments}.items() if value is not None}
     answer = send(store.settings, name, **given)

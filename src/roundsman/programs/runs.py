@@ -42,14 +42,18 @@ def reply(settings: Settings, to: str, words: str, name: str | None = None) -> d
     """Two replies to one conversation are taken in turn."""
     reporter, call = _named(name), read_last_call(settings, to)
     reporter.part(Transcript).note(f"A reply to {to}")
+    # It has taken over the name, so it must lead to the conversation even if it never gets to start the agent.
+    reporter.part(Transcript).keep(call, unless_kept=True)
     with alone_with(settings, f"session {call.session_id}"):
         return _work_in(settings, Worktree.around(settings, call.cwd), reporter, partial(reply_to_agent, call, words))
 
 
 def _named(name: str | None) -> Reporter:
     reporter = find_reporter() or Reporter()
-    if name:
+    # Only once, since by a later attempt another run may have taken the name over.
+    if name and not reporter.load("named"):
         reporter.emit(Kind.NAMED, name=check_name(name), passive=True)
+        reporter.save("named", b"1")
     return reporter
 
 

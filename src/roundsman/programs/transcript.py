@@ -27,6 +27,7 @@ LONGEST_CALL = 4000
 """Characters of a call's input or result. Of a longer text, the start and the end are kept."""
 _MARGIN = 4000
 """Redacted along with each end, so that a secret which the cut would halve is still known for one."""
+_DEEPEST = 8
 
 log = logging.getLogger("roundsman")
 
@@ -68,8 +69,8 @@ class Transcript:
             self._write(kind, _as_text(content), longest, tool=tool and tool[:200], outcome=outcome, subagent=subagent)
         happenings.clear()
 
-    def keep(self, call: LastCall) -> None:
-        if self._path:
+    def keep(self, call: LastCall, *, unless_kept: bool = False) -> None:
+        if self._path and not (unless_kept and self._path.with_suffix(".call").exists()):
             with self._given_up_on_error():
                 draft = self._path.with_suffix(f".{os.urandom(4).hex()}")
                 with open(draft, "w", encoding="ascii", opener=_open_private) as file:
@@ -117,15 +118,23 @@ def excerpt(words: str, longest: int) -> str:
     return f"{start[:half]}\n[about {len(words) - longest:,} characters left out]\n{end[-half:]}"
 
 
-def _as_text(content: object) -> str:
+def _as_text(content: object, depth: int = 0) -> str:
+    """Fields are laid out as in YAML. The escapes of JSON would hide from redaction where a secret begins and ends."""
     match content:
         case str() | None:
             return content or ""
         case {"command": str(words)} | {"type": "text", "text": str(words)}:
             return words
-        case list():
-            return "\n".join(map(_as_text, content))
+        case list() if not depth or any(isinstance(each, dict) for each in content):
+            return "\n".join(_as_text(each, depth) for each in content)
+        case dict() if depth < _DEEPEST:
+            return "\n".join(_as_field(name, _as_text(value, depth + 1)) for name, value in content.items())
     return json.dumps(content, ensure_ascii=False)
+
+
+def _as_field(name: str, words: str) -> str:
+    lines = words.splitlines()
+    return "\n  ".join([f"{name}: |", *lines]) if lines[1:] else f"{name}: {''.join(lines)}"
 
 
 def _open_private(path: str, flags: int) -> int:

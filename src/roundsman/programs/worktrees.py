@@ -74,11 +74,17 @@ class Worktree(msgspec.Struct):
             commits.add(_git(self.folder, "rev-parse", "HEAD"))
             on_branch = _git(self.folder, "branch", "--show-current") == self.branch
             files = _git(self.folder, "status", "--porcelain", "--ignored", "--untracked-files=all")
-            if files or not on_branch or commits != {self._base_file().read_text()}:
+            if files or self._has_files_in_submodules() or not on_branch or commits != {self._base_file().read_text()}:
                 return False
             _git(self.repository, "worktree", "remove", self.folder)
             _git(self.repository, "branch", "-D", self.branch)
             return True
+
+    def _has_files_in_submodules(self) -> bool:
+        """Their folders begin empty, and git does not look into one until it is checked out."""
+        entries = _git(self.folder, "ls-tree", "-r", "-d", "-z", "HEAD").split("\0")
+        folders = (Path(self.folder, each.partition("\t")[2]) for each in entries if each.startswith("160000 "))
+        return any(any(folder.iterdir()) for folder in folders)
 
     def _base_file(self) -> Path:
         return Path(_git(self.folder, "rev-parse", "--absolute-git-dir"), _BASE)

@@ -161,7 +161,7 @@ class RedisLists:
         if (
             envelope is None
             or not isinstance(envelope.headers.task, str)
-            or envelope.headers.task.startswith("roundsman.")
+            or (envelope.headers.task.startswith("roundsman.") and envelope.headers.task != "roundsman.run_agent")
         ):
             return None
         route = envelope.properties.delivery_info

@@ -5,12 +5,15 @@ name:NAME  string: the id of the latest run that was given this name
 
 import re
 from itertools import islice
+from uuid import uuid4
 
+from roundsman.core.events.records import Event, Kind
 from roundsman.errors import BadInput
 from roundsman.store.connection import Store
 from roundsman.store.fleet import briefs, fleet_state
 from roundsman.store.keys import SHARDS
 from roundsman.store.ledger.rows import read_row
+from roundsman.store.log import streams
 
 NAME_KEPT_FOR = 30 * 86400
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
@@ -50,7 +53,13 @@ def id_of_name(store: Store, name: str) -> str | None:
 
 
 def give_name(store: Store, name: str, dispatch_id: str) -> None:
+    """The run that had it loses it in fleet state too, or a person would be shown a name that leads to another."""
+    former = id_of_name(store, name)
     store.redis.set(store.keys.private("name", name), dispatch_id, ex=NAME_KEPT_FOR)
+    for dispatch in fleet_state.read_dispatches(store, [former] if former else []).values():
+        event = Event(event_id=uuid4().hex, ts=store.now(), kind=Kind.NAMED, passive=True)
+        event.dispatch_id, event.attempt = dispatch.dispatch_id, dispatch.attempt.number
+        streams.append(store, [event])
 
 
 def _beginning_with(store: Store, prefix: str) -> set[str]:
