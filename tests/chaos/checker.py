@@ -106,6 +106,8 @@ class Checker:
         if "queue_timeout" in failure.text:
             if not self._waited_too_long(dispatch, record, failure):
                 yield f"failed without having waited that long: {failure.text}"
+            if any(run.started > failure.at + _SLACK for run in record.runs):
+                yield from self._unless_conflict(dispatch, "was run after its queue_timeout had failed it")
             return
         # With the ledger away, Celery reports a dead process as it would with no supervisor.
         if failure.value == "WorkerLostError" and any(self._out_of_reach(record, run) for run in record.runs):
@@ -144,7 +146,9 @@ class Checker:
     def _waited_too_long(self, dispatch, record, failure):
         """For the whole of its queue_timeout it had been sent, and no run that the ledger could know of had begun."""
         began = failure.at - QUEUE_TIMEOUT
-        seen = [run for run in record.runs if not self._died_unseen(dispatch, run)]
+        seen = [
+            run for run in record.runs if run.started <= failure.at + _SLACK and not self._died_unseen(dispatch, run)
+        ]
         done = any(
             run.finished and run.leg == max(record.pushed) and not self._befell(run.node, *self._span(record, run))
             for run in seen
@@ -186,7 +190,8 @@ class Checker:
             return run.started, min(later, default=float("inf"))
         ended = run.finished + _SLACK
         if any(other.leg > run.leg for other in record.runs):
-            # Its body goes on until the broker has taken its retry.
+            # Its body goes on until the broker has taken its retry, and only its node can tell the ledger of that.
+            ended = max(ended, self._unheard_until(run.node, run.finished))
             for blow in self._blows:
                 if blow.target == "broker" and blow.began <= ended:
                     ended = max(ended, blow.ended + _SLACK)
