@@ -10,6 +10,8 @@ import pytest
 from tests.support.stand_in import StandIn
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 KEY = "sk-ant-api03-" + "k" * 40
 
 

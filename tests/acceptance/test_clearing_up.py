@@ -3,10 +3,14 @@
 import json
 import signal
 
+import pytest
+
 from roundsman.store.supervisor.alarms import clear_alarm, raise_alarm
 from tests.support.fleet import QUICK
 from tests.support.listeners import Webhook
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def started(own_fleet, settings=QUICK):

@@ -5,6 +5,8 @@ import pytest
 from roundsman import DispatchFailed
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
 

@@ -10,6 +10,8 @@ from celery.exceptions import NotRegistered
 from roundsman import DispatchFailed
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def shown(fleet, sent):
     done = fleet.site.command("show", sent.id, env={"COLUMNS": "400"})

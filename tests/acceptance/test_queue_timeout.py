@@ -11,6 +11,8 @@ from roundsman.store.ledger import send_records
 from tests.support.servers import RedisServer
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def recorded(fleet, sent):
     return send_records.read(fleet.site.store, sent.id)

@@ -9,6 +9,8 @@ from roundsman.core.rules.attention import CHORD_WAS_TOLD
 from roundsman.errors import BadInput
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def shown(fleet, sent):
     return " ".join(fleet.site.command("show", getattr(sent, "id", sent), env={"COLUMNS": "400"}).stdout.split())
