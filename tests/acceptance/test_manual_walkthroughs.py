@@ -5,8 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.fleet import Process
 from tests.support.pages import examples
+
+pytestmark = pytest.mark.slow
 
 DJANGO_SETTINGS = """
 import os

@@ -2,12 +2,15 @@
 
 import signal
 
+import pytest
 from celery import chord
 
 from roundsman.store.fleet import briefs
 from roundsman.store.log.listening import listening
 from tests.support import release_1
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def test_workers_of_release_1_go_on_under_the_new_supervisor_beside_new_ones(own_fleet, tmp_path):

@@ -7,7 +7,17 @@ from pathlib import Path
 
 import pytest
 
-TIERS = ["", "agents", "frameworks", "browser", "deployment", "packaging", "chaos --short --seed 1", "matrix --short"]
+TIERS = [
+    "",
+    "slow",
+    "agents",
+    "frameworks",
+    "browser",
+    "deployment",
+    "packaging",
+    "chaos --short --seed 1",
+    "matrix --short",
+]
 
 
 @pytest.mark.parametrize("failing", [None, "", "browser"])

@@ -12,7 +12,6 @@ from kombu import Exchange, Queue
 from kombu.common import Broadcast
 
 import roundsman
-from roundsman.node.consumer import batching
 
 app = Celery("fleet", broker=os.environ["FLEET_BROKER"], backend=os.environ["FLEET_BACKEND"])
 app.conf.update(accept_content=["json", "pickle", "msgpack"], broker_connection_retry_on_startup=True)
@@ -23,6 +22,9 @@ if name := os.environ.get("FLEET_TOPIC"):
     topic = Exchange(name, "topic")
     app.conf.task_queues = [Queue(f"{name}.billing", topic, "order.*"), Queue(f"{name}.audit", topic, "#")]
 if seconds := os.environ.get("FLEET_BATCH_WAIT"):
+    # Workers of release 1 import this app too.
+    from roundsman.node.consumer import batching
+
     batching.LONGEST_WAIT = float(seconds)
 if not os.environ.get("FLEET_BARE"):
     roundsman.install(app)
