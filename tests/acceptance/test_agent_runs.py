@@ -215,3 +215,30 @@ def test_a_run_that_waits_for_a_node_keeps_its_name_and_is_not_called_unknown(fl
     assert "has not ended; choose another name" in fleet.site.command(*words).stderr
     assert "waits for a node" in fleet.site.command("cancel", name).stderr
     assert "never sent" not in fleet.site.command("show", name).stderr
+
+
+def test_a_change_that_git_was_told_to_overlook_is_a_change(cli, run):
+    (cli.workspace / "notes").touch()
+    git(cli.workspace, "init"), git(cli.workspace, "add", "."), git(cli.workspace, "commit", "-m", "First")
+    cli.follow("begin(); os.system(start['prompt']); answer(os.getcwd())")
+
+    done = run("git update-index --assume-unchanged notes; echo kept > notes", "--worktree")
+
+    assert Path(done.stdout.strip(), "notes").read_text() == "kept\n"
+
+
+def test_a_requeued_run_waits_for_the_reply_that_has_its_conversation(fleet, cli, run):
+    gate = cli.folder / "gate"
+    replies = f"begin()\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.02)\nanswer('Replied.')"
+    cli.follow("begin(); fail('Not logged in')", replies, "begin(); answer('Done.')")
+    failed = fleet.ended(run("Go.", "--detach").stdout.strip(), "failed").dispatch_id
+    fleet.site.command("reply", failed, "Try now.", "--detach")
+    until(lambda: len(cli.starts) == 2, "the reply to start")
+
+    fleet.client.requeue(failed)
+    fleet.seen(failed, lambda view: view.attempt == 2 and view.started_at)
+    fleet.outlast(1)
+
+    assert len(cli.starts) == 2
+    gate.touch()
+    fleet.ended(failed)

@@ -67,7 +67,7 @@ def _routine():
             story = _story(task, _random.randint(2000, 84000), agent=False).start()
             story.after(length * _random.uniform(0.3, 2))
             yield (
-                story.ledger("failed", detail="TimeoutError")
+                story.ledger("failed", detail="TimeoutError: the build server did not answer (ci.py:41 in submit)")
                 if _random.random() < failing
                 else story.ledger("completed")
             )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from roundsman.errors import CommandError
 from roundsman.node.task.reporter import Reporter, find_reporter
 from roundsman.programs.agent import AgentResult, reply_to_agent, run_agent
 from roundsman.programs.locks import alone_with
-from roundsman.programs.transcript import Transcript, read_last_call
+from roundsman.programs.transcript import LastCall, Transcript, has_last_call, read_last_call
 from roundsman.programs.worktrees import Worktree
 from roundsman.settings import Settings
 from roundsman.store.fleet.lookup import check_name
@@ -35,7 +36,11 @@ def start(
         label = "-".join(filter(None, (name, check_name(run_id[:8]))))
         tree = Worktree.plan(settings, options.get("cwd") or ".", label)
         options |= {"cwd": tree.workspace, "watch": True}
-    return _work_in(settings, tree, reporter, partial(run_agent, agent, prompt, **options))
+    with ExitStack() as turns:
+        # A run that is requeued may have been replied to meanwhile.
+        if reporter.attempt > 1 and has_last_call(settings, run_id):
+            turns.enter_context(_turn_in(settings, read_last_call(settings, run_id)))
+        return _work_in(settings, tree, reporter, partial(run_agent, agent, prompt, **options))
 
 
 def reply(settings: Settings, to: str, words: str, name: str | None = None) -> dict[str, Any]:
@@ -44,8 +49,12 @@ def reply(settings: Settings, to: str, words: str, name: str | None = None) -> d
     reporter.part(Transcript).note(f"A reply to {to}")
     # It has taken over the name, so it must lead to the conversation even if it never gets to start the agent.
     reporter.part(Transcript).keep(call, unless_kept=True)
-    with alone_with(settings, f"session {call.session_id}"):
+    with _turn_in(settings, call):
         return _work_in(settings, Worktree.around(settings, call.cwd), reporter, partial(reply_to_agent, call, words))
+
+
+def _turn_in(settings: Settings, call: LastCall) -> AbstractContextManager[None]:
+    return alone_with(settings, f"session {call.session_id}")
 
 
 def _named(name: str | None) -> Reporter:

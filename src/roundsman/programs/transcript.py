@@ -100,8 +100,12 @@ class Transcript:
             self._path = None
 
 
+def has_last_call(settings: Settings, dispatch_id: str) -> bool:
+    return _last_call_path(settings, dispatch_id).exists()
+
+
 def read_last_call(settings: Settings, dispatch_id: str) -> LastCall:
-    path = path_of(settings, digest_of(dispatch_id)).with_suffix(".call")
+    path = _last_call_path(settings, dispatch_id)
     try:
         return msgspec.convert(json.loads(path.read_bytes()), LastCall)
     except FileNotFoundError:
@@ -116,6 +120,10 @@ def excerpt(words: str, longest: int) -> str:
         return redact(words)
     start, end = redact(words[: half + _MARGIN]), redact(words[-half - _MARGIN :])
     return f"{start[:half]}\n[about {len(words) - longest:,} characters left out]\n{end[-half:]}"
+
+
+def _last_call_path(settings: Settings, dispatch_id: str) -> Path:
+    return path_of(settings, digest_of(dispatch_id)).with_suffix(".call")
 
 
 def _as_text(content: object, depth: int = 0) -> str:

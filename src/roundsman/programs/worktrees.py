@@ -74,7 +74,8 @@ class Worktree(msgspec.Struct):
             commits.add(_git(self.folder, "rev-parse", "HEAD"))
             on_branch = _git(self.folder, "branch", "--show-current") == self.branch
             files = _git(self.folder, "status", "--porcelain", "--ignored", "--untracked-files=all")
-            if files or self._has_files_in_submodules() or not on_branch or commits != {self._base_file().read_text()}:
+            unseen = self._has_files_in_submodules() or self._has_files_assumed_unchanged()
+            if files or unseen or not on_branch or commits != {self._base_file().read_text()}:
                 return False
             _git(self.repository, "worktree", "remove", self.folder)
             _git(self.repository, "branch", "-D", self.branch)
@@ -85,6 +86,11 @@ class Worktree(msgspec.Struct):
         entries = _git(self.folder, "ls-tree", "-r", "-d", "-z", "HEAD").split("\0")
         folders = (Path(self.folder, each.partition("\t")[2]) for each in entries if each.startswith("160000 "))
         return any(any(folder.iterdir()) for folder in folders)
+
+    def _has_files_assumed_unchanged(self) -> bool:
+        """Those that git has been told not to look at. A sparse checkout marks the files that it leaves out so too."""
+        entries = filter(None, _git(self.folder, "ls-files", "-v", "-z").split("\0"))
+        return any(Path(self.folder, each[2:]).exists() for each in entries if each[0] != "H")
 
     def _base_file(self) -> Path:
         return Path(_git(self.folder, "rev-parse", "--absolute-git-dir"), _BASE)

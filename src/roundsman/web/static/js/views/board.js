@@ -87,7 +87,7 @@ function failures({ attention: { failures: total, failure_groups: groups, acknow
         "section",
         { key: "failures" },
         h("div.heading", h("h2", "Failed by their own errors"), total > told && h("a.more", { href: link("report", { since: "24h" }) }, `See all ${number(total)}`)),
-        h("ul.panel.handled", groups.map((group) => groupRow(group, group.detail, now))),
+        h("ul.panel.handled", groups.map((group) => groupRow(group, group.detail?.replace(`${group.reason}: `, ""), now))),
       ),
     acknowledged.length > 0 && h("p.quiet", { key: "acknowledged" }, `Acknowledged, and still open: ${acknowledged.join(", ")}`),
   ];
