@@ -15,7 +15,7 @@ from tests.support.demos import running_demo
 
 DEMO = [sys.executable, "-m", "roundsman", "demo"]
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 def page(url):

@@ -137,3 +137,15 @@ def test_a_replacement_runs_though_another_use_of_its_id_came_just_as_it_was_sen
 
     assert [claims.receive(store, each, b"message").decision for each in (other, replacement)] == ["run", "run"]
     assert claims.receive(store, delivery_of("shared", "copy", "m1", use="a", shard_aside=0), b"").decision == "refuse"
+
+
+def test_a_death_that_is_reported_again_does_not_void_the_order_to_recover_from_it(store):
+    delivery = delivery_of("killed", "token", "mark")
+    claims.receive(store, delivery, b"message")
+    claims.claim(store, delivery)
+    claims.leave(store, delivery, "gone", "its process died")
+    row = read_row(store, "killed")
+
+    claims.leave(store, delivery, "gone", "its process died")
+
+    assert recoveries.requeue(store, row, requeue_or_fail.plan_requeue(POLICY, row.recovery_facts(), "lost", "", None))

@@ -30,7 +30,7 @@ class Printer:
         self._console.print(Text(text, style), soft_wrap=True)
 
     def print_examples(self) -> None:
-        self.say("\nFive tasks, with timeouts cut to seconds:", "bold")
+        self.say("\nSix tasks, with timeouts cut to seconds:", "bold")
         for dispatch in self._dispatches:
             self._console.print(Text.assemble((f"  {dispatch.example.name:9} ", "bold"), dispatch.example.description))
         self.say()

@@ -51,8 +51,12 @@ if how == 'gone' then
     -- It died before the ledger had heard of its start.
     if row.phase ~= 'queued' or row.node ~= delivery.node or row.spent_ticket == delivery.token then return 0 end
   end
-  row.gone, row.excused = row.gone or news.detail, row.excused or outcome == 'excused' or nil
-  save(row)
+  -- A sidecar says this at every heartbeat. A new revision each time would outrun the orders that recover it.
+  local gone, excused = row.gone or news.detail, row.excused or outcome == 'excused' or nil
+  if gone ~= row.gone or excused ~= row.excused then
+    row.gone, row.excused = gone, excused
+    save(row)
+  end
   schedule(row, 'check', now)
   return 1
 end
