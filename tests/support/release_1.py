@@ -19,4 +19,4 @@ def install(folder):
         pytest.skip(f"this checkout lacks the history with commit {COMMIT}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT)])}
+    return {"PYTHONPATH": os.pathsep.join([str(folder / "src"), str(ROOT)]), "FLEET_RELEASE_1": "1"}

@@ -173,8 +173,12 @@ def _is_served(store: "Store", queue: str, patience: float) -> bool:
 def _await_answer(app: Any, store: "Store", dispatch_id: str) -> dict[str, Any]:
     from roundsman.programs.app import TASK
 
-    row, result = read_row(store, dispatch_id), app.AsyncResult(dispatch_id)
-    # The requeue of a run that had ended wipes its result.
+    # When a run that had ended is requeued, its old result stays until a node receives it, and is then wiped.
+    while (row := read_row(store, dispatch_id)) and row.revived and not row.ended:
+        if app.backend.get_state(dispatch_id) != "FAILURE":
+            break
+        time.sleep(0.2)
+    result = app.AsyncResult(dispatch_id)
     if result.state == "PENDING" and not (row and row.task == TASK and row.phase != "settled"):
         raise UnknownDispatch(f"no run of the last week has the id {dispatch_id!r:.80}; see `roundsman status`")
     if sys.stderr.isatty():
