@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from tests.support.fleet import QUICK
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.slow
 
 
 def doctor(site, *arguments, **env):

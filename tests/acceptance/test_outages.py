@@ -9,6 +9,8 @@ from roundsman.supervisor.scheduler import FEW, MOST_WAITING
 from tests.support.servers import RedisServer
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def other_redis(tmp_path_factory):

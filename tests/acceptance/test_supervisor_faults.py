@@ -17,6 +17,8 @@ from tests.support.proxy import Proxy
 from tests.support.variants import stream
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def apart(own_fleet, redis_server):

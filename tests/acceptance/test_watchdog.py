@@ -10,6 +10,8 @@ from tests.support.fleet import QUICK
 from tests.support.listeners import Webhook
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 OUTLASTS_PATIENCE = 10
 
 
