@@ -60,7 +60,7 @@ def assert_the_demo_passes(programs, folder):
     with running_demo([programs / "roundsman", "demo"], folder, PYTHONPATH="") as demo:
         demo.read_until()
         assert (demo.wait(), demo.errors, demo.leftovers()) == (0, "", [])
-    assert demo.said.count("\nok  ") == 5
+    assert demo.said.count("\nok  ") == 6
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_no_other(repository, wheel):
