@@ -62,15 +62,16 @@ class RowCache:
     def _advance(self, heard: Listening) -> None:
         """An event counts from when it reached the inbox, and may still wait in its shard long after that.
 
-        So `heard_until` can be trusted only once the shard has been folded up to the moment at which it was read.
+        So `heard_until` can be trusted only once the shard has been folded past the moment at which it was read.
+        That it equals `now` proves nothing: an old event may have reached the shard in that very millisecond.
         """
         last = self._last or heard
         read_from = self._read_from or [until - _LONGEST_IN_THE_INBOX for until in heard.heard_until]
         self._read_from = [
-            until if until >= heard.now else before if until >= last.now else kept
+            before if until > last.now else kept
             for until, before, kept in zip(heard.heard_until, last.heard_until, read_from, strict=True)
         ]
-        if min(heard.heard_until) >= last.now or self._last is None:
+        if min(heard.heard_until) > last.now or self._last is None:
             self._last = heard
 
     def _listed(self, known: Snapshot, now: float) -> Snapshot:

@@ -6,7 +6,7 @@ from roundsman.store.connection import Store
 from roundsman.store.fleet import briefs
 from roundsman.store.fleet.fleet_state import Ageing, heard_key
 
-_ROUNDING = 0.001
+_ROUNDING = 0.002
 
 
 def heard_since(store: Store, group: Ageing, since: Sequence[float]) -> list[str]:
