@@ -9,6 +9,9 @@ from roundsman.cli import children
 from roundsman.cli.options import config_option, open_store
 from roundsman.settings import Settings
 
+WAITING = "SENT"
+"""The state of a run's result from its sending to its answer."""
+
 
 @click.command()
 @click.option("--concurrency", "-c", type=click.IntRange(1, 1000), default=4, help="Agents to run at once [4].")
@@ -47,3 +50,7 @@ def agents_app(settings: Settings) -> Any:
     configure(app, settings.namespace)
     require_broker(app)
     return app
+
+
+def is_waiting(app: Any, dispatch_id: str) -> bool:
+    return bool(app.backend.get_state(dispatch_id) == WAITING)

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import click
 
-from roundsman.cli.node import agents_app
+from roundsman.cli.node import WAITING, agents_app, is_waiting
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.cli.textfiles import read_text
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
@@ -83,7 +83,7 @@ def reply(dispatch_id: str, text: str, detach: bool, as_json: bool) -> None:
     with open_store() as store, agents_app(store.settings) as app:
         asker = lookup.resolve(store, dispatch_id)
         row, dispatch = read_row(store, asker), fleet_state.read_dispatches(store, [asker]).get(asker)
-        if (row and not row.ended) or app.AsyncResult(asker).state == "SENT":
+        if (row and not row.ended) or is_waiting(app, asker):
             raise BadInput(f"{dispatch_id} has not ended; wait for it with `roundsman run --attach`, or stop it")
         request = {"agent": "", "prompt": words, "reply_to": asker}
         name = dispatch_id if lookup.id_of_name(store, dispatch_id) == asker else dispatch and dispatch.name
@@ -107,7 +107,7 @@ def _host_of(store: "Store", dispatch_id: str) -> str:
 
 def _live_holder(app: Any, store: "Store", name: str) -> str | None:
     holder = lookup.resolve(store, name) if lookup.id_of_name(store, name) else name
-    waits, row = app.backend.get_state(holder) == "SENT", read_row(store, holder)
+    waits, row = is_waiting(app, holder), read_row(store, holder)
     return holder if (not row.ended if row else waits) else None
 
 
@@ -148,7 +148,7 @@ def _send(app: Any, store: "Store", request: dict[str, Any], host: str | None, d
         click.echo(plain(f"roundsman: {advice}; the work waits until then"), err=True)
     dispatch_id = str(uuid4())
     # Without a state of its own, an id that waits cannot be told from one that was mistyped.
-    app.backend.store_result(dispatch_id, None, "SENT")
+    app.backend.store_result(dispatch_id, None, WAITING)
     # Celery would show the prompt in its logs and events.
     shown = repr({key: request[key] for key in ("agent", "name", "reply_to") if request.get(key)})
     app.send_task(

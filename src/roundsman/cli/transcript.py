@@ -6,6 +6,7 @@ from textwrap import indent
 
 import click
 
+from roundsman.cli.node import is_waiting
 from roundsman.cli.options import config_option, json_option, open_store, plain, print_json
 from roundsman.errors import BadInput, RoundsmanError, UnknownDispatch, Unreachable
 from roundsman.programs.reading import TranscriptReader
@@ -70,7 +71,7 @@ def waits_for_a_node(store: Store, dispatch_id: str) -> bool:
     from roundsman.supervisor.app import App
 
     with App(lambda: store.settings) as app:
-        return bool(app.backend.get_state(dispatch_id) == "SENT")
+        return is_waiting(app, dispatch_id)
 
 
 def _describe(entry: Entry, *, full: bool) -> str:
