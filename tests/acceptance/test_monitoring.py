@@ -44,7 +44,7 @@ def test_recoveries_show_in_metrics_logs_and_notices_while_a_webhook_hangs(own_f
         assert metrics[f"roundsman_{name}"] == 1
     assert metrics["roundsman_dispatches failed"] == metrics["roundsman_attempts_ended_total completed"] == 1
 
-    until(lambda: '"action": "requeue"' in up.output(), "the requeue to be logged")
+    until(lambda: f"{mended.id}: requeue" in up.output(), "the requeue to be logged")
     records = [json.loads(line) for line in up.output().splitlines()]
     told = [(each["event"], each["reason"]) for each in records if each.get("dispatch_id") == mended.id]
     assert told == [("verdict", "inactivity"), ("recovery", "inactivity")]
