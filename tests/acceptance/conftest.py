@@ -8,6 +8,7 @@ from roundsman.store.log.streams import LogReader, encode_event
 from tests.support import variants
 from tests.support.fleet import QUICK, Fleet, Site
 from tests.support.rabbitmq import RabbitMQ
+from tests.support.servers import RedisServer
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +70,14 @@ def own_fleet(tmp_path, rabbit):
         fleet.site.close()
         fleet.site.redis.kill()
         _show_logs(*fleet.site.processes)
+
+
+@pytest.fixture
+def other_redis(tmp_path_factory):
+    """For a broker or result backend that fails apart from the ledger."""
+    server = RedisServer(tmp_path_factory.mktemp("other"), durable=True).start()
+    yield server
+    server.kill()
 
 
 @pytest.fixture

@@ -1,22 +1,19 @@
 """Faults at the worst moment: the broker is away, or the node dies, just as a task hands its work on."""
 
+import signal
+from pathlib import Path
+
 import pytest
 from celery import chord
 
+from roundsman import DispatchFailed
 from roundsman.runtimes.broker import queue_length
+from roundsman.store.ledger.rows import read_row
 from roundsman.store.supervisor import due
 from roundsman.supervisor.scheduler import FEW, MOST_WAITING
-from tests.support.servers import RedisServer
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def other_redis(tmp_path_factory):
-    server = RedisServer(tmp_path_factory.mktemp("other"), durable=True).start()
-    yield server
-    server.kill()
 
 
 def test_tasks_that_end_while_broker_and_backend_are_away_hand_on_when_they_are_back(own_fleet, other_redis):
@@ -50,6 +47,41 @@ def test_a_process_that_dies_while_ledger_and_backend_are_away_is_recovered(own_
     fleet.site.up()
 
     assert fleet.result(sent) == ["done", 2]
+
+
+@pytest.mark.parametrize("task", ["gated", "gated_once"])
+def test_a_task_that_starts_and_loses_its_worker_while_the_ledger_is_away_is_answered(own_fleet, other_redis, task):
+    fleet = own_fleet(broker_url=other_redis.url, backend_url=other_redis.url)
+    node = fleet.node()
+    fleet.site.redis.kill()
+    sent = (fleet.task(task) | fleet.task("next_step")).apply_async()
+    started = fleet.noted("started")
+    node.signal_group(signal.SIGKILL)
+    fleet.gone(node.pid, started["pid"])
+    fleet.site.redis.start()
+    fleet.site.up()
+    fleet.node()
+
+    if task == "gated":
+        assert fleet.result(sent) == ["next", ["done", 2]]
+    else:
+        with pytest.raises(DispatchFailed, match=f"{node.name} died"):
+            fleet.result(sent)
+    assert (len(fleet.notes("started")), fleet.alarms("conflict")) == (1 + (task == "gated"), [])
+
+
+def test_what_finished_while_the_ledger_was_away_is_told_though_the_sidecar_is_killed(own_fleet, other_redis):
+    fleet = own_fleet(broker_url=other_redis.url, backend_url=other_redis.url)
+    node = fleet.node(slots=1)
+    fleet.site.redis.kill()
+    sent = fleet.send("prompt", 1)
+    [sidecar] = [each for each in node.family() if "roundsman.node.sidecar" in each.cmdline()]
+    [backup] = [each for each in Path(f"/proc/{sidecar.pid}/fd").iterdir() if "outbox" in str(each.resolve())]
+    until(lambda: b'"completed"' in backup.read_bytes(), "the sidecar to have taken its ending")
+    sidecar.kill()
+    fleet.site.redis.start()
+
+    assert until(lambda: read_row(fleet.site.store, sent.id), "the ledger to hear of it").state == "completed"
 
 
 def test_a_chords_body_is_sent_though_its_last_member_dies_on_the_point_of_sending_it(fleet):

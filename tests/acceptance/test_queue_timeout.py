@@ -7,8 +7,9 @@ from celery import chord
 from celery.exceptions import ChordError
 
 from roundsman import DispatchFailed
+from roundsman.runtimes.broker import queue_length
 from roundsman.store.ledger import send_records
-from tests.support.servers import RedisServer
+from tests.support.fleet import QUICK
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -55,26 +56,22 @@ def test_a_task_that_a_node_holds_past_its_timeout_is_refused_when_its_turn_come
     assert fleet.notes("next_step") == []
 
 
-def test_a_message_that_vanished_with_the_brokers_data_is_answered_and_can_be_requeued(own_fleet, tmp_path_factory):
-    broker = RedisServer(tmp_path_factory.mktemp("broker")).start()
-    try:
-        fleet = own_fleet(broker_url=broker.url)
-        fleet.install_in_sender(queue_timeout=3)
-        sent = fleet.app.send_task("next_step", ["kept"])
-        until(lambda: recorded(fleet, sent), "the record")
-        with fleet.app.connection_for_write() as connection:
-            connection.default_channel.queue_purge(fleet.queue)
-        assert "may have been lost" in fleet.client.why_pending(sent.id).summary
-        fleet.node()
-        fleet.site.up()
+def test_a_message_that_vanished_with_the_brokers_data_is_answered_and_can_be_requeued(own_fleet, other_redis):
+    fleet = own_fleet(broker_url=other_redis.url)
+    fleet.install_in_sender(queue_timeout=3)
+    sent = fleet.app.send_task("next_step", ["kept"])
+    until(lambda: recorded(fleet, sent), "the record")
+    with fleet.app.connection_for_write() as connection:
+        connection.default_channel.queue_purge(fleet.queue)
+    assert "may have been lost" in fleet.client.why_pending(sent.id).summary
+    fleet.node()
+    fleet.site.up()
 
-        with pytest.raises(DispatchFailed, match="no node received it"):
-            fleet.result(sent)
-        fleet.client.requeue(sent.id)
-        fleet.ended(sent)
-        assert fleet.result(sent) == ["next", "kept"]
-    finally:
-        broker.kill()
+    with pytest.raises(DispatchFailed, match="no node received it"):
+        fleet.result(sent)
+    fleet.client.requeue(sent.id)
+    fleet.ended(sent)
+    assert fleet.result(sent) == ["next", "kept"]
 
 
 def test_a_tasks_own_retry_has_the_timeout_too(fleet):
@@ -110,31 +107,49 @@ def test_work_that_starts_in_time_is_left_alone_wherever_and_however_it_runs(fle
     assert not any(recorded(fleet, each) for each in (*long, later, *silent))
 
 
-def test_work_that_started_while_the_ledger_was_away_is_left_alone(own_fleet, tmp_path_factory):
-    broker = RedisServer(tmp_path_factory.mktemp("broker")).start()
-    try:
-        fleet = own_fleet(broker_url=broker.url, backend_url=broker.url, durable=True)
-        fleet.install_in_sender(queue_timeout=1)
-        errback = {"link_error": fleet.task("errback")}
-        long = fleet.task("gated").apply_async(**errback)
-        short = fleet.task("next_step").apply_async(ignore_result=True, **errback)
-        off = fleet.task("gated_off", gate="notes.jsonl").apply_async(ignore_result=True)
-        until(lambda: recorded(fleet, off), "the records")
-        fleet.site.redis.kill()
-        node = fleet.node()
-        fleet.noted("started", long), fleet.noted("next_step"), fleet.noted("finished", off)
-        node.signal_all(signal.SIGSTOP)
-        fleet.site.redis.start()
-        node.signal_all(signal.SIGCONT)
-        fleet.site.up()
+def test_work_that_started_while_the_ledger_was_away_is_left_alone(own_fleet, other_redis):
+    fleet = own_fleet(broker_url=other_redis.url, backend_url=other_redis.url, durable=True)
+    fleet.install_in_sender(queue_timeout=1)
+    errback = {"link_error": fleet.task("errback")}
+    long = fleet.task("gated").apply_async(**errback)
+    short = fleet.task("next_step").apply_async(ignore_result=True, **errback)
+    off = fleet.task("gated_off", gate="notes.jsonl").apply_async(ignore_result=True)
+    until(lambda: recorded(fleet, off), "the records")
+    fleet.site.redis.kill()
+    node = fleet.node()
+    fleet.noted("started", long), fleet.noted("next_step"), fleet.noted("finished", off)
+    node.signal_all(signal.SIGSTOP)
+    fleet.site.redis.start()
+    node.signal_all(signal.SIGCONT)
+    fleet.site.up()
 
-        fleet.ended(short)
-        fleet.outlast(3)
-        fleet.open()
-        assert (fleet.result(long), fleet.notes("errback")) == (["done", 1], [])
-        assert fleet.view(off) is None
-    finally:
-        broker.kill()
+    fleet.ended(short)
+    fleet.outlast(3)
+    fleet.open()
+    assert (fleet.result(long), fleet.notes("errback")) == (["done", 1], [])
+    assert fleet.view(off) is None
+
+
+def test_a_step_that_is_sent_and_started_by_a_host_that_dies_while_the_ledger_is_away_is_answered(
+    own_fleet, other_redis
+):
+    fleet = own_fleet(
+        f"{QUICK}[tasks.gated_once]\nqueue_timeout = 2\n", broker_url=other_redis.url, backend_url=other_redis.url
+    )
+    node = fleet.node()
+    fleet.site.redis.kill()
+    sent = (fleet.task("prompt", 1) | fleet.task("gated_once") | fleet.task("next_step")).apply_async()
+    fleet.noted("started")
+    until(lambda: queue_length(fleet.app, "roundsman.records"), "the record to be in the broker")
+    node.kill()
+    fleet.site.redis.start()
+    successor = fleet.node()
+    until(lambda: fleet.heartbeat(successor), "a node that serves the queue to be known")
+    fleet.site.up()
+
+    with pytest.raises(DispatchFailed, match="queue_timeout of 2s"):
+        fleet.result(sent)
+    assert (len(fleet.notes("started")), queue_length(fleet.app, "roundsman.records")) == (1, 0)
 
 
 def test_a_record_that_was_lost_leads_to_no_verdict(fleet):

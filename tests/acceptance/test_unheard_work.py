@@ -8,15 +8,7 @@ import pytest
 from roundsman.errors import DispatchFailed
 from roundsman.store.ledger.rows import read_row
 from tests.support.proxy import Proxy
-from tests.support.servers import RedisServer
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def other_redis(tmp_path_factory):
-    server = RedisServer(tmp_path_factory.mktemp("other")).start()
-    yield server
-    server.kill()
 
 
 def prefetch(fleet, count):
@@ -173,6 +165,23 @@ def test_with_the_ledger_away_a_redelivery_still_waits_for_its_living_twin(own_f
 
     until(lambda: "is a copy of work" in node.output())
     assert len(fleet.notes("started")) == 1
+
+
+def test_a_worker_that_has_asked_after_a_redelivery_still_replaces_its_pool_processes(own_fleet, other_redis):
+    fleet = own_fleet(broker_url=other_redis.url, backend_url=other_redis.url)
+    fleet.site.redis.kill()
+    first = fleet.node(slots=1)
+    redelivered = fleet.send("waits_late")
+    fleet.noted("started")
+    first.kill()
+    node = fleet.node("prefork", 1, "--max-tasks-per-child", "1")
+    fleet.open()
+    if not fleet.site.rabbit:
+        fleet.deliver_again(redelivered)
+    fleet.result(redelivered)
+
+    assert [fleet.result(fleet.send("prompt", number)) for number in range(3)] == [0, 1, 2]
+    assert "Timed out waiting for UP message" not in node.output()
 
 
 def test_a_countdown_task_that_its_worker_dropped_on_reconnecting_still_runs(own_fleet, other_redis):

@@ -12,6 +12,7 @@ from roundsman.node import channel
 from roundsman.node.context import NodeContext
 from roundsman.node.ledger_client import LedgerAway
 from roundsman.node.sidecar.outbox import Outbox
+from roundsman.node.sidecar.outbox_backup import OutboxBackup
 from roundsman.node.task.attempt import RunningAttempt
 from roundsman.store.ledger import claims, recoveries
 from roundsman.store.ledger.rows import read_row
@@ -25,10 +26,18 @@ class Node:
     """One received delivery, with the attempt's process and the sidecar played by the test."""
 
     def __init__(self, store, context, sidecar):
-        self.store, self.context, self.sidecar, self.outbox = store, context, sidecar, Outbox()
+        self.store, self.context, self.sidecar = store, context, sidecar
+        self.start_sidecar()
         self.delivery = delivery_of("d1", "token", "mark")
         claims.receive(store, self.delivery, b"message")
         self.attempt = RunningAttempt(context, self.delivery, Policy(), {})
+
+    def start_sidecar(self):
+        self.outbox = Outbox(OutboxBackup(self.context.outbox_backup))
+
+    def hear_worker(self):
+        for message in self.sidecar.receive():
+            self.outbox.add_ending(message)
 
     def out_of_reach(self, act):
         def away(*_):
@@ -45,7 +54,7 @@ class Node:
         )
 
     def alarms(self):
-        self.outbox.endings.extend(self.sidecar.receive())
+        self.hear_worker()
         self.outbox.flush(self.store)
         return [(alarm.code, alarm.subject) for alarm in open_alarms(self.store)]
 
@@ -57,7 +66,7 @@ def node(store, tmp_path, monkeypatch):
     context = NodeContext(store.settings, tmp_path / "node", channel.Channel(near), pool="threads")
     yield Node(store, context, channel.Channel(far))
     context.ledger.store.close()
-    for descriptor in (context.stack_file, near, far):
+    for descriptor in (context.stack_file, context.outbox_backup, near, far):
         os.close(descriptor)
 
 
@@ -66,6 +75,18 @@ def test_a_start_that_the_ledger_then_refuses_is_a_conflict(node):
     assert node.alarms() == []
     node.supersede()
     assert node.alarms() == [("conflict", "d1")]
+
+
+def test_a_sidecar_takes_over_what_the_last_had_yet_to_tell_and_nothing_that_it_had_told(node):
+    node.out_of_reach(lambda: node.attempt.claim(resent=False))
+    assert node.alarms() == []
+    os.pwrite(node.context.outbox_backup, b'{"type":"cut sho', os.fstat(node.context.outbox_backup).st_size)
+    node.start_sidecar()
+    node.supersede()
+    assert node.alarms() == [("conflict", "d1")]
+
+    node.start_sidecar()
+    assert not node.outbox
 
 
 def test_a_start_that_the_ledger_then_accepts_is_none_whatever_follows(node):

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import msgspec
 import pytest
@@ -15,6 +16,8 @@ import roundsman
 from roundsman.core.events.records import Recovery
 from roundsman.core.rules.requeue_or_fail import Requeue
 from roundsman.node import install
+from roundsman.node.sender import records_queue
+from roundsman.node.sender.records_queue import RecordBatch
 from roundsman.store.ledger import claims, recoveries, send_records
 from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity, unpack
 from roundsman.store.ledger.rows import read_field, read_row
@@ -22,6 +25,8 @@ from roundsman.store.ledger.send_records import Unwritten
 from roundsman.store.nodes import heartbeats
 from roundsman.store.nodes.faults import read_counts
 from roundsman.store.nodes.heartbeats import Node
+from roundsman.supervisor.record_collector import RecordCollector
+from tests.support.contexts import supervisor_context
 from tests.support.deliveries import delivery_of
 from tests.support.waiting import until
 
@@ -61,6 +66,12 @@ def make_app(redis_server, monkeypatch):
         app.close()
 
 
+@pytest.fixture
+def collect(redis_server):
+    with supervisor_context(redis_server.url) as context:
+        yield RecordCollector(context)
+
+
 def test_a_process_that_forks_sends_and_exits_at_once_has_recorded_all(redis_server, store):
     program = """
 app.send_task("urgent", task_id="by-name")
@@ -89,6 +100,38 @@ def test_with_no_queue_timeout_a_sender_opens_nothing_and_with_one_it_waits_for_
         # A caller that waited for each would outlast the test.
         done = run_sender("[urgent.delay() for _ in range(200)]", redis_server.url, url)
     assert redis_server.client.llen("set-after-install") == 201
+    assert done.stderr == ""
+
+
+def test_records_wait_in_the_broker_for_a_ledger_that_their_sender_could_not_reach(redis_server, store, collect):
+    program = '[urgent.apply_async(task_id=f"t{number}") for number in range(3)]'
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        run_sender(program, redis_server.url, f"redis://127.0.0.1:{silent.getsockname()[1]}")
+    assert send_records.read(store, "t0") is None
+
+    collect()
+    assert [round((send_records.read(store, f"t{each}").deadline - store.now()) / 600) for each in range(3)] == [6] * 3
+    assert not redis_server.client.exists("roundsman.records")
+
+
+def test_records_that_have_waited_longer_than_a_start_is_remembered_are_given_up(make_app, store, collect, caplog):
+    delivery = message()
+    records = [Unwritten(delivery.record, 60, msgspec.json.encode(delivery), b"message")]
+    stale = RecordBatch("sender", 1, records, time.time() - send_records.TRIED_FOR - 1)
+    assert records_queue.put(make_app(), "roundsman", stale, 5)
+
+    collect()
+    assert send_records.read(store, "t") is None
+    assert "1 are given up" in caplog.text
+
+
+def test_a_sender_warns_once_of_records_that_neither_the_ledger_nor_the_brokers_queue_takes(redis_server):
+    redis_server.client.rpush("roundsman.records", *[b""] * 20_000)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"redis://127.0.0.1:{silent.getsockname()[1]}"
+        done = run_sender("[urgent.delay() for _ in range(200)]", redis_server.url, url)
+
+    assert [redis_server.client.llen(each) for each in ("set-after-install", "roundsman.records")] == [200, 20_000]
     assert done.stderr.count("they have no queue_timeout") == 1
 
 
@@ -240,7 +283,9 @@ def test_text_in_another_encoding_is_sent_as_it_would_be(make_app, redis_server,
     until(lambda: send_records.read(store, "odd"), "the record")
 
 
-def test_a_write_whose_answer_was_lost_brings_back_no_record_that_a_node_has_closed(make_app, store, monkeypatch):
+def test_a_write_whose_answer_was_lost_brings_back_no_record_that_a_node_has_closed(
+    make_app, store, collect, monkeypatch
+):
     write, tries = send_records.write, []
 
     def write_unanswered(own_store, records, *rest):
@@ -257,6 +302,7 @@ def test_a_write_whose_answer_was_lost_brings_back_no_record_that_a_node_has_clo
     until(lambda: tries, "the first try")
     app.send_task("work", task_id="later")
     until(lambda: send_records.read(store, "later"), "the later record")
+    collect()
     assert send_records.read(store, "started") is None
 
 

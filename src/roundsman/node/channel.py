@@ -22,12 +22,12 @@ from roundsman.core.events.records import Event
 from roundsman.node.error_log import log_error
 from roundsman.node.incidents import Incident
 from roundsman.node.slots import SlotContents
-from roundsman.store.ledger.claims import Delivery, Ending, Leaving
+from roundsman.store.ledger.claims import Delivery, DeliveryDetails, Ending, Leaving
 from roundsman.store.nodes.heartbeats import Node
 
 _BUFFER = 4 * 1024 * 1024
 _LARGEST = 256 * 1024
-LARGEST_OUTCOME = 128 * 1024
+LARGEST_PAYLOAD = 128 * 1024
 """What is sure to fit in one datagram, whatever the system's limit on buffers."""
 _PATIENCE = 2.0
 _MOST_AT_ONCE = 16384
@@ -55,10 +55,19 @@ class DeliveryEnded(Message):
     """To be committed first."""
 
 
+class Unregistered(msgspec.Struct):
+    """What the ledger would have been given, had it been in reach as a message was received."""
+
+    delivery: DeliveryDetails
+    message: bytes
+
+
 class Unclaimed(Message):
     """A delivery has started without the ledger's leave."""
 
     delivery: Delivery
+    unregistered: Unregistered | None = None
+    """With this the sidecar can have it recovered, should the worker die before the ledger is back."""
 
 
 class Slotless(Message):

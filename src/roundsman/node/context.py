@@ -14,7 +14,7 @@ from zlib import crc32
 from roundsman.node import stack_files
 from roundsman.node.channel import Address, Channel, ToNamedSocket
 from roundsman.node.ledger_client import LedgerClient
-from roundsman.node.slots import SlotTable
+from roundsman.node.slots import SlotTable, nameless_file
 from roundsman.node.task import reporter
 from roundsman.settings import Settings
 from roundsman.store.connection import without_password
@@ -84,6 +84,8 @@ class NodeContext:
         self.one_at_a_time = pool in ("prefork", "solo")
         """Each process runs one task at a time, so its whole environment can mark that task's subprocesses."""
         self.slots = SlotTable.create()
+        self.outbox_backup = nameless_file("outbox")
+        """A descriptor that is held here for the sidecar, so that the file outlives one that is killed."""
         self._main_pid = os.getpid()
         self._ledger: LedgerClient | None = None
         self._parents_ledgers: list[LedgerClient | None] = []

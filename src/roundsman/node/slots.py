@@ -61,7 +61,7 @@ class SlotTable:
 
     @classmethod
     def create(cls) -> "SlotTable":
-        descriptor = _nameless_file()
+        descriptor = nameless_file("slots")
         try:
             os.ftruncate(descriptor, _SLOTS * _SLOT_BYTES)
             _allocate(descriptor, 0)
@@ -171,11 +171,11 @@ class SlotTable:
         return self._bytes[index * _SLOT_BYTES : index * _SLOT_BYTES + _CELL_BYTES].cast("d")
 
 
-def _nameless_file() -> int:
+def nameless_file(label: str) -> int:
     """In memory where the system can, so that it needs no room in any folder."""
     if sys.platform == "linux":
         with suppress(AttributeError, OSError):
-            return os.memfd_create("roundsman-slots")
+            return os.memfd_create(f"roundsman-{label}")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

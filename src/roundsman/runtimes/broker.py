@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
+from kombu import Queue
 from kombu.exceptions import KombuError, LimitExceeded
 
 from roundsman.errors import Unreachable
@@ -45,6 +46,14 @@ class Broker:
         """Of every worker that answers, supervised or not."""
         replies = self.ask("active_queues", None)
         return {name: [each["name"] for each in reply] for name, reply in replies.items() if isinstance(reply, list)}
+
+    def take(self, queue: Queue) -> bytes | None:
+        """Removes the first message of one of our own queues, and gives its body."""
+        with _connection(self.app) as connection:
+            bound = queue(connection.default_channel)
+            bound.queue_declare()
+            message = bound.get(no_ack=True)
+        return bytes(message.body) if message else None
 
     @property
     def is_redis(self) -> bool:

@@ -23,6 +23,7 @@ from roundsman.supervisor.monitoring.watchdog.consumers import ConsumerMonitor
 from roundsman.supervisor.monitoring.watchdog.discovery import QueueDiscovery
 from roundsman.supervisor.monitoring.watchdog.nodes import NodeMonitor, ping_silent_nodes
 from roundsman.supervisor.monitoring.watchdog.processes import ProcessMonitor
+from roundsman.supervisor.record_collector import RecordCollector
 from roundsman.supervisor.reducer.process import run_reducer
 from roundsman.supervisor.scheduler import Scheduler
 
@@ -121,7 +122,10 @@ PARTS = {
     "jobs": Part(
         _worker("jobs", lambda settings, _: jobs_queue(settings), host_queue),
         (),
-        (ProcessMonitor, ConsumerMonitor, QueueDiscovery, ChordMonitor, NodeMonitor, _pinger, Relay, _reporter),
+        (
+            *(ProcessMonitor, ConsumerMonitor, QueueDiscovery, ChordMonitor, NodeMonitor),
+            *(RecordCollector, _pinger, Relay, _reporter),
+        ),
     ),
     "rounds": Part(_worker("rounds", lambda settings, _: rounds_queue(settings))),
     "reducer": Part(lambda context, stop: run_reducer(context.settings, stop), (), _MONITORS),

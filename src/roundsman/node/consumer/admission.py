@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
-import msgspec
 from celery.exceptions import InvalidTaskError
 from kombu.exceptions import ContentDisallowed, DecodeError
 
@@ -81,10 +80,7 @@ class Admission:
     def register(self, token: str) -> None:
         """Tell the ledger of a delivery that began while it was away, or that it has forgotten."""
         if admitted := self.admitted.get(token):
-            changes: dict[str, Any] = {"names_attempt": True, "fresh": False, "running": True, "waited": 0.0}
-            delivery = msgspec.structs.replace(admitted.delivery, **changes)
-            if self._context.ledger.call_now(claims.receive, delivery, admitted.kept).decision in ("run", "revived"):
-                self._context.ledger.call_now(claims.claim, delivery)
+            self._context.ledger.call_now(claims.register, admitted.delivery, admitted.kept)
 
     def _may_gather(self, arrival: _Arrival) -> bool:
         if (admitted := arrival.admitted) is None or self.node.pool != "prefork":
@@ -169,7 +165,7 @@ class Admission:
         return Admitted(self._context, *described, lambda: self._policies.by_task[name].policy, self.takeover.mind)
 
     def _ask(self, store: Store, task: Any, admitted: Admitted) -> Step:
-        delivery = admitted.delivery
+        delivery, admitted.without_ledger = admitted.delivery, False
         receipt = claims.receive(store, delivery, admitted.kept)
         if receipt.decision == "orphan":
             self.takeover.by_redelivery(store, receipt.dispatch_id, delivery.mark)
@@ -197,7 +193,7 @@ class Admission:
 
     def _without_the_ledger(self, admitted: Admitted, message: Any) -> Step:
         """Our own resend waits. The broker's runs, as under plain Celery, unless a worker says that it has the task."""
-        delivery = admitted.delivery
+        delivery, admitted.without_ledger = admitted.delivery, True
         if admitted.steered() and is_redelivered(message) and self._copy_search.may_exist(delivery.celery_id):
             return "wait"
         delivery.use = delivery.fresh_use if delivery.fresh else delivery.use

@@ -32,7 +32,8 @@ class CopySearch:
 
     def _ask(self, ids: set[str]) -> None:
         had: set[str] = set()
-        with forks.postponed(), Guard("receiving"):
-            replies = self._app.control.inspect(timeout=REPLY_WAIT).query_task(*ids) or {}
+        # On a pooled connection kombu would leave a BRPOP open, and every new pool process would wait for its reply.
+        with Guard("receiving"), self._app.connection_for_write() as connection, forks.postponed():
+            replies = self._app.control.inspect(timeout=REPLY_WAIT, connection=connection).query_task(*ids) or {}
             had = {task_id for reply in replies.values() for task_id in reply}
         self._nobodys = ids - had

@@ -12,7 +12,7 @@ from celery.exceptions import Ignore, Terminated, TimeLimitExceeded
 
 from roundsman.core.rules.policy import Policy
 from roundsman.node import celery_internals
-from roundsman.node.channel import DeliveryEnded
+from roundsman.node.channel import LARGEST_PAYLOAD, DeliveryEnded, Unregistered
 from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway
@@ -43,6 +43,8 @@ class Admitted:
     on_lost: Callable[[Delivery], None]
     """Called when its process has died, and it is left to be recovered."""
     revived: bool = False
+    without_ledger: bool = False
+    """It was let through while the ledger was away, so only this process has its message."""
     request: Callable[[], "FencedRequest | None"] = lambda: None
     """A weak reference, so that a finished request and its message are freed at once."""
 
@@ -51,7 +53,10 @@ class Admitted:
 
     def claim_request(self) -> ClaimRequest:
         resent = not self.delivery.observed and self.delivery.attempt > 1
-        return ClaimRequest(self.delivery.without_details, resent, self.policy(), self.revived)
+        request = ClaimRequest(self.delivery.without_details, resent, self.policy(), self.revived)
+        if self.without_ledger and len(self.kept) <= LARGEST_PAYLOAD:
+            request.unregistered = Unregistered(self.delivery, self.kept)
+        return request
 
     def leave(self, how: Leaving, detail: str, outcome: str = "") -> None:
         try:

@@ -52,8 +52,9 @@ class SidecarThread:
             policies,
             admission,
         )
+        files = context.slots.descriptor, context.outbox_backup
         self._config = SidecarConfig(
-            context.settings, node, str(context.folder), far_end, os.getpid(), context.slots.descriptor, context.address
+            context.settings, node, str(context.folder), far_end, os.getpid(), *files, context.address
         )
         self._told: Node | None = None
         self._pins: list[str] = []
@@ -87,7 +88,7 @@ class SidecarThread:
             [sys.executable, "-P", "-m", "roundsman.node.sidecar"],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[self._config.descriptor, self._config.slots],
+            pass_fds=[self._config.descriptor, self._config.slots, self._config.backup],
             start_new_session=True,
             env=_sidecar_environment(),
         )

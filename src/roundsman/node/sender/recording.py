@@ -25,7 +25,7 @@ _MOST_TASKS = 1000
 
 class Recorder:
     def __init__(self, app: Any, settings: Settings, keywords: Options) -> None:
-        self._app, self._policies, self._writer = app, TaskPolicies({}, settings, keywords), Writer(settings)
+        self._app, self._policies, self._writer = app, TaskPolicies({}, settings, keywords), Writer(app, settings)
         self._describe = messages.Describer(app, settings)
         self._known: dict[str, tuple[object, TaskPolicy]] = {}
 

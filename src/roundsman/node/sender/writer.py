@@ -5,11 +5,15 @@ import os
 import threading
 import time
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
+
+import redis
 
 from roundsman.node.error_log import QUIET_FOR, logged
 from roundsman.node.outages import is_redis_outage
+from roundsman.node.sender import records_queue
+from roundsman.node.sender.records_queue import RecordBatch
 from roundsman.settings import Settings
 from roundsman.store.connection import QuickStore, without_password
 from roundsman.store.ledger import send_records
@@ -21,6 +25,8 @@ _TIMEOUT = 1.0
 _GATHERING = 0.02
 _RETRY_IN = 0.25
 _BATCH_BYTES = 256 * 1024
+_REST = 5.0
+"""Once Redis has failed to answer, records go straight to the broker for this long."""
 
 log = logging.getLogger("roundsman")
 
@@ -36,8 +42,8 @@ class _Entry(NamedTuple):
 
 
 class Writer:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, app: Any, settings: Settings) -> None:
+        self._app, self._settings = app, settings
         self._stores: list[QuickStore] = []
         """The last is this process's. A parent's are kept, since to drop one would close its descriptors."""
         self._writing = False
@@ -62,6 +68,7 @@ class Writer:
         self._id, self._batches = uuid4().hex, 0
         self._entries: deque[_Entry] = deque()
         self._bytes, self._writing, self._has_store, self._quiet_until = 0, False, False, 0.0
+        self._rest_until = 0.0
 
     def _write_all(self) -> None:
         while batch := self._next_batch():
@@ -83,22 +90,39 @@ class Writer:
     def _write_patiently(self, batch: list[_Entry]) -> None:
         self._batches += 1
         while (now := time.monotonic()) - batch[0].sent_at < TRIED_FOR:
-            records = (each._replace(seconds_left=each.seconds_left - (now - sent_at)) for each, sent_at in batch)
-            try:
-                if send_records.write(self._store(), records, self._id, self._batches):
-                    self._lose("Redis has no room for them")
+            records = [each._replace(seconds_left=each.seconds_left - (now - sent_at)) for each, sent_at in batch]
+            numbered = RecordBatch(self._id, self._batches, records, time.time() - (now - batch[0].sent_at))
+            if (now >= self._rest_until and self._write(numbered)) or self._put_in_broker(numbered):
                 return
-            except Exception as error:
-                if not isinstance(error, OSError) and not is_redis_outage(error):
-                    raise
-                if not threading.main_thread().is_alive():
-                    # The process is exiting, and must not be kept waiting for each batch.
-                    with self._lock:
-                        self._entries.clear()
-                        self._bytes = 0
-                    break
+            if not threading.main_thread().is_alive():
+                # The process is exiting, and must not be kept waiting for each batch.
+                with self._lock:
+                    self._entries.clear()
+                    self._bytes = 0
+                break
             time.sleep(_RETRY_IN)
         self._lose(f"Redis at {without_password(self._settings.redis_url)} does not take them")
+
+    def _write(self, batch: RecordBatch) -> bool:
+        try:
+            if send_records.write(self._store(), batch.records, batch.sender, batch.number):
+                self._lose("Redis has no room for them")
+        except Exception as error:
+            if not isinstance(error, OSError) and not is_redis_outage(error):
+                raise
+            if isinstance(error, redis.TimeoutError):
+                self._rest_until = time.monotonic() + _REST
+            return False
+        return True
+
+    def _put_in_broker(self, batch: RecordBatch) -> bool:
+        taken = records_queue.put(self._app, self._settings.namespace, batch, _TIMEOUT)
+        if taken:
+            # Later batches may reach the ledger first, and this one must not then pass for one that it has had.
+            self._id, self._batches = uuid4().hex, 0
+        else:
+            self._rest_until = 0.0
+        return taken
 
     def _store(self) -> QuickStore:
         if not self._has_store:

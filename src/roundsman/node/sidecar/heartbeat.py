@@ -44,6 +44,7 @@ from roundsman.node.sidecar.calls import listen
 from roundsman.node.sidecar.held_slots import HeldSlots
 from roundsman.node.sidecar.local_attempts import LocalAttempt, LocalAttempts
 from roundsman.node.sidecar.outbox import Outbox
+from roundsman.node.sidecar.outbox_backup import OutboxBackup
 from roundsman.node.sidecar.repeated_reports import ReportRepeater
 from roundsman.node.slots import SlotTable
 from roundsman.node.stack_files import Sweeper
@@ -75,7 +76,8 @@ class SidecarConfig(msgspec.Struct):
     descriptor: int
     main_pid: int
     slots: int
-    """The descriptor of the slot table."""
+    backup: int
+    """These two are the descriptors of the slot table and of the outbox's backup."""
     address: Address
 
 
@@ -92,7 +94,7 @@ class Sidecar:
         self._table = SlotTable(config.slots)
         self._attempts = LocalAttempts(self._table, config.main_pid)
         self._sweeper = Sweeper(self._folder)
-        self._outbox = Outbox()
+        self._outbox = Outbox(OutboxBackup(config.backup))
         self._repeater = ReportRepeater()
         self._stopper = stopping.Stopper(
             config.settings, self._folder, config.node.pool, self._channel, self._attempts, self._outbox.add
@@ -150,10 +152,10 @@ class Sidecar:
                     case Report(event):
                         self._pass_on(event)
                     case DeliveryEnded():
-                        self._outbox.endings.append(message)
+                        self._outbox.add_ending(message)
                     case Unclaimed():
                         # Until a heartbeat has it registered, the death of this node would lose it.
-                        self._outbox.endings.append(message)
+                        self._outbox.add_ending(message)
                         self._beat_due = 0.0
                     case Slotless(contents, running):
                         self._attempts.note_slotless(contents, running=running)

@@ -8,9 +8,10 @@ from uuid import uuid4
 
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.times import NEVER
-from roundsman.node.channel import DeliveryEnded, Unclaimed
-from roundsman.node.error_log import log_error
+from roundsman.node.channel import DeliveryEnded, Unclaimed, Unregistered
+from roundsman.node.error_log import log_error, logged
 from roundsman.node.outages import is_redis_outage
+from roundsman.node.sidecar.outbox_backup import OutboxBackup
 from roundsman.store.connection import Store
 from roundsman.store.ledger import claims
 from roundsman.store.ledger.claims import Delivery
@@ -46,12 +47,17 @@ def _raise_conflict(store: Store, delivery: Delivery, did: str, upshot: str = "h
 class Outbox:
     """One thread may add while another flushes."""
 
-    def __init__(self) -> None:
+    def __init__(self, backup: OutboxBackup) -> None:
+        self._backup = backup
         self.endings: deque[DeliveryEnded | Unclaimed] = deque(maxlen=MOST_ENDINGS)
+        with logged("read what the sidecar before it had yet to tell the ledger"):
+            self.endings += backup.restore()
         self._retries: deque[tuple[DeliveryEnded, float, float]] = deque(maxlen=MOST_ENDINGS)
         """Endings that are set aside so as to hold up no others, with when each first failed and last did."""
         self._doubts: dict[str, tuple[Delivery, float]] = {}
         """By token: starts that the ledger has yet to accept or refuse, and since when it could have."""
+        self._unregistered: dict[str, Unregistered] = {}
+        """By token: the messages of those starts, for as long as they run."""
         self._events: deque[Event] = deque()
         self._stamped: list[tuple[float, Event]] = []
         """Once an event has its id and time it keeps them, so that sending it twice is harmless."""
@@ -81,6 +87,16 @@ class Outbox:
                 whose = event.dispatch_id, event.attempt
                 self._lost[whose] = self._lost.get(whose, True) and event.passive
 
+    def add_ending(self, told: DeliveryEnded | Unclaimed) -> None:
+        """One that the worker has told of. What the sidecar sees for itself, the next sidecar would see as well."""
+        if isinstance(told, Unclaimed) and told.unregistered:
+            self._unregistered[told.delivery.token], told = told.unregistered, Unclaimed(told.delivery)
+        elif isinstance(told, DeliveryEnded) and told.how != "gone":
+            self._unregistered.pop(told.delivery.token, None)
+        with self._adding:
+            self._backup.add(told)
+            self.endings.append(told)
+
     def position(self) -> int:
         """Stands for all that has been added so far."""
         return self._added
@@ -101,6 +117,7 @@ class Outbox:
         if not self.endings:
             self._flush_events(store, until)
             self._resolve_doubts(store, until)
+            self._trim_backup()
 
     def flush_endings(self, store: Store, until: float) -> None:
         while self.endings:
@@ -127,12 +144,25 @@ class Outbox:
                 self._retries.append((left, since, time.monotonic()))
 
     def _send_ending(self, store: Store, left: DeliveryEnded) -> None:
+        unregistered = self._unregistered.get(left.delivery.token) if left.how == "gone" else None
+        if unregistered and claims.register(store, unregistered.delivery, unregistered.message):
+            self._end_doubt(left.delivery)
         if (owned := hand_in(store, left)) is False and left.how in ("completed", "failed", "untold", "handed"):
             _raise_conflict(store, left.delivery, left.how if left.how in ("completed", "failed") else "ended")
         elif owned is None and left.how == "gone" and left.delivery.token in self._doubts:
             _raise_conflict(store, left.delivery, "started and died", "only the broker can bring it back")
         elif owned and left.how != "gone":
-            self._doubts.pop(left.delivery.token, None)
+            self._end_doubt(left.delivery)
+
+    def _end_doubt(self, delivery: Delivery) -> None:
+        self._doubts.pop(delivery.token, None)
+        self._unregistered.pop(delivery.token, None)
+
+    def _trim_backup(self) -> None:
+        with self._adding:
+            if not self.endings and len(self._backup) > len(self._doubts) + len(self._retries):
+                doubts = (Unclaimed(delivery) for delivery, _ in self._doubts.values())
+                self._backup.replace([*doubts, *(left for left, _, _ in self._retries)])
 
     def _flush_events(self, store: Store, until: float) -> None:
         if self.offset is None:
@@ -164,7 +194,7 @@ class Outbox:
             if refused:
                 _raise_conflict(store, delivery, "started")
             if accepted or refused or time.monotonic() - since >= _LONGEST_DOUBT:
-                del self._doubts[delivery.token]
+                self._end_doubt(delivery)
             if time.monotonic() > until:
                 return
 

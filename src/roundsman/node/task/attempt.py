@@ -11,7 +11,7 @@ from typing import Any
 from roundsman.core.events.records import Event, Kind
 from roundsman.core.rules.policy import Policy
 from roundsman.node import processes, slots
-from roundsman.node.channel import LARGEST_OUTCOME, DeliveryEnded, Report, Slotless, Unclaimed
+from roundsman.node.channel import LARGEST_PAYLOAD, DeliveryEnded, Report, Slotless, Unclaimed, Unregistered
 from roundsman.node.context import ATTEMPT_VARIABLE, NodeContext, marker_of
 from roundsman.node.error_log import logged
 from roundsman.node.ledger_client import REST, LedgerAway, LedgerFault
@@ -65,7 +65,7 @@ class RunningAttempt(SavingAttempt):
         """It has gone ahead with something that the ledger could not be asked about."""
         self._teller = Teller(context, delivery, headers, self._started)
 
-    def claim(self, *, resent: bool) -> bool:
+    def claim(self, *, resent: bool, unregistered: Unregistered | None = None) -> bool:
         """With the ledger away a first attempt goes ahead, and a later one waits."""
         claim = None
         while claim is None:
@@ -84,7 +84,7 @@ class RunningAttempt(SavingAttempt):
         if not self._slot:
             self._slotless = self._context.channel.send(Slotless(self._slot_contents(None), running=True))
         if claim.decision == "unknown" and self.steered and not self.delivery.no_room:
-            self._context.channel.send(Unclaimed(self.delivery))
+            self._context.channel.send(Unclaimed(self.delivery, unregistered))
         self._teller.of_lost_attempt(claim.last_verdict)
         return True
 
@@ -118,7 +118,7 @@ class RunningAttempt(SavingAttempt):
         with suppress(LedgerAway):
             if self._context.ledger.call(hand_in, left) is not False or not self._presumed:
                 return
-        if left.commit and len(left.commit[1]) > LARGEST_OUTCOME:
+        if left.commit and len(left.commit[1]) > LARGEST_PAYLOAD:
             left.commit = (left.commit[0], NOT_KEPT)
         # The sidecar tells the ledger when it can, and raises the alarm if this attempt presumed wrongly.
         self._context.channel.send(left)

@@ -12,6 +12,7 @@ from celery.exceptions import Reject
 
 from roundsman.core.rules.policy import Policy
 from roundsman.node import adapters, celery_internals
+from roundsman.node.channel import Unregistered
 from roundsman.node.context import NodeContext
 from roundsman.node.faults import Guard
 from roundsman.node.ledger_client import LedgerAway
@@ -36,6 +37,7 @@ class ClaimRequest(msgspec.Struct):
     """An earlier attempt may still be running, so it waits for the ledger where a first delivery would not."""
     policy: Policy
     revived: bool = False
+    unregistered: Unregistered | None = None
 
 
 contexts: dict[str, NodeContext] = {}
@@ -56,7 +58,7 @@ def claim_and_run(task: Any, tracer: Any, uuid: str, args: Any, kwargs: Any, req
             log.info("Task %s[%s] waits until the limit of %s resets", task.name, uuid, given.policy.account)
             return celery_internals.ignored_trace()
         attempt = RunningAttempt(context, given.delivery, given.policy, request)
-        claimed = attempt.claim(resent=given.resent)
+        claimed = attempt.claim(resent=given.resent, unregistered=given.unregistered)
     if attempt is None:
         return tracer(uuid, args, kwargs, request)
     try:

@@ -164,6 +164,12 @@ def claim(store: Store, delivery: Delivery, pid: int | None = None) -> Claim:
     return Claim(decision.decode(), checkpoint or None, read_verdict(verdict))
 
 
+def register(store: Store, delivery: DeliveryDetails, message: bytes) -> bool:
+    """Receive and claim a delivery that has started already. False if the ledger does not give it the dispatch."""
+    started = msgspec.structs.replace(delivery, names_attempt=True, fresh=False, running=True, waited=0.0)
+    return receive(store, started, message).decision in ("run", "revived") and claim(store, started).decision == "run"
+
+
 def park(store: Store, delivery: Delivery, account: str) -> bool:
     """Whether the delivery must not start, since the dispatch now waits for that account's limit to reset."""
     return bool(_PARK(store, _encode(delivery), account))
