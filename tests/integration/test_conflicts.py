@@ -15,7 +15,7 @@ from roundsman.node.sidecar.outbox import Outbox
 from roundsman.node.sidecar.outbox_backup import OutboxBackup
 from roundsman.node.task.attempt import RunningAttempt
 from roundsman.store.ledger import claims, recoveries
-from roundsman.store.ledger.rows import read_row
+from roundsman.store.ledger.rows import read_field, read_row
 from roundsman.store.log.streams import LogReader
 from roundsman.store.supervisor.alarms import open_alarms
 from tests.integration.test_ledger_rules import POLICY
@@ -103,6 +103,14 @@ def test_a_death_that_the_ledger_knows_nothing_of_is_not_passed_over_in_silence(
     assert node.attempt.claim(resent=False)
     node.context.channel.send(channel.DeliveryEnded(node.delivery, "gone", "its node died"))
     assert node.alarms() == [("conflict", "d1")]
+
+
+def test_a_task_that_was_received_out_of_reach_is_registered_as_it_starts(node):
+    node.store.redis.flushdb()
+    assert node.attempt.claim(resent=False, unregistered=channel.Unregistered(node.delivery, b"message"))
+    assert (read_row(node.store, "d1").claimed_by, read_field(node.store, "d1", "message")) == ("token", b"message")
+    assert node.alarms() == []
+    assert not node.outbox
 
 
 @pytest.mark.parametrize("superseded", [True, False])

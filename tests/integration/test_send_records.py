@@ -18,6 +18,7 @@ from roundsman.core.rules.requeue_or_fail import Requeue
 from roundsman.node import install
 from roundsman.node.sender import records_queue
 from roundsman.node.sender.records_queue import RecordBatch
+from roundsman.runtimes.broker import Broker
 from roundsman.store.ledger import claims, recoveries, send_records
 from roundsman.store.ledger.messages import HEADER, RECORD_HEADER, MessageIdentity, unpack
 from roundsman.store.ledger.rows import read_field, read_row
@@ -249,6 +250,24 @@ def test_a_node_that_took_an_overdue_message_unheard_is_asked_for_the_tasks_own_
     row = read_row(store, "t")
     assert (row.phase, row.late, row.declared.task) == ("running", True, {"rerun": True})
     assert heartbeats.beat(store, node, [(delivery, True)]).orders == [""]
+
+
+@pytest.mark.parametrize(
+    ("replies", "state"),
+    [({"n": {"token": "n"}}, "overdue"), ({"n": {"error": "KeyError"}}, "elsewhere"), ({}, "waiting")],
+)
+def test_a_worker_with_a_silent_nodes_name_lacks_install_only_if_it_says_so(
+    redis_server, store, monkeypatch, replies, state
+):
+    write(store, msgspec.structs.replace(message(), queue="work"))
+    send_records.open_overdue(store, 10)
+    heartbeats.beat(store, Node(token="n", name="n", host="h", pool="prefork", broker="b", queues=["work"]), [])
+    monkeypatch.setattr(Node, "heard", lambda *_: False)
+    answers = {"active_queues": {"n": [{"name": "work"}]}, "roundsman_ping": replies, "query_task": {}}
+    monkeypatch.setattr(Broker, "ask", lambda _, command, *__, **___: answers[command])
+
+    with supervisor_context(redis_server.url) as context:
+        assert context.celery.find([read_row(store, "t")], ["t"]) == {"t": state}
 
 
 def test_an_eta_with_no_zone_is_utc_as_it_is_to_a_worker(redis_server, store):

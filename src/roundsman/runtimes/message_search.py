@@ -7,6 +7,7 @@ never tells it, and Redis may have forgotten. The proof is the broker's, since C
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 
+from roundsman.errors import Unreachable
 from roundsman.runtimes.base import MessageState
 from roundsman.runtimes.broker import REPLY_WAIT, Broker
 from roundsman.store.connection import Store
@@ -191,6 +192,9 @@ class Search:
         # One with a silent node's name is that node, or was started in its place without `install`.
         doubtful = others & {node.name for node in known if not node.gone}
         replies = self._broker.ask("roundsman_ping", doubtful) if doubtful else {}
+        if silent := sorted(doubtful - replies.keys()):
+            # One without `install` replies with an error. This one has just died or frozen, and may well be a node.
+            raise Unreachable(f"the worker {silent[0]} has stopped answering")
         return others - {name for name, reply in replies.items() if reply.get("token")}
 
     @cached_property

@@ -85,6 +85,10 @@ class RunningAttempt(SavingAttempt):
             self._slotless = self._context.channel.send(Slotless(self._slot_contents(None), running=True))
         if claim.decision == "unknown" and self.steered and not self.delivery.no_room:
             self._context.channel.send(Unclaimed(self.delivery, unregistered))
+        if unregistered and self.steered:
+            # If the ledger is back, it should know the task's own options before the body can die.
+            with suppress(LedgerAway):
+                self._context.ledger.call(claims.register, unregistered.delivery, unregistered.message)
         self._teller.of_lost_attempt(claim.last_verdict)
         return True
 
