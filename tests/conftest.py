@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from tests.support.panes import TmuxServer
+from tests.support.reducers import folding
 from tests.support.servers import RedisServer
 
 hypothesis_settings.register_profile(
@@ -44,6 +45,13 @@ def store(redis_server):
     store = Store(Settings(redis_url=redis_server.url))
     yield store
     store.close()
+
+
+@pytest.fixture
+def tell(store):
+    """Puts stories into fleet state."""
+    with folding(store) as feed:
+        yield lambda *stories: feed([event for story in stories for event in story])
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from roundsman.core.events.records import Join, Metrics, Parent
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
 from tests.browser.chromium import chromium
-from tests.support.dashboard import folding, serving
+from tests.support.dashboard import serving
+from tests.support.reducers import folding
 from tests.support.servers import RedisServer
 from tests.support.stories import Story
 

@@ -10,7 +10,7 @@ from roundsman.core.events.records import Parent
 from roundsman.store.nodes import heartbeats
 from roundsman.store.supervisor.alarms import raise_alarm
 from tests.browser.picture import busy_night
-from tests.support.dashboard import folding, serving
+from tests.support.dashboard import serving
 from tests.support.stories import Story, failed_for_good
 
 MARKUP = '<img src=x onerror="window.ran=1"></pre><b>&amp;'
@@ -20,12 +20,6 @@ MARKUP = '<img src=x onerror="window.ran=1"></pre><b>&amp;'
 def night():
     with busy_night() as site:
         yield site
-
-
-@pytest.fixture
-def tell(store):
-    with folding(store) as feed:
-        yield lambda *stories: feed([event for story in stories for event in story])
 
 
 @pytest.fixture

@@ -9,16 +9,10 @@ from roundsman.store.nodes import heartbeats
 from roundsman.store.supervisor.alarms import raise_alarm
 from roundsman.web import change_listener, row_cache
 from roundsman.web import fleet_page as board
-from tests.support.dashboard import folding, serving
-from tests.support.reducers import SteppedReducer, post, wait_until_folded
+from tests.support.dashboard import serving
+from tests.support.reducers import SteppedReducer, folding, post, wait_until_folded
 from tests.support.stories import Story, failed_for_good
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def tell(store):
-    with folding(store) as feed_events:
-        yield lambda *stories: feed_events([event for story in stories for event in story])
 
 
 @pytest.fixture

@@ -6,15 +6,9 @@ from roundsman import Client
 from roundsman.core.events.records import Parent
 from roundsman.core.views import report, wording
 from roundsman.store.log.streams import encode_event
-from tests.support.dashboard import folding, serving
+from tests.support.dashboard import serving
 from tests.support.stories import Story, failed_for_good
 from tests.support.waiting import until
-
-
-@pytest.fixture
-def tell(store):
-    with folding(store) as feed:
-        yield lambda *stories: feed([event for story in stories for event in story])
 
 
 @pytest.fixture

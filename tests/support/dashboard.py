@@ -11,13 +11,9 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from roundsman.client import Client
-from roundsman.store.log import streams
-from roundsman.store.supervisor import presence
-from roundsman.supervisor.reducer.process import run_reducer
 from roundsman.web.app import create_app
 from roundsman.web.pages import Pages
 from roundsman.web.server import listen, server_for, url_of
-from tests.support.reducers import wait_until_folded
 from tests.support.waiting import until
 
 COMMAND = [sys.executable, "-m", "roundsman", "dashboard"]
@@ -76,33 +72,3 @@ def running(*arguments, cwd=None, **variables):
             yield Site(process.stdout.readline().split()[-1]), process
         finally:
             process.terminate()
-
-
-@contextmanager
-def folding(store):
-    """A real reducer, beside a beat and jobs that only say they are there. Gives a function that feeds it events."""
-    stop = threading.Event()
-
-    def be_present():
-        while True:
-            for part in ("beat", "jobs", "rounds"):
-                presence.say_present(store, part, "here")
-            if stop.wait(presence.EVERY):
-                return
-
-    def feed(events):
-        streams.append(store, events)
-        wait_until_folded(store)
-
-    threads = [
-        threading.Thread(target=be_present),
-        threading.Thread(target=run_reducer, args=(lambda: store.settings, stop)),
-    ]
-    for thread in threads:
-        thread.start()
-    try:
-        yield feed
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()

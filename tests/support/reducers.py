@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from itertools import count
 
 from roundsman.core.events.records import Event
@@ -12,7 +14,8 @@ from roundsman.store.fleet import fleet_state
 from roundsman.store.keys import SHARDS
 from roundsman.store.log import streams
 from roundsman.store.log.listening import listening
-from roundsman.supervisor.reducer.process import Reducer
+from roundsman.store.supervisor import presence
+from roundsman.supervisor.reducer.process import Reducer, run_reducer
 from tests.support.waiting import until
 
 T0 = 1_772_359_200.0
@@ -96,3 +99,33 @@ class SteppedReducer(Reducer):
 
 def start_reducer_process(url):
     return subprocess.Popen([sys.executable, "-c", _SERVE], env=os.environ | {"ROUNDSMAN_REDIS_URL": url})
+
+
+@contextmanager
+def folding(store):
+    """A real reducer, beside a beat and jobs that only say they are there. Gives a function that feeds it events."""
+    stop = threading.Event()
+
+    def be_present():
+        while True:
+            for part in ("beat", "jobs", "rounds"):
+                presence.say_present(store, part, "here")
+            if stop.wait(presence.EVERY):
+                return
+
+    def feed(events):
+        streams.append(store, events)
+        wait_until_folded(store)
+
+    threads = [
+        threading.Thread(target=be_present),
+        threading.Thread(target=run_reducer, args=(lambda: store.settings, stop)),
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield feed
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()

@@ -61,8 +61,8 @@ def _troubles(reader: TranscriptReader) -> str:
 
 
 def _is_live(store: Store, dispatch_id: str) -> bool:
-    # In this order, since a run gets its row before its result loses that state.
-    waits = waits_for_a_node(store, dispatch_id)
+    # The row is read last, since a run gets its row before its result loses that state.
+    waits = read_row(store, dispatch_id) is None and waits_for_a_node(store, dispatch_id)
     row = read_row(store, dispatch_id)
     return not row.ended if row else waits
 

@@ -15,10 +15,11 @@ def alone_with(settings: Settings, thing: str) -> Iterator[None]:
     folder = state_folder(settings, "locks")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / digest_of(thing)).open("a") as file:
+        waiting = ProgramReporter(folder, None, False)
         while True:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                ProgramReporter(folder, None, False).rest(TICK)
+                waiting.rest(TICK)
         yield

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -35,6 +34,7 @@ from roundsman.node.policies import TaskPolicies
 from roundsman.node.sidecar.heartbeat import SidecarConfig
 from roundsman.node.task import reporter
 from roundsman.node.task.attempt import RunningAttempt
+from roundsman.node.task.stacks import format_frames, frames_from
 from roundsman.store.nodes.heartbeats import Node
 from roundsman.store.nodes.pins import pinned_queue
 
@@ -150,10 +150,8 @@ class SidecarThread:
     def _interrupt(self, token: str) -> None:
         for attempt in reporter.in_process[:]:
             if isinstance(attempt, RunningAttempt) and attempt.delivery.token == token:
-                greenlet, frame = attempt.thread.greenlet, attempt.thread.frame()
-                stack = reversed(traceback.extract_stack(frame)) if frame else ()
-                lines = [f'  File "{each.filename}", line {each.lineno} in {each.name}\n' for each in stack]
-                text = f"Thread {attempt.thread.ident:#x} (fenced)\n{''.join(lines)}\n"
+                greenlet, frames = attempt.thread.greenlet, frames_from(attempt.thread.frame())
+                text = f"Thread {attempt.thread.ident:#x} (fenced)\n{format_frames(frames)}\n\n"
                 with suppress(OSError):  # The sidecar warns of a full folder.
                     os.write(self._context.stack_file, text.encode(errors="replace"))
                 attempt.fenced = True

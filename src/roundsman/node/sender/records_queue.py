@@ -16,7 +16,7 @@ MOST_BYTES = 16 * 1024 * 1024
 _ENVELOPE_BYTES = 1024
 
 
-class RecordBatch(msgspec.Struct):
+class RecordBatch(msgspec.Struct, tag_field="format", tag=1):
     sender: str
     number: int
     """These two are as for `send_records.write`."""

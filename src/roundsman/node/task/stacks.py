@@ -5,7 +5,7 @@ import gc
 import sys
 import sysconfig
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import AsyncGeneratorType, FrameType
 from typing import Any
 
@@ -23,12 +23,12 @@ _Stack = tuple[str, list[FrameType]]
 
 def describe_waited_for(thread: TaskThread, other_tasks: Collection[int]) -> str | None:
     """`other_tasks` are the threads in which the process runs its other tasks."""
-    own = _frames(thread.frame())
+    own = frames_from(thread.frame())
     if not thread.waits_for_another():
         return None
     running = sys._current_frames()
     stacks: list[_Stack] = [
-        (f"Thread {each.name}", _frames(running.get(each.ident or 0)))
+        (f"Thread {each.name}", frames_from(running.get(each.ident or 0)))
         for each in threading.enumerate()
         if each.ident not in (thread.ident, threading.get_ident(), threading.main_thread().ident, *other_tasks)
         and not each.name.startswith("roundsman")
@@ -42,7 +42,14 @@ def describe_waited_for(thread: TaskThread, other_tasks: Collection[int]) -> str
     return redact("\n\n".join(map(_describe, busy[:_MOST_STACKS]))) or None
 
 
-def _frames(frame: FrameType | None) -> list[FrameType]:
+def format_frames(frames: Iterable[FrameType]) -> str:
+    """As `faulthandler` writes them."""
+    return "\n".join(
+        f'  File "{each.f_code.co_filename}", line {each.f_lineno} in {each.f_code.co_name}' for each in frames
+    )
+
+
+def frames_from(frame: FrameType | None) -> list[FrameType]:
     frames = []
     while frame:
         frames.append(frame)
@@ -89,5 +96,4 @@ def _depth_of_own_code(frames: list[FrameType]) -> int:
 
 def _describe(stack: _Stack) -> str:
     heading, frames = stack
-    lines = [f'  File "{each.f_code.co_filename}", line {each.f_lineno} in {each.f_code.co_name}' for each in frames]
-    return "\n".join([f"{heading} (most recent call first):", *lines[:_MOST_FRAMES]])
+    return f"{heading} (most recent call first):\n{format_frames(frames[:_MOST_FRAMES])}"

@@ -1,6 +1,6 @@
 """The incidents that only the process which runs an attempt can tell of."""
 
-import traceback
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,6 +12,7 @@ from roundsman.node.error_log import logged
 from roundsman.node.incidents import Incident
 from roundsman.node.ledger_client import LedgerAway
 from roundsman.node.sidecar.stopping import tasks_own
+from roundsman.node.task.stacks import format_frames, frames_from
 from roundsman.store.ledger.claims import Delivery
 from roundsman.store.ledger.rows import read_row
 
@@ -31,9 +32,8 @@ class Teller:
 
     def note_stack(self) -> None:
         """From the handler of the signal that interrupts it."""
-        frames = [frame for frame in traceback.walk_stack(None) if "roundsman/node/" not in frame[0].f_code.co_filename]
-        lines = [f'  File "{each.f_code.co_filename}", line {line} in {each.f_code.co_name}' for each, line in frames]
-        self._stack = tasks_own("\n".join(lines))
+        frames = (each for each in frames_from(sys._getframe()) if "roundsman/node/" not in each.f_code.co_filename)
+        self._stack = tasks_own(format_frames(frames))
 
     def of_own_stop(self) -> None:
         """As a fenced attempt ends in a pool process. Many apps set their tools up only there."""
