@@ -95,7 +95,8 @@ class Checker:
             later = [other for other in record.runs if other.number > run.number]
             again = any(other.leg == run.leg and other.attempt > run.attempt for other in later)
             if again and not self._befell(run.node, *self._span(record, run)):
-                yield f"was run again after run {run.number}"
+                breach = f"was run again after run {run.number}"
+                yield from self._unless_conflict(dispatch, breach) if self._was_held_up(record, run) else [breach]
 
     def _ended_rightly(self, dispatch, record):
         failure = next((answer for answer in record.answers if answer.status != "SUCCESS"), None)
@@ -173,6 +174,11 @@ class Checker:
         """Of two copies that started out of the ledger's reach, it rightly stops one."""
         twins = [other for other in record.runs if (other.attempt, other.leg) == (run.attempt, run.leg)]
         return len(twins) > 1 and dispatch.id in self.exceptions[CONFLICT]
+
+    def _was_held_up(self, record, run):
+        """A fault befell its node while the message waited there, so it may have been superseded before it began."""
+        received = [at for node, at in record.receipts if node == run.node and at <= run.started]
+        return bool(received and self._befell(run.node, max(received), run.started))
 
     def _out_of_reach(self, record, run):
         began, ended = self._span(record, run)

@@ -66,6 +66,14 @@ def test_only_a_blow_to_its_own_node_excuses_stopping_a_healthy_task(target):
     assert check([run(1, finished=False), run(2)], [result(2)], [Blow(target, "kill", 10, 12)]) == {checker.UNHARMED}
 
 
+def test_a_run_that_was_superseded_as_it_waited_on_a_frozen_node_is_excepted_only_with_an_outage_and_an_alarm():
+    twice = [run(2, attempt=1), run(3, attempt=2)], [result(3)]
+    frozen, outage = Blow("node1", "freeze", 11, 19), Blow("ledger", "freeze", 18, 22)
+    assert check(*twice, [frozen, outage], conflicts={"a"}) == {checker.CONFLICT}
+    assert check(*twice, [frozen, outage]) == check(*twice, [frozen], conflicts={"a"}) == {checker.UNHARMED}
+    assert check(*twice, [outage], conflicts={"a"}) == {checker.UNHARMED}
+
+
 def test_nothing_excuses_a_missing_answer():
     assert check([], [], taken=0) == {checker.ONE_ANSWER}
     assert check([run(1, finished=False)], [], [CUT_OFF, KILLED]) == {checker.ONE_ANSWER}
