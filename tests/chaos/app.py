@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from itertools import count
 from pathlib import Path
@@ -55,13 +56,19 @@ def act(self, given=None, *, behaviour, seconds, times, spawns):
     number = number_this_run(request.id)
     note("started", request.id, run=number, attempt=run.attempt, leg=request.retries, given=given)
     child = subprocess.Popen(["sleep", "900"], start_new_session=True) if spawns else None
-    if number <= times:
-        MISDEEDS[behaviour](run, curable=times == 1)
-    until = time.monotonic() + seconds
-    while time.monotonic() < until:
-        if behaviour == "busy":
-            run.activity()
-        time.sleep(min(0.2, seconds))
+    try:
+        if number <= times:
+            MISDEEDS[behaviour](run, curable=times == 1)
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            if behaviour == "busy":
+                run.activity()
+            time.sleep(min(0.2, seconds))
+    except BaseException:
+        # Only in the threads pool is a subprocess the task's own to end: Roundsman cannot tell whose it is.
+        if child and threading.current_thread() is not threading.main_thread():
+            child.kill()
+        raise
     if child:
         child.kill()
         child.wait()
