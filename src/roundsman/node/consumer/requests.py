@@ -1,6 +1,7 @@
 """The fence in a worker's main process, which stores failures, timeouts and revocations on a task's behalf."""
 
 import logging
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,6 +71,8 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
     _released = False
 
     def __init__(self, message: Any, *args: Any, **kwargs: Any) -> None:
+        self._acknowledging = threading.RLock()
+        """The sidecar's thread releases requests too, and a message that is acknowledged twice ends the worker."""
         super().__init__(message, *args, **kwargs)
         with Guard("receiving"):
             if MessageIdentity.read(self.request_dict.get(HEADER), self.request_dict.get("retries")):
@@ -85,6 +88,14 @@ class FencedRequest(celery_internals.RevokeSeam, _Request):  # type: ignore[misc
         self._released = True
         celery_internals.forget_request(self)
         self.acknowledge()
+
+    def acknowledge(self) -> None:
+        with self._acknowledging:
+            super().acknowledge()
+
+    def reject(self, requeue: bool = False) -> None:
+        with self._acknowledging:
+            super().reject(requeue)
 
     def on_failure(self, exc_info: Any, send_failed_event: bool = True, return_ok: bool = False) -> None:
         def handle() -> None:
