@@ -1,10 +1,10 @@
 """Makes the send record of a message, as Celery publishes it."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from uuid import uuid4
 
 import msgspec
 from kombu.serialization import dumps
@@ -67,7 +67,7 @@ class Recorder:
         queue, headers = routes.queue_sent_to(self._app, route, options.get("declare")), options["headers"]
         if queue == routes.SEVERAL or len(body) > LARGEST_MESSAGE:
             return None
-        record_id, retries = uuid4().hex, headers.get("retries")
+        record_id, retries = os.urandom(16).hex(), headers.get("retries")
         identity = MessageIdentity.read(headers.get(HEADER), retries) or MessageIdentity.following(record_id, retries)
         record = send_records.name_of(record_id, headers["id"])
         tag = record_id if producer.connection.transport.driver_type == "redis" else None

@@ -35,10 +35,7 @@ class _Entry(NamedTuple):
     record: Unwritten
     sent_at: float
     """By the monotonic clock."""
-
-    @property
-    def size(self) -> int:
-        return len(self.record.record) + len(self.record.message)
+    size: int
 
 
 class Writer:
@@ -51,7 +48,7 @@ class Writer:
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def add(self, record: Unwritten, sent_at: float) -> None:
-        entry = _Entry(record, sent_at)
+        entry = _Entry(record, sent_at, len(record.record) + len(record.message))
         with self._lock:
             if self._bytes + entry.size > MOST_BYTES:
                 return self._lose("too many wait to be written")
@@ -90,7 +87,7 @@ class Writer:
     def _write_patiently(self, batch: list[_Entry]) -> None:
         self._batches += 1
         while (now := time.monotonic()) - batch[0].sent_at < TRIED_FOR:
-            records = [each._replace(seconds_left=each.seconds_left - (now - sent_at)) for each, sent_at in batch]
+            records = [Unwritten(name, left - (now - sent_at), *rest) for (name, left, *rest), sent_at, _ in batch]
             numbered = RecordBatch(self._id, self._batches, records, time.time() - (now - batch[0].sent_at))
             if (now >= self._rest_until and self._write(numbered)) or self._put_in_broker(numbered):
                 return

@@ -6,7 +6,10 @@ local MOST_RECORDS = 1000000
 -- For so long after its time is up a record waits for a supervisor.
 local KEPT_FOR = 7 * 86400
 local RECORD_BYTES = 500
+-- Lua passes only a few thousand arguments.
+local AT_ONCE = 1000
 
+local spread = unpack or table.unpack
 local index = prefix .. 'sent'
 
 local function keep_for(key, seconds)
@@ -22,7 +25,7 @@ if batch <= tonumber(redis.call('GET', sender) or 0) then return 0 end
 redis.call('SET', sender, ARGV[3], 'EX', 600)
 
 local places, bytes = MOST_RECORDS - redis.call('ZCARD', index), room_below(0.75) or math.huge
-local refused, longest = 0, 0
+local refused, longest, deadlines = 0, 0, {}
 
 for at = 4, #ARGV, 4 do
   local name, left, described, message = ARGV[at], tonumber(ARGV[at + 1]), ARGV[at + 2], ARGV[at + 3]
@@ -33,12 +36,16 @@ for at = 4, #ARGV, 4 do
       local key, lifetime = prefix .. 'sent:' .. task_id, math.ceil(math.max(0, left)) + KEPT_FOR
       redis.call('HSET', key, record, described, 'message:' .. record, message)
       keep_for(key, lifetime)
-      redis.call('ZADD', index, stamp(now + left), name)
+      deadlines[#deadlines + 1] = stamp(now + left)
+      deadlines[#deadlines + 1] = name
       places, bytes, longest = places - 1, bytes - size, math.max(longest, lifetime)
     else
       refused = refused + 1
     end
   end
+end
+for at = 1, #deadlines, 2 * AT_ONCE do
+  redis.call('ZADD', index, spread(deadlines, at, math.min(#deadlines, at + 2 * AT_ONCE - 1)))
 end
 if longest > 0 then keep_for(index, longest) end
 return refused
