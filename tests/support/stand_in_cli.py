@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -15,7 +16,10 @@ call_ids = itertools.count()
 
 
 def emit(**record):
+    # A script may answer from its handler of SIGINT, which must not run in the middle of another line.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     print(json.dumps(record), flush=True)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def begin():
