@@ -35,10 +35,6 @@ class Node:
     def start_sidecar(self):
         self.outbox = Outbox(OutboxBackup(self.context.outbox_backup))
 
-    def hear_worker(self):
-        for message in self.sidecar.receive():
-            self.outbox.add_ending(message)
-
     def out_of_reach(self, act):
         def away(*_):
             raise LedgerAway
@@ -54,7 +50,8 @@ class Node:
         )
 
     def alarms(self):
-        self.hear_worker()
+        for message in self.sidecar.receive():
+            self.outbox.add_ending(message)
         self.outbox.flush(self.store)
         return [(alarm.code, alarm.subject) for alarm in open_alarms(self.store)]
 

@@ -11,6 +11,7 @@ from uuid import uuid4
 import redis
 
 from roundsman.node.error_log import QUIET_FOR, logged
+from roundsman.node.ledger_client import REST
 from roundsman.node.outages import is_redis_outage
 from roundsman.node.sender import records_queue
 from roundsman.node.sender.records_queue import RecordBatch
@@ -25,8 +26,6 @@ _TIMEOUT = 1.0
 _GATHERING = 0.02
 _RETRY_IN = 0.25
 _BATCH_BYTES = 256 * 1024
-_REST = 5.0
-"""Once Redis has failed to answer, records go straight to the broker for this long."""
 
 log = logging.getLogger("roundsman")
 
@@ -66,6 +65,7 @@ class Writer:
         self._entries: deque[_Entry] = deque()
         self._bytes, self._writing, self._has_store, self._quiet_until = 0, False, False, 0.0
         self._rest_until = 0.0
+        """Until then records go straight to the broker, since Redis has failed to answer."""
 
     def _write_all(self) -> None:
         while batch := self._next_batch():
@@ -108,7 +108,7 @@ class Writer:
             if not isinstance(error, OSError) and not is_redis_outage(error):
                 raise
             if isinstance(error, redis.TimeoutError):
-                self._rest_until = time.monotonic() + _REST
+                self._rest_until = time.monotonic() + REST
             return False
         return True
 
