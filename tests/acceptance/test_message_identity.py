@@ -1,5 +1,6 @@
 """A task id that comes again is other work, unless the message is provably a copy."""
 
+import signal
 from uuid import uuid4
 
 import pytest
@@ -47,11 +48,14 @@ def test_a_use_of_an_id_beside_another_is_a_dispatch_of_its_own_and_is_recovered
 
 
 def test_a_frozen_chord_runs_its_body_each_time_that_it_is_applied(fleet):
-    fleet.node()
+    node = fleet.node()
     canvas = chord([fleet.task("notes", 1), fleet.task("notes", 2)], fleet.task("next_step"), app=fleet.app)
     result = canvas.freeze()
     for time in (1, 2):
+        # Celery 5.7 does not count a member that ends before the last is sent, if the chord has been run before.
+        node.signal_group(signal.SIGSTOP)
         canvas.apply_async()
+        node.signal_group(signal.SIGCONT)
         assert fleet.noted("next_step", count=time)["value"] == [1, 2]
         fleet.ended(result)
 
