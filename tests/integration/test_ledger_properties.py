@@ -214,8 +214,8 @@ class Ledger:
         if delivery := self._in_its_body(which):
             claims.leave(self.store, delivery, "gone", "it died")
 
-    @step(lambda self: self.running, which=RECENT, how=["retry", "replace", "canvas"])
-    def hand_on(self, which, how):
+    @step(lambda self: self.running, which=RECENT, how=["retry", "replace", "canvas"], leaves=(True, True, False))
+    def hand_on(self, which, how, leaves):
         delivery = self._in_its_body(which)
         if delivery and claims.confirm(self.store, delivery, "handing" if how == "retry" else "replacing"):
             was = self.message_of[delivery.token]
@@ -228,7 +228,13 @@ class Ledger:
                 identity = MessageIdentity.within(delivery.use, delivery.attempt, delivery.leg + 1, 0)
                 self.messages.append(Message(identity, was.work, was.nesting + (how == "replace")))
             self.handed_on.add(delivery.token)
-            claims.leave(self.store, delivery, "handed")
+            if leaves:
+                claims.leave(self.store, delivery, "handed")
+
+    @step(lambda self: self.handed_on, which=RECENT)
+    def leave_late_or_again(self, which):
+        """What it handed on may have ended by now, and its id be in another use."""
+        claims.leave(self.store, pick([each for each in self.running if each.token in self.handed_on], which), "handed")
 
     @step(lambda self: not self.observed and self.rows_in("queued", "running", "finishing"), which=RECENT)
     def judge(self, which):

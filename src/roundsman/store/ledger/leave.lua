@@ -40,7 +40,8 @@ if not row then
 elseif not owns(row, delivery) then
   return 0
 elseif row.attempt > delivery.attempt or (row.attempt == delivery.attempt and row.leg > delivery.leg) then
-  if how == 'handed' and row.attempt == delivery.attempt then emit(row, 'leg.ended', news) end
+  -- Once its use is spent, the dispatch's events are those of another.
+  if how == 'handed' and row.attempt == delivery.attempt and not row.spent then emit(row, 'leg.ended', news) end
   return 1
 elseif has_ended(row) then
   return row.ticket == delivery.token and how ~= 'gone' and 1 or 0
