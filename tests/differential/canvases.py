@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from itertools import count
 
+from tests.differential.older_celery import EXPIRED_MEMBERS_STAY_UNACKNOWLEDGED, LATER_GROUPS_RESIZE_A_CHORD
+
 SUCCEEDING = ["", "", "", "", "", "sleeps=0.03", "retries=1", "retries=2", "autoretries=1", "autoretries=2"]
 NOT_SUCCEEDING = [
     "ends='raise'",
@@ -46,6 +48,8 @@ class Limits:
     explicit_ids: bool = True
     expiry: bool = True
     """An expired id is revoked on the worker that saw it, and on no other."""
+    ends_in_canvas: bool = True
+    """Whether a chain's last step, or a chord's body, may be more than a task."""
     replacement_depth: int = 2
 
 
@@ -82,8 +86,8 @@ class Canvases:
 
     def chain(self, limits):
         steps = []
-        for _ in range(self.random.randint(2, 3)):
-            write = self.task if _only_tasks_may_follow("".join(steps)) else self._part
+        for part in [self._part] * self.random.randint(1, 2) + [self._last_part]:
+            write = self.task if _only_tasks_may_follow("".join(steps)) else part
             steps.append(write(_inside(limits)))
         return self._linked(f"chain({', '.join(steps)})", limits)
 
@@ -91,13 +95,16 @@ class Canvases:
         return self._linked(f"group({self._members(limits)})", limits)
 
     def chord(self, limits):
-        return self._linked(f"chord({self._members(limits)}, {self._part(_inside(limits))})", limits)
+        return self._linked(f"chord({self._members(limits)}, {self._last_part(_inside(limits))})", limits)
 
     def chain_of_tasks(self, limits):
         return self.chain(replace(limits, depth=1))
 
     def _part(self, limits):
         return self.any(limits) if self.chance(0.35) else self.task(limits)
+
+    def _last_part(self, limits):
+        return self._part(limits) if limits.ends_in_canvas else self.task(limits)
 
     def _several(self, write, limits, fewest):
         return ", ".join(write(_inside(limits)) for _ in range(self.random.randint(fewest, 3)))
@@ -106,8 +113,10 @@ class Canvases:
         """Any group may become a chord's header. Celery joins a nested header from the stored results, and miscounts it
         when a part fails, so its tasks all succeed and store their results."""
         if limits.depth > 1 and self.chance(0.4):
-            return f"[{self._several(self._part, replace(limits, failures=False, ignored_results=False), 2)}]"
-        limits = replace(limits, failures=limits.failures and limits.failures_in_groups)
+            nested = replace(limits, failures=False, ignored_results=False)
+            return f"[{self._several(self._part, replace(nested, ends_in_canvas=not LATER_GROUPS_RESIZE_A_CHORD), 2)}]"
+        expiry = limits.expiry and not EXPIRED_MEMBERS_STAY_UNACKNOWLEDGED
+        limits = replace(limits, failures=limits.failures and limits.failures_in_groups, expiry=expiry)
         return f"[{self._several(self._flat_member, limits, 1)}]"
 
     def _flat_member(self, limits):

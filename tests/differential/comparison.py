@@ -65,6 +65,7 @@ def _run_together(programs):
                 program.run_round(index)
         for side in programs:
             side.wait_until_idle()
+            side.forget_finished_chords()
 
 
 def differences_between(outcomes):

@@ -1,4 +1,4 @@
-"""Three races that Celery 5.4 has and 5.7 has not. The releases in between are taken to have them."""
+"""Faults that Celery 5.4 has and 5.7 has not. The releases in between are taken to have them."""
 
 import celery
 
@@ -6,6 +6,13 @@ _OLDER = celery.VERSION < (5, 7)
 
 CHORDS_SHARE_A_COUNTER = _OLDER
 """Each send of one chord has the same group id, even if the chord is not frozen."""
+
+EXPIRED_MEMBERS_STAY_UNACKNOWLEDGED = _OLDER
+"""If a chord's body is a chain, Celery raises as it revokes an expired member, before it has acknowledged that."""
+
+LATER_GROUPS_RESIZE_A_CHORD = _OLDER
+"""If a member of a header is a chain or chord that ends in a group, that group's size replaces the header's. The body
+is then sent early, with None for the members that have not ended."""
 
 
 def in_fixed_order(value):

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import ExitStack, contextmanager
 
+from roundsman.store.nodes.faults import read_counts
 from tests.support.fleet import Fleet, Site
 from tests.support.servers import RedisServer
 from tests.support.waiting import until
@@ -36,8 +37,19 @@ class Side:
             error.add_note(f"Cases with a message that is not acknowledged: {self._unacknowledged_cases()}")
             raise
 
+    def forget_finished_chords(self):
+        """Celery 5.7 marks a chord as done for five minutes. A frozen one that is sent again loses the mark only as its
+        last member is sent, and a member that has ended by then is never counted."""
+        redis = self.fleet.site.redis.client
+        for key in redis.keys(self.fleet.app.backend.get_key_for_group("*", ".c")):
+            redis.delete(key)
+
     def check_supervision(self):
-        """A fleet that left every task unsupervised would show no difference either."""
+        """A task that is left unsupervised shows no difference either, and a fault of ours leaves it so."""
+        faults = read_counts(self.fleet.site.store).faults
+        # Some generated headers cannot be stored, on purpose. `test_admission_fuzz.py` is for that seam.
+        faults.pop("receiving", None)
+        assert not faults, f"the {self.name} workers' logs have faults of ours: {faults}"
         if self.installed and self.fleet.notes("ran"):
             until(lambda: self.fleet.client.dispatches(limit=1).dispatches, "the supervisor to know of a task")
 
