@@ -10,6 +10,7 @@ from roundsman.store.supervisor import queues
 from roundsman.supervisor import pending
 from roundsman.supervisor.monitoring.watchdog import discovery
 from tests.support.contexts import supervisor_context
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -84,3 +85,11 @@ def test_a_message_that_is_not_strict_json_is_found_in_its_queue_and_on_a_worker
 def test_a_broker_that_is_away_is_among_what_was_not_searched(redis_server, tmp_path):
     with Client(redis_url=redis_server.url, broker_url=f"unix://{tmp_path}/none.sock") as client:
         assert client.why_pending("any").not_searched[0].startswith("the broker: cannot reach")
+
+
+def test_asking_the_workers_leaves_no_connection_that_waits_for_a_reply(why, redis_server):
+    """Every process that the caller forks would wait for that reply too, as it closes kombu's pools."""
+    why("any")
+
+    assert "cmdstat_brpop" in redis_server.client.info("commandstats")
+    until(lambda: "brpop" not in {each["cmd"] for each in redis_server.client.client_list()}, "it to be closed", 10)

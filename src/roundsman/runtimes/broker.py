@@ -37,9 +37,12 @@ class Broker:
 
     def ask(self, command: str, names: Collection[str] | None, **arguments: object) -> dict[str, Any]:
         """A remote control command, to the named workers or to all. The replies that came in time, by name."""
-        with _connection(self.app):
-            to: dict[str, Any] = {"destination": list(names), "limit": len(names)} if names else {}
-            replies = self.app.control.broadcast(command, arguments, reply=True, timeout=REPLY_WAIT, **to)
+        to: dict[str, Any] = {"destination": list(names), "limit": len(names)} if names else {}
+        # On a pooled connection kombu would leave a BRPOP open, and a process forked later would wait for its reply.
+        with _connection(self.app, pooled=False) as own:
+            replies = self.app.control.broadcast(
+                command, arguments, connection=own, reply=True, timeout=REPLY_WAIT, **to
+            )
         return {name: answer for reply in replies or () for name, answer in reply.items()}
 
     def queues_by_worker(self) -> dict[str, list[str]]:
@@ -172,9 +175,9 @@ def _ask_backlog(connection: Any, queue: str) -> Backlog:
 
 
 @contextmanager
-def _connection(app: Any, *, connect: bool = True) -> Iterator[Any]:
+def _connection(app: Any, *, connect: bool = True, pooled: bool = True) -> Iterator[Any]:
     try:
-        with app.pool.acquire(block=True, timeout=2) as connection:
+        with app.pool.acquire(block=True, timeout=2) if pooled else app.connection_for_write() as connection:
             try:
                 yield connection.ensure_connection(max_retries=0) if connect else connection
             except connection.connection_errors + connection.channel_errors as error:
