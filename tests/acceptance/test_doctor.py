@@ -47,6 +47,15 @@ def test_redis_is_judged_though_config_is_forbidden_and_no_supervisor_runs(own_f
     assert {"persistence", "nodes", "queues"} <= {finding["check"] for finding in found}
 
 
+def test_workers_that_cannot_be_asked_are_not_taken_to_be_absent(own_fleet):
+    fleet = own_fleet()
+    fleet.site.redis.client.execute_command("ACL", "SETUSER", "default", "resetchannels")
+    [finding] = [each for each in doctor(fleet.site) if each["check"] == "nodes"]
+    assert finding["status"] == "warning"
+    assert "the workers could not be asked" in finding["message"]
+    assert "channel" in finding["message"]
+
+
 def test_servers_that_cannot_be_reached_are_findings_with_no_password(shared_site, closed_port):
     urls = {
         "ROUNDSMAN_REDIS_URL": f"redis://:hunter2@127.0.0.1:{closed_port}/0",

@@ -5,8 +5,8 @@ from contextlib import closing
 from typing import Any
 
 from roundsman.doctor import leaving, redis_setup, setup, supervision, timeouts, workers
-from roundsman.doctor.findings import Finding, fine, refused
-from roundsman.errors import RoundsmanError
+from roundsman.doctor.findings import Finding, fine, refused, warning
+from roundsman.errors import RoundsmanError, Unreachable
 from roundsman.runtimes.queues import known_queues, our_broker
 from roundsman.settings import Settings
 from roundsman.store.connection import Store
@@ -58,8 +58,12 @@ def _check_fleet(settings: Settings, fleet_app: Any, heard: list[Node] | None, k
             yield refused("broker", error)
             return
         yield fine("broker", f"the broker at {our_broker(settings)} answers")
-        seen = workers.ask_workers(app, fleet_app)
-        yield from timeouts.check_redelivery(settings, fleet_app, seen)
+        try:
+            seen = workers.ask_workers(app, fleet_app)
+        except Unreachable as error:
+            seen, fix = None, "let the broker's user use Celery's remote control"
+            yield warning("nodes", f"{error}, so one without roundsman.install would go unnoticed", fix)
+        yield from timeouts.check_redelivery(settings, fleet_app, seen or [])
         if heard is not None:
             yield from workers.check_nodes(settings, heard, seen)
-            yield from workers.check_queues(app, fleet_app, heard, seen, known)
+            yield from workers.check_queues(app, fleet_app, heard, seen or [], known)

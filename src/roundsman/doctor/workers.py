@@ -1,12 +1,12 @@
 """Which workers there are, whether they are supervised, and whether every queue has one."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
+from roundsman.core.events.redaction import redact
 from roundsman.doctor.findings import Finding, broken, cause_and_fix, fine, warning
 from roundsman.doctor.setup import broker_of, differing_key_options
 from roundsman.errors import Unreachable
@@ -36,11 +36,12 @@ class Worker(NamedTuple):
 def ask_workers(app: App, fleet_app: Any) -> list[Worker]:
     """The user's app knows how its workers are addressed, so it asks where it can."""
     asker = fleet_app if fleet_app is not None and broker_of(fleet_app) == our_broker(app.settings) else app
-    queues: dict[str, Any] = {}
-    confs: dict[str, Any] = {}
-    with suppress(Exception):
+    try:
         queues = asker.control.inspect(timeout=REPLY_WAIT).active_queues() or {}
         confs = (queues and asker.control.inspect(list(queues), timeout=REPLY_WAIT).conf()) or {}
+    except Exception as error:
+        # The user's app may have any transport, and any serializer for its commands.
+        raise Unreachable(redact(f"the workers could not be asked ({error})")) from error
     return [
         Worker(name, [queue["name"] for queue in consumed], confs.get(name, {}))
         for name, consumed in queues.items()
@@ -55,17 +56,18 @@ def check_stalled(store: Store) -> Iterator[Finding]:
             yield broken("jobs" if alarm.code == "jobs_behind" else "nodes", *cause_and_fix(alarm.message))
 
 
-def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker]) -> Iterator[Finding]:
+def check_nodes(settings: Settings, heard: list[Node], workers: list[Worker] | None) -> Iterator[Finding]:
+    """`workers` is None if they could not be asked."""
     names, served = {node.name for node in heard}, {queue for node in heard for queue in node.queues}
     if heard:
         yield fine("nodes", f"{len(heard)} supervised: {some_of(names)}")
-    if bare := [worker for worker in workers if worker.name not in names]:
+    if bare := [worker for worker in workers or () if worker.name not in names]:
         # Beside supervised nodes, such a worker takes their work and runs it with no fence.
         say = broken if not heard or any(served & set(worker.queues) for worker in bare) else warning
         message = f"not supervised, for want of roundsman.install: {some_of(worker.name for worker in bare)}"
         fix = "call roundsman.install(app) in their app, with this redis_url and namespace, and restart them"
         yield say("nodes", message, fix)
-    elif not heard:
+    elif not heard and workers is not None:
         yield warning("nodes", "no worker is running", "start one whose app calls roundsman.install(app)")
     if tasks := {name for node in heard for name in node.own_strategies}:
         message = f"not supervised, since they have a Strategy of their own: {some_of(tasks)}"
