@@ -35,6 +35,14 @@ def test_a_stopped_attempt_releases_its_lock_before_the_next_starts_and_stays_fe
     assert not fleet.notes("went on")
 
 
+def test_an_attempt_that_blocks_a_gevent_worker_is_interrupted_once_and_releases_its_lock(fleet):
+    """It is told both by a message, which waits, and by a signal."""
+    fleet.node("gevent", app=APP)
+    requeue(fleet, [sent := fleet.send("locks", "blocks gevent")])
+
+    assert fleet.result(sent) == "worked"
+
+
 def test_an_attempt_that_does_not_unwind_is_interrupted_again_and_then_killed(fleet):
     fleet.node(slots=4, app=APP)
     inner, never = fleet.send("inner_block_hangs"), fleet.send("never_unwinds")
@@ -45,6 +53,14 @@ def test_an_attempt_that_does_not_unwind_is_interrupted_again_and_then_killed(fl
     first, second = fleet.notes("started", never)
     assert first["at"] + 3 < fleet.notes("still here")[-1]["at"] < second["at"]
     assert not is_running(first["pid"])
+
+
+def test_a_greenlet_whose_clean_up_hangs_is_interrupted_again(fleet):
+    fleet.node("gevent", app=APP)
+    requeue(fleet, [sent := fleet.send("clean_up_hangs")])
+
+    assert fleet.result(sent) == 2
+    fleet.noted("released")
 
 
 def test_the_manuals_lock_and_key_survive_a_kill(fleet, redis_server):

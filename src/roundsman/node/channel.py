@@ -112,6 +112,8 @@ class Interrupt(Message):
     """To the worker: write down the stack of this fenced delivery, and unwind it if it is a greenlet."""
 
     token: str
+    again: bool = False
+    """It has had its time to unwind."""
 
 
 class Stopped(Message):

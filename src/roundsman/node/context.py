@@ -55,7 +55,7 @@ def _fleet_of(redis_url: str, namespace: str) -> str:
 def _unwind(_number: int, _frame: object) -> None:
     # Each time, faulthandler asks anew for system calls to be restarted, and a blocked read would never get here.
     signal.siginterrupt(STACK_SIGNAL, True)
-    if any(attempt.gets_signals and attempt.interrupt() for attempt in reporter.in_process):
+    if any(attempt.interrupt_by_signal() for attempt in reporter.in_process):
         raise reporter.Superseded
 
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import redis
 
@@ -48,7 +48,14 @@ def wait_for_a_subprocess():
     note("went on")
 
 
+def block_gevent():
+    from gevent.monkey import get_original
+
+    get_original("time", "sleep")(600)
+
+
 WAYS = HANGS | {
+    "blocks gevent": block_gevent,
     "swallows": swallow_exceptions,
     "reports": lambda: wait_for("never", roundsman.current().activity),
     "subprocess": wait_for_a_subprocess,
@@ -79,6 +86,17 @@ def inner_block_hangs():
             wait_for_a_thread()
         finally:
             note("released")
+    return attempt()
+
+
+@task("clean_up_hangs", roundsman=RERUN)
+def clean_up_hangs():
+    if attempt() == 1:
+        with ExitStack() as clean_up:
+            clean_up.callback(note, "released")
+            clean_up.callback(time.sleep, 600)
+            note("started")
+            time.sleep(600)
     return attempt()
 
 

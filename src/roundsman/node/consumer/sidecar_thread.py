@@ -132,8 +132,8 @@ class SidecarThread:
                     request.release()
             case Register(token):
                 self._admission.register(token)
-            case Interrupt(token):
-                self._interrupt(token)
+            case Interrupt(token, again):
+                self._interrupt(token, again=again)
             case Stopped(token, incident):
                 incident.log()
                 admitted = self._admission.admitted.get(token)
@@ -147,7 +147,7 @@ class SidecarThread:
                 for name in answers:
                     self._answer(name)
 
-    def _interrupt(self, token: str) -> None:
+    def _interrupt(self, token: str, *, again: bool) -> None:
         for attempt in reporter.in_process[:]:
             if isinstance(attempt, RunningAttempt) and attempt.delivery.token == token:
                 greenlet, frames = attempt.thread.greenlet, frames_from(attempt.thread.frame())
@@ -157,7 +157,7 @@ class SidecarThread:
                 attempt.fenced = True
                 if not greenlet:
                     attempt.report_stacks()
-                elif attempt.interrupt():
+                elif attempt.interrupt(again=again):
                     # gevent's would wait for it to end. eventlet's does not, and takes no options.
                     options = {"block": False} if self._node.pool == "gevent" else {}
                     greenlet.kill(reporter.Superseded, **options)

@@ -105,7 +105,7 @@ class Stopper:
             elif waited > UNWINDING:
                 attempt.interrupted_at, attempt.interrupted_twice = now, True
                 if attempt.shared:
-                    self._channel.send(Interrupt(attempt.contents.delivery.token))
+                    self._channel.send(Interrupt(attempt.contents.delivery.token, again=True))
                 elif attempt.process and attempt.present:
                     processes.send([attempt.process], STACK_SIGNAL)
         if overdue:

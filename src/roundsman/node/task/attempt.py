@@ -57,7 +57,7 @@ class RunningAttempt(SavingAttempt):
         self._times_suspended = 0
         self._compacted_for: float | None = None
         self._dropped = False
-        self._interruptions = 0
+        self._interrupted = False
         self._unwinding = False
         """The task's own thread has been refused, and so has had `Superseded` raised in it."""
         self._left = False
@@ -135,7 +135,7 @@ class RunningAttempt(SavingAttempt):
             return
         if self.fenced:
             self._teller.of_own_stop()
-        if self._interruptions and self._context.in_pool_process:
+        if self._interrupted and self._context.in_pool_process:
             self._end_process()
         steps, self._steps = self._steps, {}
         for index in (self._slot, *(index for _, index, _ in steps.values())):
@@ -183,20 +183,26 @@ class RunningAttempt(SavingAttempt):
         if self._cells[ORDERS] != self._orders_seen or self._writes.unsaved or self.fenced:
             self._follow_orders(hold)
 
-    @property
-    def gets_signals(self) -> bool:
-        return self._context.in_pool_process or self.thread.is_current
+    def interrupt_by_signal(self) -> bool:
+        # A pool process gets a signal each time. A greenlet gets one only beside the first `Interrupt`.
+        if self._context.in_pool_process:
+            return self.interrupt(again=self._interrupted)
+        return self.thread.is_current and self.interrupt(again=False)
 
-    def interrupt(self) -> bool:
-        """The first time leaves clean-up that has begun alone. The second ends a block of it that hangs."""
+    def interrupt(self, *, again: bool) -> bool:
+        """Whether `Superseded` is to be raised in it now, wherever it is.
+
+        The first time leaves clean-up that has begun alone. The second ends a block of it that hangs.
+        """
         unwinding = self._unwinding or is_unwinding()
         if self._in_child or not self._is_fenced():
             return False
-        self._interruptions += 1
-        if self._interruptions == 1:
-            self._teller.note_stack()
-            self.report_stacks()
-        return self._interruptions > 1 or not unwinding
+        if self._interrupted:
+            return again
+        self._interrupted = True
+        self._teller.note_stack()
+        self.report_stacks()
+        return not unwinding
 
     def report_stacks(self) -> None:
         """The sidecar takes the stack of the task's own thread, which may only be waiting for what hangs."""

@@ -81,13 +81,8 @@ class Reporter:
     def obey(self, hold: Callable[[], None] | None = None) -> None:
         """Cheap when there are no orders. Raises `Superseded` once fenced; while suspended, calls `hold` and blocks."""
 
-    @property
-    def gets_signals(self) -> bool:
-        """Whether a signal's handler that runs now runs inside it. Of greenlets, it does in the current one."""
-        return False
-
-    def interrupt(self) -> bool:
-        """The sidecar is stopping it. Whether `Superseded` is to be raised in it now, wherever it is."""
+    def interrupt_by_signal(self) -> bool:
+        """From the handler of the sidecar's signal. Whether that runs inside it, and is to raise `Superseded`."""
         return False
 
     def open_step(self, step: str, within: str | None) -> None:
