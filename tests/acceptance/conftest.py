@@ -52,13 +52,13 @@ def fleet(shared_site, tmp_path):
 
 @pytest.fixture
 def own_fleet(tmp_path, rabbit):
-    """Makes a fleet with its own Redis, and no supervisor until the test calls `fleet.site.up()`."""
+    """Makes a fleet with its own Redis, or that of the fleet `beside` it. It has no supervisor until `site.up()`."""
     made = []
 
-    def make(settings=QUICK, *, durable=False, **urls):
+    def make(settings=QUICK, *, durable=False, beside=None, **urls):
         folder = tmp_path / f"site{len(made)}"
         folder.mkdir()
-        redis = variants.make_redis(folder, durable=durable).start()
+        redis = beside.site.redis if beside else variants.make_redis(folder, durable=durable).start()
         urls = {name: url(redis) if callable(url) else url for name, url in urls.items()}
         made.append(Fleet(Site(folder, redis, settings, rabbit=rabbit, **urls), folder))
         return made[-1]

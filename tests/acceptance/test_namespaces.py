@@ -12,9 +12,7 @@ from tests.support.variants import stream
 def test_two_namespaces_on_one_redis_do_not_see_each_other(own_fleet, redis_server):
     ours = own_fleet()
     # The results are apart, since Celery itself has one result for each id.
-    theirs = own_fleet(
-        f'namespace = "roundsman2"\n{QUICK}', redis_url=ours.site.redis_url, backend_url=redis_server.url
-    )
+    theirs = own_fleet(f'namespace = "roundsman2"\n{QUICK}', beside=ours, backend_url=redis_server.url)
     for fleet in (ours, theirs):
         fleet.site.up()
         fleet.node()

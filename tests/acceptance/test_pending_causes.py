@@ -40,7 +40,7 @@ def test_a_queue_that_no_worker_has_ever_served_is_named(own_fleet):
         assert f"It waits in the queue {typo}, behind 2 other messages. No worker consumes that queue" in said
         assert json.loads(fleet.site.command("show", sent[0].id, "--json").stdout)["ahead"] == 0
 
-    fleet.app.control.add_consumer(typo, destination=[node.name])
+    fleet.add_consumer(node, typo)
     assert fleet.result(sent[2]) == ["next", 2]
     until(lambda: not fleet.alarms("no_consumer", typo), "the alarm to clear")
     assert fleet.raised(typo) == ["no_consumer"]

@@ -35,7 +35,7 @@ def test_every_waiter_of_work_that_nobody_takes_is_told_and_an_operator_can_requ
         fleet.result(joined)
     assert fleet.noted("errback")["failed"] == alone.id
 
-    fleet.app.control.add_consumer(void, destination=[node.name], reply=True)
+    fleet.add_consumer(node, void)
     fleet.result(fleet.task("next_step").apply_async(queue=void))
     assert fleet.notes("started") == []
     fleet.client.requeue(alone.id)

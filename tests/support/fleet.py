@@ -112,13 +112,16 @@ class Site:
         """With a `rabbit`, that is the broker, whatever `broker_url` says."""
         self.folder, self.redis, self.rabbit, self.processes = folder, redis, rabbit, []
         broker_url = rabbit.new_url() if rabbit else broker_url
-        self.celery = merged(redis.celery, rabbit.celery if rabbit else {})
-        if self.celery:
-            # For a `celery` command that is given no app.
-            (folder / "celeryconfig.py").write_text(f"globals().update({self.celery!r})")
         self.redis_url = redis_url or redis.url
         shared = redis_url if redis_url and redis.fleet_url == redis.url else redis.fleet_url
         self.broker_url, self.backend_url = broker_url or shared, backend_url or shared
+        self.celery = merged(redis.celery, rabbit.celery if rabbit else {})
+        for use_ssl, url in (("broker_use_ssl", self.broker_url), ("redis_backend_use_ssl", self.backend_url)):
+            if not url.startswith("sentinel://"):
+                self.celery.pop(use_ssl, None)
+        if self.celery:
+            # For a `celery` command that is given no app.
+            (folder / "celeryconfig.py").write_text(f"globals().update({self.celery!r})")
         self.config = folder / "roundsman.toml"
         self.configure(settings)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ROUNDSMAN_")}
@@ -187,6 +190,9 @@ class Fleet:
         """`conf` goes to the node's Celery app."""
         name = f"node{len(self.nodes) + 1}-{self.queue}@test"
         env = {"FLEET_FOLDER": str(self.folder), "TMPDIR": str(self.folder), **(env or {})}
+        if pool == "gevent" and self.site.celery.get("broker_transport_options", {}).get("confirm_publish"):
+            # As docs/how-to/connecting.md advises.
+            conf.setdefault("broker_heartbeat", 0)
         env["FLEET_CONF"] = json.dumps(merged(self.site.celery, {"task_default_queue": self.queue, **conf}))
         arguments = ["-A", app, "worker", "-n", name, "-P", pool, "-c", str(slots), "-l", "INFO", "-E"]
         node = self.site.start(
@@ -205,6 +211,14 @@ class Fleet:
     def bare_node(self, *arguments, **conf):
         """A worker of the same app without `install`."""
         return self.node(*arguments, env={"FLEET_BARE": "1"}, **conf)
+
+    def add_consumer(self, node, queue):
+        """By itself, Celery's command would declare a classic queue."""
+        options = {"queue_arguments": self.app.amqp.queues[queue].queue_arguments}
+        [reply] = self.app.control.add_consumer(
+            queue, options=options, destination=[node.name], reply=True, limit=1, timeout=30
+        )
+        assert "ok" in reply[node.name], reply
 
     def received(self, *sent):
         """Wait until the ledger has each as taken by a node."""
