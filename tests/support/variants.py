@@ -142,11 +142,13 @@ class SentinelRedis:
         return False
 
     def freeze(self):
-        self._frozen = self.master
-        self._frozen.freeze()
+        """The master, with no failover from here on: whether one began in time would be a race."""
+        for sentinel in self._manager.sentinels:
+            sentinel.sentinel_set(self.NAME, "down-after-milliseconds", 3_600_000)
+        self.master.freeze()
 
     def thaw(self):
-        self._frozen.thaw()
+        self.master.thaw()
 
     def kill(self):
         """All of it."""
