@@ -8,7 +8,7 @@ from tests.differential.cases import HABITS, generate
 from tests.differential.comparison import compare, differences_between
 from tests.differential.outcomes import Outcome
 
-SEED, NUMBERS = 1, range(1, 101)
+SEED, NUMBERS = 3, range(1, 101)
 
 
 @pytest.mark.filterwarnings("ignore:task_allow_error_cb_on_chord_header=False is pending deprecation")
