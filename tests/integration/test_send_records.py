@@ -200,6 +200,34 @@ def test_a_start_leaves_nothing_of_the_record_whichever_comes_first(store, first
     assert store.redis.keys("*:sent*") + store.redis.keys("*:started:*") == []
 
 
+@pytest.mark.parametrize("first", ["record", "claim"])
+@pytest.mark.parametrize("then", ["dies", "registers", "ends"])
+def test_a_record_outlasts_a_claim_that_finds_no_row_until_the_node_says_more(store, first, then):
+    """A Redis that wakes runs the claim that was waiting in its socket, though the node may be dead by then."""
+    delivery = message()
+    for step in (write, claims.claim) if first == "record" else (claims.claim, write):
+        step(store, delivery)
+    if then == "registers":
+        assert claims.register(store, delivery, b"message")
+    elif then == "ends":
+        claims.leave(store, delivery, "completed")
+
+    assert send_records.open_overdue(store, 10) == (then == "dies")
+
+
+@pytest.mark.parametrize("why", ["no room", "its id is in use"])
+def test_a_start_that_may_never_get_a_row_leaves_no_record_to_fail_it(store, why):
+    delivery = message(identity=MessageIdentity("other//0"), token="other")
+    if why == "no room":
+        delivery.no_room = True
+    else:
+        start(store, message())
+    write(store, delivery)
+
+    assert claims.claim(store, delivery).decision == "unknown"
+    assert send_records.open_overdue(store, 10) == 0
+
+
 def test_a_record_that_is_written_twice_brings_no_finished_task_back(store):
     write(store, delivery := message())
     start(store, delivery)

@@ -2,7 +2,10 @@
 -- ARGV[3] is the id of the process that is to run it, if it is that process which asks.
 
 local delivery, pid = cjson.decode(ARGV[2]), tonumber(ARGV[3])
-local row = load_for(delivery)
+local row, other_use = load_for(delivery)
+-- Until the node has registered it, only its send record would answer for it if that node died.
+local will_register = not row and not delivery.no_room and not (other_use and other_use.phase ~= 'settled')
+if delivery.record and not will_register then close_record(delivery.record) end
 if not row or (row.attempt < delivery.attempt and not row.spent) then return {'unknown'} end
 if row.attempt == delivery.attempt and row.leg < delivery.leg and not row.fenced and not row.spent then return {'unknown'} end
 
