@@ -115,6 +115,25 @@ def test_records_wait_in_the_broker_for_a_ledger_that_their_sender_could_not_rea
     assert not redis_server.client.exists("roundsman.records")
 
 
+def test_a_process_that_has_found_the_ledger_silent_puts_its_records_in_the_broker_at_once(redis_server):
+    """Were it to wait for the ledger again, and be killed in that second, they would be lost."""
+    program = """
+import contextlib
+from roundsman.node.ledger_client import LedgerAway, LedgerClient
+from roundsman.settings import Settings
+
+with contextlib.suppress(LedgerAway):
+    LedgerClient(Settings(redis_url=sys.argv[2])).call(lambda store: store.now())
+sys.addaudithook(lambda event, args: event == "socket.connect" and print(args[1][1]))
+urgent.delay()
+"""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        done = run_sender(program, redis_server.url, f"redis://127.0.0.1:{silent.getsockname()[1]}")
+
+    assert set(done.stdout.split()) == {str(redis_server.port)}
+    assert redis_server.client.llen("roundsman.records") == 1
+
+
 def test_records_that_have_waited_longer_than_a_start_is_remembered_are_given_up(make_app, store, collect, caplog):
     delivery = message()
     records = [Unwritten(delivery.record, 60, msgspec.json.encode(delivery), b"message")]

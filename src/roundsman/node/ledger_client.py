@@ -18,6 +18,17 @@ REST = 5.0
 log = logging.getLogger("roundsman")
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_silent_until: dict[str, float] = {}
+"""By URL, for the whole process."""
+
+
+def note_silence(settings: Settings) -> None:
+    _silent_until[settings.redis_url] = time.monotonic() + REST
+
+
+def is_silent(settings: Settings) -> bool:
+    """Whether the ledger has just failed to answer anything in this process."""
+    return time.monotonic() < _silent_until.get(settings.redis_url, 0.0)
 
 
 class LedgerAway(Exception):
@@ -62,7 +73,10 @@ class LedgerClient:
 
     def _lost(self, error: Exception) -> None:
         # A refusal costs nothing to repeat; it is the waiting for a silent server that must be rare.
-        self._rest_until = time.monotonic() + (REST if isinstance(error, redis.TimeoutError) else 0.1)
+        self._rest_until = time.monotonic() + 0.1
+        if isinstance(error, redis.TimeoutError):
+            self._rest_until = time.monotonic() + REST
+            note_silence(self.store.settings)
         if not self._away:
             self._away = True
             where = without_password(self.store.settings.redis_url)

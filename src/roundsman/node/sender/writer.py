@@ -11,7 +11,7 @@ from uuid import uuid4
 import redis
 
 from roundsman.node.error_log import QUIET_FOR, logged
-from roundsman.node.ledger_client import REST
+from roundsman.node.ledger_client import is_silent, note_silence
 from roundsman.node.outages import is_redis_outage
 from roundsman.node.sender import records_queue
 from roundsman.node.sender.records_queue import RecordBatch
@@ -64,8 +64,6 @@ class Writer:
         self._id, self._batches = uuid4().hex, 0
         self._entries: deque[_Entry] = deque()
         self._bytes, self._writing, self._has_store, self._quiet_until = 0, False, False, 0.0
-        self._rest_until = 0.0
-        """Until then records go straight to the broker, since Redis has failed to answer."""
 
     def _write_all(self) -> None:
         while batch := self._next_batch():
@@ -89,7 +87,9 @@ class Writer:
         while (now := time.monotonic()) - batch[0].sent_at < TRIED_FOR:
             records = [Unwritten(name, left - (now - sent_at), *rest) for (name, left, *rest), sent_at, _ in batch]
             numbered = RecordBatch(self._id, self._batches, records, time.time() - (now - batch[0].sent_at))
-            if (now >= self._rest_until and self._write(numbered)) or self._put_in_broker(numbered):
+            # A record is lost if this process is killed while it waits for an answer.
+            ways = [self._write, self._put_in_broker]
+            if any(way(numbered) for way in (reversed(ways) if is_silent(self._settings) else ways)):
                 return
             if not threading.main_thread().is_alive():
                 # The process is exiting, and must not be kept waiting for each batch.
@@ -108,7 +108,7 @@ class Writer:
             if not isinstance(error, OSError) and not is_redis_outage(error):
                 raise
             if isinstance(error, redis.TimeoutError):
-                self._rest_until = time.monotonic() + REST
+                note_silence(self._settings)
             return False
         return True
 
@@ -117,8 +117,6 @@ class Writer:
         if taken:
             # Later batches may reach the ledger first, and this one must not then pass for one that it has had.
             self._id, self._batches = uuid4().hex, 0
-        else:
-            self._rest_until = 0.0
         return taken
 
     def _store(self) -> QuickStore:
